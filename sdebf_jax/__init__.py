@@ -1,0 +1,1 @@
+"""Bayes factors for panels of stochastic differential equations, on JAX."""

@@ -1,0 +1,1 @@
+"""The `sdebf` command: arguments in, one call, output out."""

@@ -1,0 +1,1 @@
+"""Fitting, evidence, selection and model checks."""

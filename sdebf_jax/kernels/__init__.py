@@ -1,0 +1,1 @@
+"""Pure JAX functions that compose with `jit`, `vmap` and `grad`."""

@@ -1,0 +1,1 @@
+"""Drifts, diffusions, priors and the model that joins them."""

@@ -1,0 +1,1 @@
+"""Simulation studies: designs, the limit delta, sweeps and the paper."""
