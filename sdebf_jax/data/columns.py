@@ -1,0 +1,92 @@
+"""Columns by name: numbers or categories, converted when they are first used."""
+
+import difflib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Categories(NamedTuple):
+    """A column of labels: row i holds `levels[codes[i]]`, or nothing where the code is -1."""
+
+    codes: np.ndarray
+    levels: np.ndarray
+
+    def labels(self) -> np.ndarray:
+        """The label of each row, with None where it is missing."""
+        return np.append(self.levels.astype(object), np.array([None]))[self.codes]
+
+
+Column = np.ndarray | Categories
+
+
+def take(column: Column, index: np.ndarray) -> Column:
+    """Rows `index` of a column."""
+    if isinstance(column, Categories):
+        return Categories(column.codes[index], column.levels)
+    return column[index]
+
+
+def is_missing(column: Column) -> np.ndarray:
+    """Whether each row of a column lacks a value."""
+    return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
+
+
+def fold(name: object) -> str:
+    """The form in which names are compared: no case, and no spaces at either end."""
+    return " ".join(str(name).split()).casefold()
+
+
+def find(name: str, names: Iterable[str], kind: str = "column") -> str:
+    """The one of `names` that `name` refers to.
+
+    >>> find("rain", ["Wind", " Rain"])
+    ' Rain'
+    """
+    names = list(names)
+    matches = [n for n in names if n == name] or [n for n in names if fold(n) == fold(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{len(matches)} {kind}s are named {name!r}. Rename all but one.")
+    known = {fold(n): n.strip() for n in names if n.strip()}
+    nearest = difflib.get_close_matches(fold(name), known, n=1)
+    hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
+    listing = f"The {kind}s are {some(known.values(), 30)}." if known else "There are none."
+    raise ValueError(f"There is no {kind} named {name!r}.{hint} {listing}")
+
+
+def some(values: Iterable[object], limit: int = 5) -> str:
+    """The first few values, quoted for a message."""
+    shown = [repr(str(value)[:40]) for value in values]
+    return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
+
+
+class Covariates(Mapping[str, Column]):
+    """Covariate columns. Each is converted on first use, so an unused one cannot stop a run."""
+
+    def __init__(self, loaders: Mapping[str, Callable[[], Column]]) -> None:
+        self._loaders = {name: functools.cache(load) for name, load in loaders.items()}
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self:
+            raise KeyError(name)
+        return self._loaders[find(name, self, "covariate")]()
+
+    def __contains__(self, name: object) -> bool:
+        return any(fold(name) == fold(known) for known in self._loaders)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loaders)
+
+    def __len__(self) -> int:
+        return len(self._loaders)
+
+    def __repr__(self) -> str:
+        return f"Covariates({list(self)})"
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Column]]]:
+        """Travel to another process as the converted columns."""
+        return dict, (dict(self),)
