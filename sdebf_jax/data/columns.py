@@ -1,7 +1,6 @@
 """Columns by name: numbers or categories, converted when they are first used."""
 
 import difflib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -68,21 +67,25 @@ class Covariates(Mapping[str, Column]):
     """Covariate columns. Each is converted on first use, so an unused one cannot stop a run."""
 
     def __init__(self, loaders: Mapping[str, Callable[[], Column]]) -> None:
-        self._loaders = {name: functools.cache(load) for name, load in loaders.items()}
+        self._columns: dict[str, Column | Callable[[], Column]] = dict(loaders)
 
     def __getitem__(self, name: str) -> Column:
         if name not in self:
             raise KeyError(name)
-        return self._loaders[find(name, self, "covariate")]()
+        name = find(name, self, "covariate")
+        column = self._columns[name]
+        if callable(column):
+            column = self._columns[name] = column()
+        return column
 
     def __contains__(self, name: object) -> bool:
-        return any(fold(name) == fold(known) for known in self._loaders)
+        return any(fold(name) == fold(known) for known in self._columns)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._loaders)
+        return iter(self._columns)
 
     def __len__(self) -> int:
-        return len(self._loaders)
+        return len(self._columns)
 
     def __repr__(self) -> str:
         return f"Covariates({list(self)})"

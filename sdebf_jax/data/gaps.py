@@ -1,5 +1,7 @@
 """Find steps that are too long to count as increments."""
 
+import itertools
+
 import numpy as np
 
 MEDIAN_STEPS = 10
@@ -18,7 +20,7 @@ def spans_gap(time: np.ndarray, offsets: np.ndarray, max_gap: float | None) -> n
     gaps = np.zeros(len(time), bool)
     # Whole individuals, about BATCH rows at a time, so that the steps stay in cache.
     cuts = np.unique(np.searchsorted(offsets, [*range(0, len(time), BATCH), len(time)]))
-    for first, last in zip(cuts[:-1], cuts[1:], strict=True):
+    for first, last in itertools.pairwise(cuts):
         start, stop = offsets[first], offsets[last]
         steps = np.zeros(stop - start)
         np.subtract(time[start + 1 : stop], time[start : stop - 1], out=steps[:-1])

@@ -157,7 +157,7 @@ def exclude(keep: np.ndarray, reasons: dict[str, np.ndarray]) -> dict[str, int]:
 
 
 def _sort(codes: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """Order by (code, time). Several times faster than `lexsort`, most of all on time-major rows."""
+    """Order by code and then time, faster than `lexsort` does."""
     order = _stable_order(codes)
     codes_after, time_after = codes[order], time[order]
     if not ((codes_after[1:] == codes_after[:-1]) & (time_after[1:] < time_after[:-1])).any():

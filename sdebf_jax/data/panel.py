@@ -182,8 +182,8 @@ def assemble(
             )
     ordering = order_rows(individual, time, state, first_row, clock)
 
-    def arranged(name: str) -> Column:
-        return ordering.arrange(covariates[name](), name)
+    def arranged(name: str, load: Callable[[], Column]) -> Column:
+        return ordering.arrange(load(), name)
 
     panel = Panel(
         ids=ordering.ids,
@@ -191,7 +191,9 @@ def assemble(
         time=ordering.time,
         state=cast(np.ndarray, ordering.arrange(state, state_name)),
         sigma=None if sigma is None else cast(np.ndarray, ordering.arrange(sigma, "sigma")),
-        covariates=Covariates({name: functools.partial(arranged, name) for name in covariates}),
+        covariates=Covariates(
+            {name: functools.partial(arranged, name, load) for name, load in covariates.items()}
+        ),
         max_gap=max_gap,
         clock=clock,
         state_name=state_name,
