@@ -1,0 +1,75 @@
+"""A model: a drift family, the covariates that act on it, a diffusion and a prior."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sdebf_jax.model import diffusions, drifts, priors
+
+
+def names(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Distinct covariate names from one name or a list."""
+    found = tuple(
+        dict.fromkeys([value] if isinstance(value, str) else () if value is None else value)
+    )
+    if "intercept" in found:
+        raise ValueError("Every model has an intercept. Rename the covariate called 'intercept'.")
+    return found
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Model:
+    """dX = [(xi_0 + sum_l xi_l g_l(z_l)) b(X; beta) + sum_j gamma_j g_j(z_j)] dt + sigma(X) dW.
+
+    Args:
+        drift: The family b: a name, a formula or a `drifts.Drift`.
+        covariates: Columns that multiply the drift.
+        shifts: Columns that add to the drift.
+        prior: A text form such as "normal:0,1", anything from `priors`, or an object with
+            `sample` and `log_prob`.
+        diffusion: A known number or function of x, a family's name, or a `diffusions.Diffusion`.
+            By default the panel's sigma, or else an estimated constant.
+        transforms: The function g_l for each covariate that has one.
+        name: A label for tables.
+
+    >>> Model("poly:3", ["rain"], prior="normal:0,1").name
+    'poly:3 [rain]'
+    """
+
+    drift: drifts.Drift
+    covariates: tuple[str, ...]
+    shifts: tuple[str, ...]
+    prior: priors.Prior
+    diffusion: diffusions.Diffusion | None
+    transforms: Mapping[str, Callable[[Any], Any]] = dataclasses.field(hash=False)
+    name: str
+
+    def __init__(
+        self,
+        drift: drifts.Drift | str = "linear",
+        covariates: str | Sequence[str] = (),
+        *,
+        shifts: str | Sequence[str] = (),
+        prior: priors.PriorLike = "default",
+        diffusion: diffusions.DiffusionLike | None = None,
+        transforms: Mapping[str, Callable[[Any], Any]] | None = None,
+        name: str | None = None,
+    ) -> None:
+        family = drifts.get(drift)
+        terms = [*names(covariates), *(f"shift:{shift}" for shift in names(shifts))]
+        fields = {
+            "drift": family,
+            "covariates": names(covariates),
+            "shifts": names(shifts),
+            "prior": priors.get(prior),
+            "diffusion": None if diffusion is None else diffusions.get(diffusion),
+            "transforms": dict(transforms or {}),
+            "name": name or (f"{family.name} [{', '.join(terms)}]" if terms else family.name),
+        }
+        for field, value in fields.items():
+            object.__setattr__(self, field, value)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every covariate that the model reads, in either role."""
+        return tuple(dict.fromkeys(self.covariates + self.shifts))

@@ -1,0 +1,121 @@
+"""A drift fitted to the range of some data, in the form that kernels take.
+
+Both types are pytrees whose functions are `Partial`s, so new data never causes a recompile.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from sdebf_jax.kernels.statistics import Statistics, statistics
+from sdebf_jax.kernels.table import Grid, Table, tabulate
+
+SMALLEST_SINGULAR_VALUE = 1e-7  # whitening would amplify rounding below this
+
+
+class Basis(NamedTuple):
+    """A drift that is linear in beta: b(x; beta) = psi(x) . (mixing @ beta)."""
+
+    psi: Partial  # x (...) -> (k, ...), close to orthonormal over the data
+    mixing: np.ndarray  # (k, size)
+    constant: np.ndarray  # (k,): psi(x) . constant = 1, if placed with shifts
+
+    def reduce(self, x: Any, dx: Any, dt: Any, g: Any, sigma: Any) -> Statistics:
+        """Reduce flat increments to this drift's statistics."""
+        return statistics(self.psi, x, dx, dt, g, sigma)
+
+
+class Curve(NamedTuple):
+    """Any other drift."""
+
+    b: Partial  # (x, beta) -> b, in the user's coefficients
+    standard: Partial  # (x, e) -> b up to a factor; the default prior has e ~ N(0, I)
+    origin: np.ndarray  # e = 0, which gives the length of e
+    grid: Grid
+
+    def reduce(self, x: Any, dx: Any, dt: Any, g: Any, sigma: Any) -> Table:
+        """Reduce flat increments to this drift's statistics."""
+        return tabulate(self.grid, x, dx, dt, g, sigma)
+
+
+def _orthonormal_polynomials(means: jax.Array, norms: jax.Array, x: jax.Array) -> jax.Array:
+    values = [jnp.ones_like(x)]
+    for j in range(means.shape[0]):
+        raised = (x - means[j]) * values[j]
+        values.append((raised - norms[j - 1] * values[j - 1] if j else raised) * (1 / norms[j]))
+    return jnp.stack(values)
+
+
+def polynomial_basis(states: np.ndarray, size: int) -> Basis:
+    """Polynomials that are orthonormal over `states`, by the three-term recurrence."""
+    means, norms = np.zeros(size - 1), np.ones(size - 1)
+    previous, current = np.zeros_like(states), np.ones_like(states)
+    for j in range(size - 1):
+        means[j] = np.mean(states * current**2)
+        raised = (states - means[j]) * current - (norms[j - 1] * previous if j else 0)
+        norm = np.sqrt(np.mean(raised**2))
+        if norm <= 1e-13 * np.max(np.abs(states)):  # too few distinct states for this degree
+            means[j:], norms[j:] = means[j], norms[0]
+            break
+        norms[j] = norm
+        previous, current = current, raised / norm
+    times_x = np.diag(np.append(means, 0.0)) + np.diag(norms, 1) + np.diag(norms, -1)
+    powers = [np.eye(size)[0]]
+    while len(powers) < size:
+        powers.append(times_x @ powers[-1])
+    psi = Partial(_orthonormal_polynomials, means, norms)
+    return Basis(psi, np.stack(powers, axis=1), np.eye(size)[0])
+
+
+def _whitened(features: Callable[..., jax.Array], mix: jax.Array, x: jax.Array) -> jax.Array:
+    raw = features(x)
+    rows = [*raw, jnp.ones_like(x)][: mix.shape[1]]
+    return jnp.stack(
+        [sum(w * row for w, row in zip(weights, rows, strict=True)) for weights in mix]
+    )
+
+
+def whitened_basis(features: Partial, states: np.ndarray, shifts: bool) -> Basis:
+    """Mix any `features`, with a constant if `shifts`, to be orthonormal over `states`."""
+    values = np.asarray(_evaluate(features, states))
+    size = len(values)
+    values = values[:, np.isfinite(values).all(axis=0)]  # the full pass names such states
+    if shifts:
+        values = np.vstack([values, np.ones(values.shape[1])])
+    gram_root = np.linalg.qr(
+        np.vstack([values.T / np.sqrt(max(values.shape[1], 1)), np.zeros((len(values),) * 2)]), "r"
+    )
+    lengths = np.linalg.norm(gram_root, axis=0)
+    lengths[lengths == 0] = 1
+    _, singular, rotation = np.linalg.svd(gram_root / lengths)
+    singular = np.maximum(singular, SMALLEST_SINGULAR_VALUE)
+    mix = rotation / singular[:, None] / lengths
+    back = singular[:, None] * rotation * lengths
+    constant = back[:, -1] if shifts else np.full(size, np.nan)
+    return Basis(Partial(_whitened, features, mix), back[:, :size], constant)
+
+
+@jax.jit
+def _evaluate(function: Partial, x: jax.Array) -> jax.Array:
+    return function(x)
+
+
+def grid(states: np.ndarray, cells: int, margin: float) -> Grid:
+    """Cells that cover `states`, and `margin` more at each end on the grid's asinh scale.
+
+    Non-negative states get a logarithmic grid, since drifts such as sqrt(x) are rough at zero.
+    """
+    low, high = states.min(), states.max()
+    logarithmic = low >= 0 and high > 0 and low < 0.1 * high
+    if logarithmic:
+        centre, scale = 0.0, max(states[states > 0].min(), 1e-6 * high)
+    else:
+        centre, scale = float(np.median(states)), float(states.std()) or 1.0
+    start, stop = np.arcsinh((np.array([low, high]) - centre) / scale)
+    slack = margin + 1e-9
+    edges = centre + scale * np.sinh(np.linspace(start - slack, stop + slack, cells + 1))
+    return Grid(np.float64(centre), np.float64(scale), edges)  # type: ignore[arg-type]
