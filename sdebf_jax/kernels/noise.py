@@ -1,0 +1,128 @@
+"""Counter-based noise: a draw depends on (seed, replicate, stream, individual, step) alone.
+
+The generator is Threefry-2x32 (Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as
+1, 2, 3", 2011). A hash of the seed and the stream's name enciphers the replicate into a key. That key
+enciphers (individual, step // 2) into two words, which Box-Muller turns into two steps' normals.
+Everything is 32-bit arithmetic, so no JAX setting changes a draw.
+"""
+
+import hashlib
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+NOISE_VERSION = 1
+"""Changes whenever a seed's draws do, so that a stored run is never resumed with other noise."""
+
+TAIL_BOUND = math.sqrt(64 * math.log(2))
+"""No draw exceeds this (6.66) in size. An exact normal does so once in 3.7e10 draws."""
+
+# Threefry's authors know of no statistical flaw from 13 rounds on; 20 is their default, which adds
+# a safety margin. Keys are derived rarely, so they get the margin.
+_DRAW_ROUNDS, _KEY_ROUNDS = 13, 20
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_PARITY = 0x1BD11BDA
+
+
+def threefry(
+    key: ArrayLike, left: ArrayLike, right: ArrayLike, rounds: int = _DRAW_ROUNDS
+) -> tuple[jax.Array, jax.Array]:
+    """Encipher the counters (left, right) under `key` (2, ...); all three broadcast."""
+    k0, k1 = jnp.asarray(key, jnp.uint32)
+    k0, k1, a, b = jnp.broadcast_arrays(k0, k1, jnp.uint32(left), jnp.uint32(right))
+    schedule = (k0, k1, k0 ^ k1 ^ np.uint32(_PARITY))
+    a, b = a + k0, b + k1
+    for done in range(1, rounds + 1):
+        turn = _ROTATIONS[(done - 1) % 8]
+        a = a + b
+        b = a ^ ((b << np.uint32(turn)) | (b >> np.uint32(32 - turn)))
+        if done % 4 == 0:
+            j = done // 4
+            a, b = a + schedule[j % 3], b + (schedule[(j + 1) % 3] + np.uint32(j))
+    return a, b
+
+
+def stream_key(seed: int, name: str) -> np.ndarray:
+    """The key (2,) of the stream of noise called `name`, for any seed of 0 or more.
+
+    >>> stream_key(1, "state").shape
+    (2,)
+    """
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"seed must be a whole number of 0 or more, got {seed!r}.")
+    digest = hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=8).digest()
+    return np.frombuffer(digest, "<u4").astype(np.uint32)
+
+
+def replicate_key(key: ArrayLike, replicate: ArrayLike, level: int = 0) -> jax.Array:
+    """The key (2, ...) of a stream in one replicate. Level 1 is for the midpoints of its steps."""
+    return jnp.stack(threefry(key, replicate, level, _KEY_ROUNDS))
+
+
+def uniforms(key: ArrayLike, individual: ArrayLike) -> jax.Array:
+    """One float32 draw from the open interval (0, 1) for each individual."""
+    word, _ = threefry(key, individual, 0)
+    return (jnp.float32(word >> np.uint32(9)) + 0.5) * 2.0**-23
+
+
+def normal_pairs(key: ArrayLike, individual: ArrayLike, pair: ArrayLike) -> jax.Array:
+    """The normals of steps 2 pair and 2 pair + 1, as the two parts of a complex64.
+
+    XLA gives a CPU loop one output, so two real arrays would each run the cipher.
+    """
+    a, b = threefry(key, individual, pair)
+    # Signed words, since CPUs convert those to floats in one instruction.
+    level = (jnp.float32(jnp.int32(a >> np.uint32(1))) + 0.5) * 2.0**-31
+    angle = jnp.float32(lax.bitcast_convert_type(b, jnp.int32)) * (math.pi * 2.0**-32)
+    radius = jnp.sqrt(-2 * _log(level))
+    radius = jnp.where(a & np.uint32(1), -radius, radius)  # the angle covers half the circle
+    cos, sin = _cos_sin(angle)
+    return lax.complex(radius * cos, radius * sin)
+
+
+def normals(key: ArrayLike, individual: ArrayLike, step: ArrayLike) -> jax.Array:
+    """Standard normals in float32, at most `TAIL_BOUND` in size.
+
+    Args:
+        key: (2, ...) from `stream_key` or `replicate_key`.
+        individual: indices below 2^32.
+        step: indices below 2^32. The three arguments broadcast.
+
+    >>> key = stream_key(1, "state")
+    >>> block = normals(key, np.arange(100)[:, None], np.arange(50))
+    >>> bool(block[7, 3] == normals(key, 7, 3))
+    True
+    """
+    step = jnp.uint32(step)
+    pairs = normal_pairs(key, individual, step >> np.uint32(1))
+    return jnp.where(jnp.broadcast_to(step & np.uint32(1), pairs.shape), pairs.imag, pairs.real)
+
+
+def _log(x: jax.Array) -> jax.Array:
+    """log x for a positive, normal float32. Without special cases, noise takes a fifth less time.
+
+    With x = 2^e m and m within a factor sqrt(2) of 1, log x = e log 2 + 2 artanh((m - 1)/(m + 1)).
+    """
+    lowest = np.float32(math.sqrt(0.5)).view(np.int32)
+    bits = lax.bitcast_convert_type(x, jnp.int32) - lowest
+    m = lax.bitcast_convert_type((bits & np.int32(2**23 - 1)) + lowest, jnp.float32)
+    s = (m - 1) / (m + 1)
+    s2 = s * s
+    series = s * (2 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7))))
+    return jnp.float32(bits >> np.int32(23)) * math.log(2) + series
+
+
+def _cos_sin(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Taylor series, exact to float32 for |angle| <= pi / 2. Unlike `jnp.cos`, they vectorise."""
+    square = angle * angle
+    cos = jnp.full_like(angle, 1 / math.factorial(12))
+    sin = jnp.full_like(angle, 1 / math.factorial(11))
+    for power in range(10, -1, -2):
+        cos = 1 / math.factorial(power) - square * cos
+    for power in range(9, 0, -2):
+        sin = 1 / math.factorial(power) - square * sin
+    return cos, angle * sin

@@ -1,0 +1,394 @@
+"""Euler-Maruyama for dX = (phi(g) b(X) + shifts . g) dt + sigma(X) dW, many individuals at once.
+
+A `System` holds a design and its true drift as arrays. A `Walk` steps any set of its individuals
+through time, and is the one scheme behind both kept paths and streamed sums.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from sdebf_jax.kernels import noise
+
+Tree = TypeVar("Tree")
+
+
+class Spread(NamedTuple):
+    """A constant for each individual i: `low[i % m]`, plus `width` times a uniform draw."""
+
+    low: ArrayLike  # (m,)
+    width: ArrayLike | None = None
+    key: ArrayLike | None = None  # (2,), with `width`
+
+
+class Tabulated(NamedTuple):
+    """A covariate that is `values[point, i % m]` for individual i. The last row holds for ever."""
+
+    values: ArrayLike  # (points, m)
+
+
+class Signal(NamedTuple):
+    """One covariate path in real time: straight lines between evenly spaced values."""
+
+    values: ArrayLike  # (knots,)
+    origin: ArrayLike
+    spacing: ArrayLike
+
+
+class Covariate(NamedTuple):
+    """Where z_l comes from, and the function g_l of it."""
+
+    source: Tabulated | Signal | None  # None: the next of the system's `processes`
+    transform: Partial | None = None
+
+
+class Processes(NamedTuple):
+    """r covariates dz = (intercept + slope z) dt + sigma dW, each individual with its own paths."""
+
+    intercept: ArrayLike  # (r,)
+    slope: ArrayLike  # (r,)
+    sigma: ArrayLike  # (r,)
+    start: tuple[Spread, ...]
+    key: ArrayLike  # (2, r)
+    standardise: ArrayLike | None = None  # (r,) bool: to mean 0 and variance 1 over time
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class System:
+    """Everything that fixes the paths of all individuals in all replicates.
+
+    Attributes:
+        key: (2,) key of the state's noise.
+        grid: (points, m). Individual i has times `horizon_i * grid[:, i % m]`. A column that ends
+            early repeats its last time.
+        horizon: Factor on the grid.
+        start: X(0).
+        scale: sigma_i(x) is `scale_i * shape(x)`.
+        drift: (x, beta) -> b, elementwise in x.
+        beta: (k,).
+        xi: (1 + p,), the intercept first.
+        shifts: (p,), or None for no additive effects.
+        covariates: p of them.
+        processes: The covariates that have no other source.
+        shape: x -> sigma / scale, or None for a constant.
+        reflect: Whether a step that ends below zero is reflected.
+        bridged: Whether steps 2j and 2j + 1 split the Brownian increment of step j of the same
+            system on a grid half as fine.
+    """
+
+    key: ArrayLike
+    grid: ArrayLike
+    horizon: Spread
+    start: Spread
+    scale: Spread
+    drift: Partial
+    beta: ArrayLike
+    xi: ArrayLike
+    shifts: ArrayLike | None = None
+    covariates: tuple[Covariate, ...] = ()
+    processes: Processes | None = None
+    shape: Partial | None = None
+    reflect: bool = dataclasses.field(default=False, metadata={"static": True})
+    bridged: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @property
+    def steps(self) -> int:
+        """The number of steps on the longest grid."""
+        return jnp.shape(self.grid)[0] - 1
+
+
+class State(NamedTuple):
+    """Where a walk has got to."""
+
+    x: jax.Array
+    z: jax.Array | None  # (r, ...) the system's processes
+    reflections: jax.Array | None
+
+
+class Step(NamedTuple):
+    """One Euler step, with coefficients at its left end. What all individuals share is a scalar."""
+
+    x: jax.Array
+    x_next: jax.Array
+    dt: jax.Array  # 0 past an individual's last time
+    g: jax.Array  # (p,) if shared, else (p, ...)
+    drift: jax.Array
+    sigma: jax.Array
+
+
+class Paths(NamedTuple):
+    """Whole paths of n individuals. One that explodes stays infinite or NaN from there on."""
+
+    state: jax.Array  # (n, points)
+    g: jax.Array  # (p, n, points), or (p, 1, points) if shared
+    sigma: jax.Array  # (n, points), or (n, 1) if it does not depend on the state
+    horizon: jax.Array  # (n,)
+    reflections: jax.Array  # (n,)
+
+
+def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
+    """`compute()`, stored once, in a loop whose counter is `index`.
+
+    XLA's CPU back end ignores `optimization_barrier` when it fuses, and would repeat the work in
+    every reader (the noise alone then costs ten times as much). It does not fuse across a branch.
+    """
+
+    def never() -> Tree:
+        return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(compute))
+
+    return lax.platform_dependent(
+        cpu=lambda: lax.cond(index < jnp.uint32(2**31), compute, never), default=compute
+    )
+
+
+def rows(values: ArrayLike, like: jax.Array) -> jax.Array:
+    """`values` (r, ...) with axes added, so that each row broadcasts against a row of `like`."""
+    return jnp.expand_dims(values, range(jnp.ndim(values), like.ndim))
+
+
+class Walk:
+    """Some individuals of a system, to be stepped through time inside a traced function.
+
+    Args:
+        system: The design and truth.
+        replicate: Indices below 2^32 that broadcast against `individual`.
+        individual: Indices below 2^32, of any shape.
+    """
+
+    def __init__(self, system: System, replicate: ArrayLike, individual: ArrayLike) -> None:
+        self.system = system = jax.tree.map(jnp.asarray, system)
+        self.individual = jnp.uint32(individual)
+        self.replicate = lax.broadcast_to_rank(jnp.uint32(replicate), self.individual.ndim)
+        self.horizon = self._constant(system.horizon)
+        self.scale = self._constant(system.scale)
+        self._root_horizon = jnp.sqrt(self.horizon)
+        self._keys = self._replicate_keys(jnp.asarray(system.key)[:, None])
+        x = self._to_all(self._constant(system.start))
+        self.start = State(x, None, jnp.zeros(x.shape, jnp.int32) if system.reflect else None)
+        self._standard = None
+        if (processes := system.processes) is not None:
+            z = jnp.stack([self._to_all(self._constant(start)) for start in processes.start])
+            self.start = self.start._replace(z=z)
+            self._process_keys = self._replicate_keys(jnp.asarray(processes.key))
+            if processes.standardise is not None:
+                self._standard = self._time_moments(z, rows(processes.standardise, z))
+
+    def advance(self, state: State, pair: jax.Array) -> tuple[State, list[Step]]:
+        """Take steps 2 pair and 2 pair + 1, whose normals are drawn together."""
+        system, (x, z, reflections) = self.system, state
+        draws = self._draws(self._keys, pair)
+        z_draws = None if z is None else self._draws(self._process_keys, pair)
+        steps = []
+        for half, part in enumerate((jnp.real, jnp.imag)):
+            point = 2 * pair + half
+            time, dt, root_dt = self._clock(point)
+            g = self._covariates(z, point, time)
+            sigma = self.scale if system.shape is None else self.scale * system.shape(x)
+            drift, x_next = self._move(point, x, g, dt, sigma * root_dt, part, draws)
+            if reflections is not None:
+                reflections, x_next = reflections + (x_next < 0), jnp.abs(x_next)
+            if z is not None and z_draws is not None:
+                z = self._move_processes(z, dt, root_dt, part(z_draws))
+            steps.append(Step(x, x_next, dt, g, drift, sigma))
+            x = x_next
+        return State(x, z, reflections), steps
+
+    def _move(
+        self,
+        point: jax.Array,
+        x: jax.Array,
+        g: jax.Array,
+        dt: jax.Array,
+        size: jax.Array,
+        part: Callable[[jax.Array], jax.Array],
+        draws: jax.Array,
+    ) -> tuple[jax.Array, jax.Array]:
+        system, xi = self.system, jnp.asarray(self.system.xi)
+
+        def move() -> tuple[jax.Array, jax.Array]:
+            drift = (xi[0] + _combine(xi[1:], g)) * system.drift(x, system.beta)
+            if system.shifts is not None:
+                drift = drift + _combine(jnp.asarray(system.shifts), g)
+            drift = self._to_all(drift)
+            return drift, x + drift * dt + size * part(draws[0]).astype(x.dtype)
+
+        return stage(point, move)
+
+    def _move_processes(
+        self, z: jax.Array, dt: jax.Array, root_dt: jax.Array, draws: jax.Array
+    ) -> jax.Array:
+        assert self.system.processes is not None
+        intercept, slope, sigma = (rows(values, z) for values in self.system.processes[:3])
+        dw = _each_row(root_dt) * draws.astype(z.dtype)
+        return z + (intercept + slope * z) * _each_row(dt) + sigma * dw
+
+    def _time_moments(self, z: jax.Array, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Mean over time and 1 / sd of the chosen processes, from a first pass over their noise."""
+
+        def two_steps(pair: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            now, span, first, second = carry
+            draws = self._draws(self._process_keys, pair)
+            for half, part in enumerate((jnp.real, jnp.imag)):
+                _, dt, root_dt = self._clock(2 * pair + half)
+                weight = _each_row(dt)
+                span, first = span + weight, first + weight * (now - z)
+                second = second + weight * (now - z) ** 2
+                now = self._move_processes(now, dt, root_dt, part(draws))
+            return now, span, first, second
+
+        pairs, zero = jnp.uint32((self.system.steps + 1) // 2), jnp.zeros_like(z)
+        _, span, first, second = lax.fori_loop(jnp.uint32(0), pairs, two_steps, (z, *[zero] * 3))
+        variance = second / span - (first / span) ** 2
+        inverse_sd = lax.rsqrt(jnp.where(chosen & (variance > 0), variance, 1))
+        return jnp.where(chosen, z + first / span, 0), inverse_sd
+
+    def _covariates(self, z: jax.Array | None, point: jax.Array, time: jax.Array) -> jax.Array:
+        if z is not None and self._standard is not None:
+            z = (z - self._standard[0]) * self._standard[1]
+        own = iter(() if z is None else z)
+        values = []
+        for source, transform in self.system.covariates:
+            if source is None:
+                value = next(own)
+            elif isinstance(source, Signal):
+                value = _interpolate(source, time)
+            else:
+                value = self._look_up(source.values, point)
+            values.append(value if transform is None else transform(value).astype(value.dtype))
+        return jnp.stack(jnp.broadcast_arrays(*values)) if values else jnp.zeros(0, time.dtype)
+
+    def _clock(self, point: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The time at a point, the step from it and that step's square root."""
+        left, right = (self._look_up(self.system.grid, point + ahead) for ahead in (0, 1))
+        root = jnp.sqrt(right - left) * self._root_horizon
+        return left * self.horizon, (right - left) * self.horizon, root
+
+    def _draws(self, keys: list[jax.Array], pair: jax.Array) -> jax.Array:
+        def draw() -> jax.Array:
+            if not self.system.bridged:
+                return noise.normal_pairs(keys[0], self.individual, pair)
+            whole, middle = (noise.normals(key, self.individual, pair) for key in keys)
+            return lax.complex(whole + middle, whole - middle) * math.sqrt(0.5)
+
+        return stage(pair, draw)
+
+    def _replicate_keys(self, keys: jax.Array) -> list[jax.Array]:
+        keys = keys.reshape(keys.shape + (1,) * self.replicate.ndim)
+        levels = range(1 + self.system.bridged)
+        return [noise.replicate_key(keys, self.replicate, level) for level in levels]
+
+    def _constant(self, spread: Spread) -> jax.Array:
+        low = self._own_entry(jnp.asarray(spread.low))
+        if spread.width is None or spread.key is None:
+            return low
+        key = noise.replicate_key(spread.key, self.replicate)
+        return low + spread.width * noise.uniforms(key, self.individual).astype(low.dtype)
+
+    def _look_up(self, table: ArrayLike, point: jax.Array) -> jax.Array:
+        # A dynamic index past the end gives the last row.
+        return self._own_entry(lax.dynamic_index_in_dim(table, point, keepdims=False))
+
+    def _own_entry(self, values: jax.Array) -> jax.Array:
+        if len(values) == 1:
+            return values[0]
+        return values.at[self.individual % len(values)].get(mode="promise_in_bounds")
+
+    def _to_all(self, values: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(values, self.individual.shape)
+
+
+def _each_row(values: jax.Array) -> jax.Array:
+    return values[None] if values.ndim else values
+
+
+def _combine(weights: jax.Array, g: jax.Array) -> ArrayLike:
+    return sum(weight * row for weight, row in zip(weights, g, strict=True))
+
+
+def _interpolate(signal: Signal, time: jax.Array) -> jax.Array:
+    values = jnp.asarray(signal.values)
+    position = (time - signal.origin) / signal.spacing
+    knot = jnp.clip(position.astype(jnp.int32), 0, len(values) - 2)
+    left, right = (values.at[knot + ahead].get(mode="promise_in_bounds") for ahead in (0, 1))
+    return left + (position - knot.astype(position.dtype)) * (right - left)
+
+
+@jax.jit
+def sample_paths(system: System, replicate: ArrayLike, individual: ArrayLike) -> Paths:
+    """The paths of individuals (n,) in one replicate, in the dtype of the system's arrays."""
+    walk = Walk(system, replicate, individual)
+    points, n = system.steps + 1, len(walk.individual)
+
+    def two_points(state: State, pair: jax.Array) -> tuple[State, tuple[jax.Array, jax.Array]]:
+        state, steps = walk.advance(state, pair)
+        return state, (jnp.stack([s.x for s in steps]), jnp.stack([s.g for s in steps]))
+
+    pairs = (points + 1) // 2
+    end, (x, g) = lax.scan(two_points, walk.start, jnp.arange(pairs, dtype=jnp.uint32))
+    g = g.reshape(2 * pairs, len(system.covariates), n if g.ndim == 4 else 1)
+    x = x.reshape(2 * pairs, n)[:points].T
+    scale = jnp.broadcast_to(walk.scale, n)[:, None]
+    return Paths(
+        state=x,
+        g=jnp.moveaxis(g[:points], 0, -1),
+        sigma=scale if system.shape is None else scale * system.shape(x),
+        horizon=jnp.broadcast_to(walk.horizon, n),
+        reflections=jnp.zeros(n, jnp.int32) if end.reflections is None else end.reflections,
+    )
+
+
+def euler_paths(
+    key: ArrayLike,
+    drift: Callable[[jax.Array, jax.Array], jax.Array],
+    beta: ArrayLike,
+    x0: ArrayLike,
+    time: ArrayLike,
+    sigma: ArrayLike = 1.0,
+    *,
+    shape: Callable[[jax.Array], jax.Array] | None = None,
+    replicate: ArrayLike = 0,
+) -> jax.Array:
+    """Euler-Maruyama paths of dX = drift(X, beta) dt + sigma shape(X) dW.
+
+    It composes with `jit`, `vmap` and `grad`. For covariates, give `sample_paths` a `System`.
+
+    Args:
+        key: (2,) from `stream_key`. With the name "state", the noise is that of `simulate`.
+        drift: (x, beta) -> b, elementwise in x.
+        beta: The drift's coefficients.
+        x0: (n,) starts, whose dtype the paths follow.
+        time: (points,) increasing times, or (n, points) for one grid each.
+        sigma: A number, or (n,).
+        shape: Elementwise dependence of the diffusion on the state, if any.
+        replicate: Which replicate's noise to use.
+
+    Returns:
+        The states, (n, points).
+
+    >>> key = noise.stream_key(0, "state")
+    >>> halving = lambda x, rate: -rate * x
+    >>> euler_paths(key, halving, 0.5, jnp.array([8.0]), jnp.arange(4.0), sigma=0.0).tolist()
+    [[8.0, 4.0, 2.0, 1.0]]
+    """
+    dtype = jnp.result_type(x0, 1.0)
+    one = jnp.ones(1, dtype)
+    system = System(
+        key=key,
+        grid=jnp.atleast_2d(jnp.asarray(time, dtype)).T,
+        horizon=Spread(one),
+        start=Spread(jnp.asarray(x0, dtype)),
+        scale=Spread(jnp.atleast_1d(jnp.asarray(sigma, dtype))),
+        drift=drift if isinstance(drift, Partial) else Partial(drift),
+        beta=jnp.asarray(beta, dtype),
+        xi=one,
+        shape=shape if shape is None or isinstance(shape, Partial) else Partial(shape),
+    )
+    return sample_paths(system, replicate, jnp.arange(jnp.size(x0))).state

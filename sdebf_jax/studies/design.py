@@ -1,0 +1,250 @@
+"""What is simulated: the design of an experiment, and the true drift."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from sdebf_jax.data.columns import find
+from sdebf_jax.model import diffusions, drifts
+
+INTERCEPT = "intercept"
+MAX_STEPS = 10**8
+MAX_INDIVIDUALS = 4 * 10**9  # noise is indexed by 32-bit words; replicates have the same limit
+
+
+@dataclasses.dataclass(frozen=True)
+class Uniform:
+    """A constant drawn afresh for each individual and replicate, uniformly on [low, high].
+
+    >>> Design(horizon=Uniform(0.5, 2.0)).horizon.high
+    2.0
+    """
+
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        low, high = _numbers([self.low, self.high], "Uniform's limits", ndim=1)
+        if low > high:
+            raise ValueError(f"Uniform needs low <= high, got {low} and {high}.")
+
+
+Constant: TypeAlias = float | Sequence[float] | np.ndarray | Uniform
+"""One number for all, a list repeated over individuals, or a draw for each."""
+
+
+@dataclasses.dataclass(frozen=True)
+class CovariateSDE:
+    """A covariate dz = (drift[0] + drift[1] z) dt + sigma dW from z0, as in the paper's (7.2).
+
+    Attributes:
+        drift: Intercept and slope.
+        sigma: Diffusion coefficient. With 0 and no drift, the covariate stays at z0.
+        z0: The start: a number, or if not shared a list or `Uniform`.
+        shared: Whether all individuals see one path in real time, the same in every replicate of
+            a seed. Otherwise each individual of each replicate has its own.
+        standardise: Whether each path is shifted and scaled to mean 0 and variance 1 over time.
+
+    >>> CovariateSDE(drift=(0, -1), shared=True).sigma
+    1.0
+    """
+
+    drift: Sequence[float] = (0.0, 0.0)
+    sigma: float = 1.0
+    z0: Constant = 0.0
+    shared: bool = False
+    standardise: bool = False
+
+    def __post_init__(self) -> None:
+        if _numbers(self.drift, "A covariate's drift", ndim=1).size != 2:
+            raise ValueError(f"A covariate's drift is (intercept, slope), got {self.drift!r}.")
+        if _numbers(self.sigma, "A covariate's sigma", ndim=0) < 0:
+            raise ValueError(f"A covariate's sigma must be 0 or more, got {self.sigma}.")
+        if np.ptp(_range(self.z0, "z0")) > 0 and self.shared:
+            raise ValueError(f"A shared covariate has one start, so z0 cannot be {self.z0!r}.")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Design:
+    """How individuals are observed, and their covariates and noise.
+
+    Attributes:
+        steps: Euler steps per individual, of equal length.
+        horizon: Length of time T_i. This and the next two are each a number, a list repeated over
+            individuals, or a `Uniform`.
+        x0: X_i(0).
+        sigma: Individual i has the diffusion coefficient `sigma_i * shape(x)`.
+        diffusion: The shape, by name or as a `Diffusion` (whose own scale multiplies sigma).
+            Under a power of the state, a step that ends below zero is reflected and counted.
+        covariates: By name, each a `CovariateSDE` or given values: `steps + 1` of them for one
+            path in real time, or a list of rows repeated over individuals, each with a value for
+            every time of that individual, or one value for all its times.
+        transforms: Functions g_l by covariate, elementwise and written with `jax.numpy`.
+        times: One increasing grid, or a list of grids of any lengths repeated over individuals.
+            It takes the place of `steps` and `horizon`.
+
+    >>> Design(steps=100, x0=Uniform(-1, 1), covariates={"z": CovariateSDE()}).names
+    ('z',)
+    """
+
+    steps: int = 500
+    horizon: Constant = 1.0
+    x0: Constant = 0.0
+    sigma: Constant = 1.0
+    diffusion: Any = "constant"
+    covariates: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    transforms: Mapping[str, Callable[[jax.Array], jax.Array]] = dataclasses.field(
+        default_factory=dict
+    )
+    times: Any = None
+
+    def __post_init__(self) -> None:
+        def settle(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        check_count(self.steps, "steps", 1, MAX_STEPS)
+        for name in ("horizon", "sigma"):
+            if _range(getattr(self, name), name)[0] <= 0:
+                raise ValueError(f"{name} must be positive, got {getattr(self, name)!r}.")
+        settle("diffusion", diffusions.get(self.diffusion))
+        if _range(self.x0, "x0")[0] <= 0 and self.reflects:
+            raise ValueError(f"This diffusion needs a positive x0, got {self.x0!r}.")
+        if self.times is not None:
+            settle("times", _grids(self.times))
+            longest = max(map(len, self.times)) - 1
+            if self.steps not in (Design.steps, longest) or np.any(self.horizon != Design.horizon):
+                raise ValueError("Give either times, or steps and horizon, but not both.")
+            settle("steps", longest)
+        settle("covariates", {n: self._covariate(n, c) for n, c in self.covariates.items()})
+        settle("transforms", _by_covariate(self.transforms, self.names))
+        for name, transform in self.transforms.items():
+            if not callable(transform):
+                raise ValueError(f"The transform of {name!r} is not a function: {transform!r}.")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The covariates' names, in the order that statistics use."""
+        return tuple(self.covariates)
+
+    @property
+    def reflects(self) -> bool:
+        """Whether the diffusion is a power of the state, which must then stay positive."""
+        return self.diffusion.of_state is None and self.diffusion.power != 0
+
+    def span(self) -> tuple[float, float]:
+        """The earliest and the latest time of any individual."""
+        if self.times is None:
+            return 0.0, _range(self.horizon, "horizon")[1]
+        return min(grid[0] for grid in self.times), max(grid[-1] for grid in self.times)
+
+    def _covariate(self, name: str, given: Any) -> CovariateSDE | np.ndarray | list[np.ndarray]:
+        if not isinstance(name, str) or name == INTERCEPT:
+            raise ValueError(f"A covariate cannot be named {name!r}.")
+        if isinstance(given, CovariateSDE):
+            return given
+        label = f"Covariate {name!r}"
+        if not _is_nested(given):
+            path = _numbers(given, label, ndim=1)
+            if len(path) != self.steps + 1:
+                raise ValueError(
+                    f"{label} has {len(path)} values, and a shared path needs {self.steps + 1}. "
+                    "For one constant per individual, write [[a], [b], ...]."
+                )
+            return path
+        rows = [_numbers(row, label, ndim=1) for row in given]
+        points = [self.steps + 1] if self.times is None else [len(grid) for grid in self.times]
+        if {len(row) for row in rows} != {1}:
+            if len(set(points)) > 1 and len(rows) % len(points):
+                raise ValueError(f"{label} has {len(rows)} rows for {len(points)} time grids.")
+            for i, row in enumerate(rows):
+                if len(row) not in (1, needed := points[i % len(points)]):
+                    raise ValueError(f"{label} has {len(row)} values in row {i}, not {needed}.")
+        return rows
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Truth:
+    """The drift that generates the data: (xi . (1, g)) b(x; beta) + shifts . g.
+
+    Attributes:
+        drift: A name, a formula or a `Drift`.
+        beta: Its coefficients.
+        xi: By covariate. Those left out are 0, and "intercept" is 1 unless given.
+        shifts: Additive effects by covariate.
+
+    >>> Truth("linear", beta=[0.5, -1.0], xi={"z": 0.5}).xi
+    {'intercept': 1.0, 'z': 0.5}
+    """
+
+    drift: Any
+    beta: Any = ()
+    xi: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    shifts: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        drift = drifts.get(self.drift)
+        beta = _numbers(np.atleast_1d(self.beta), "beta", ndim=1, smallest=0)
+        if len(beta) != drift.size:
+            raise ValueError(
+                f"The drift {drift.name!r} has {drift.size} coefficients, and beta has {len(beta)}."
+            )
+        object.__setattr__(self, "drift", drift)
+        object.__setattr__(self, "beta", beta)
+        for field, defaults in (("xi", {INTERCEPT: 1.0}), ("shifts", {})):
+            if not isinstance(given := getattr(self, field), Mapping):
+                raise ValueError(f"{field} must map covariates' names to numbers, got {given!r}.")
+            values = {n: float(_numbers(v, f"{field}[{n!r}]", ndim=0)) for n, v in given.items()}
+            object.__setattr__(self, field, defaults | values)
+
+    def coefficients(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """xi (1 + p,) and shifts (p,) for the covariates of a design."""
+        xi, shifts = _by_covariate(self.xi, [INTERCEPT, *names]), _by_covariate(self.shifts, names)
+        return (
+            np.array([xi.get(name, 0.0) for name in (INTERCEPT, *names)]),
+            np.array([shifts.get(name, 0.0) for name in names]),
+        )
+
+
+def check_count(value: Any, name: str, least: int, most: int = MAX_INDIVIDUALS) -> None:
+    """Refuse anything but a whole number from `least` to `most`."""
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not whole or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, got {value!r}.")
+
+
+def _by_covariate(values: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {find(name, names, "covariate"): value for name, value in values.items()}
+
+
+def _numbers(values: Any, name: str, ndim: int, smallest: int = 1) -> np.ndarray:
+    """`values` as finite float64 numbers with `ndim` axes."""
+    try:
+        array = np.array(values, np.float64)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    if array.ndim != ndim or array.size < smallest or not np.isfinite(array).all():
+        wanted = "a list of finite numbers" if ndim else "a finite number"
+        raise ValueError(f"{name} must be {wanted}, got {values!r:.80}.")
+    return array
+
+
+def _range(constant: Constant, name: str) -> tuple[float, float]:
+    if isinstance(constant, Uniform):
+        return constant.low, constant.high
+    values = _numbers(constant, name, ndim=int(np.iterable(constant)))
+    return float(values.min()), float(values.max())
+
+
+def _is_nested(values: Any) -> bool:
+    return bool(np.iterable(values) and np.iterable(next(iter(values), None)))
+
+
+def _grids(times: Any) -> list[np.ndarray]:
+    grids = [_numbers(grid, "times", ndim=1) for grid in (times if _is_nested(times) else [times])]
+    for i, grid in enumerate(grids):
+        if len(grid) < 2 or not (np.diff(grid) > 0).all():
+            raise ValueError(f"Time grid {i} must hold two or more increasing times.")
+    return grids

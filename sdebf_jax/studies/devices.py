@@ -1,0 +1,160 @@
+"""Where work runs: on every local device, and in several processes through `jax.distributed`."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from sdebf_jax.runtime import concurrently, cores, float64
+
+Share = TypeVar("Share")
+
+_AXIS = "devices"
+
+
+@dataclasses.dataclass(frozen=True)
+class Capacity:
+    """How much one device should be given at a time.
+
+    Attributes:
+        lanes: Individuals stepped together, if each needs a few numbers only.
+        memory: Bytes that one call may hold.
+        path_steps: Work in one call: enough to hide its launch, little enough to lose.
+    """
+
+    lanes: int
+    memory: int
+    path_steps: int
+
+
+def capacity(device: Any = None) -> Capacity:
+    """A CPU wants a block that stays in cache; an accelerator wants to hide its launches."""
+    device = device or jax.local_devices()[0]
+    if device.platform == "cpu":
+        return Capacity(lanes=1600, memory=2**25, path_steps=2**23)
+    memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
+    return Capacity(lanes=2**21, memory=memory // (4 * cores()), path_steps=2**32)
+
+
+def start_processes(
+    coordinator: str | None = None, count: int | None = None, rank: int | None = None
+) -> None:
+    """Join the processes that share a study. Call it before anything else that uses JAX.
+
+    Args:
+        coordinator: "host:port" of process 0, which listens on that address only. If it is None,
+            all three come from a cluster launcher that JAX knows, such as Slurm or Open MPI.
+        count: The number of processes.
+        rank: This one's number, from 0.
+    """
+    if coordinator is None and count is None and rank is None:
+        jax.distributed.initialize()
+        return
+    if coordinator is None or count is None or rank is None or not 0 <= rank < count:
+        raise ValueError(
+            "Give the coordinator's address, the number of processes and a rank below that "
+            f"number, got {coordinator!r}, {count!r} and {rank!r}."
+        )
+    jax.distributed.initialize(
+        coordinator,
+        count,
+        rank,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
+    )
+
+
+def from_first_process(values: Any) -> Any:
+    """Process 0's arrays, in every process. Each must pass arrays of the same shapes."""
+    if jax.process_count() == 1:
+        return values
+    return jax.tree.map(lambda every: every[0], _gather(values))
+
+
+def distribute(
+    kernel: Callable[..., Any],
+    common: Any,
+    shares: Iterable[Share],
+    idle: Share,
+    settings: tuple[Any, ...] = (),
+    devices: Sequence[Any] | None = None,
+) -> Iterator[tuple[Share, Any]]:
+    """Yield each share with `kernel(common, share, *settings)`, in order, in every process.
+
+    Args:
+        kernel: A pure function, traced once for each `settings` and shape.
+        common: Arrays that every device needs.
+        shares: Arrays of one shape. Every process must list the same ones.
+        idle: A share that costs nothing, for devices that the list leaves without one.
+        settings: Hashable arguments.
+        devices: This process's devices, by default all. Every process must have as many.
+    """
+    mesh = Mesh(np.array(devices or jax.local_devices()), (_AXIS,))
+    processes, rank = jax.process_count(), jax.process_index()
+    with float64():
+        common = jax.device_put(common, NamedSharding(mesh, PartitionSpec()))
+    sharded = _sharded(kernel, mesh, settings)
+
+    def run(turn: list[Share]) -> Any:
+        mine = (turn + [idle] * processes * mesh.size)[rank * mesh.size : (rank + 1) * mesh.size]
+        return sharded(common, _stack(mine))
+
+    turns, ahead = itertools.tee(_batched(shares, processes * mesh.size))
+    results = concurrently(run, ahead)
+    if processes > 1:
+        results = _from_all_processes(results)
+    for turn, result in zip(turns, results, strict=True):
+        for i, share in enumerate(turn):
+            yield share, _row(result, i)
+
+
+@functools.lru_cache(maxsize=32)
+def _sharded(kernel: Callable[..., Any], mesh: Mesh, settings: tuple[Any, ...]) -> Any:
+    # Devices never talk to each other, so concurrent calls cannot deadlock.
+    def on_one_device(common: Any, share: Any) -> Any:
+        return jax.tree.map(lambda a: a[None], kernel(common, _row(share, 0), *settings))
+
+    split = PartitionSpec(_AXIS)
+    return jax.jit(
+        jax.shard_map(
+            on_one_device,
+            mesh=mesh,
+            in_specs=(PartitionSpec(), split),
+            out_specs=split,
+            check_vma=False,
+        )
+    )
+
+
+def _from_all_processes(results: Iterable[Any]) -> Iterator[Any]:
+    """Join each result (devices, ...) with the other processes', several to a message."""
+    for batch in _batched(results, 4):
+        gathered = jax.tree.map(lambda a: a.swapaxes(0, 1), _gather(_stack(batch)))
+        for i in range(len(batch)):
+            yield jax.tree.map(np.concatenate, _row(gathered, i))
+
+
+@float64()
+def _gather(values: Any) -> Any:
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(values)
+
+
+def _batched(items: Iterable[Share], size: int) -> Iterator[list[Share]]:
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, size)):
+        yield batch
+
+
+def _stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def _row(tree: Any, index: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)

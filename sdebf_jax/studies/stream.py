@@ -1,0 +1,270 @@
+"""Streamed sums: simulate spans of individuals and reduce them for several drifts at once."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from sdebf_jax.kernels.paths import sample_paths
+from sdebf_jax.kernels.stream import GROUP, NOBODY, STRETCH, Reduction, Spans, Sums, reduce_spans
+from sdebf_jax.kernels.table import ORDER
+from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.runtime import bucket, float64
+from sdebf_jax.studies.design import MAX_INDIVIDUALS, Design, Truth, check_count
+from sdebf_jax.studies.devices import Capacity, capacity, distribute, from_first_process
+from sdebf_jax.studies.system import build_system
+
+__all__ = [
+    "NOBODY",
+    "Pilot",
+    "Spans",
+    "Sums",
+    "Unit",
+    "add",
+    "pilot",
+    "segments",
+    "stream",
+    "total",
+]
+
+_PILOT_INDIVIDUALS, _PILOT_POINTS, _PILOT_STATES = 256, 2**21, 2**16
+_LONG = 20_000  # steps beyond which idle lanes cost more than compiling a narrower block
+
+
+class Pilot(NamedTuple):
+    """A first look at a design, for placing drifts and scaling covariates."""
+
+    states: np.ndarray  # a sample, with its extremes
+    centre: np.ndarray  # (p,) mean of each g_l
+    scale: np.ndarray  # (p,) its standard deviation, or 1 if it has none
+
+
+class Unit(NamedTuple):
+    """One piece of a stream: the next individuals of some consecutive spans."""
+
+    index: np.ndarray  # (m,) increasing positions in the spans that were asked for
+    spans: Spans  # the individuals summed here; a span is finished once `stop` is its own
+    sums: Sums  # m rows
+
+    @property
+    def individuals(self) -> int:
+        """The number of paths simulated."""
+        return int(np.sum(self.spans.stop - self.spans.start))
+
+
+def segments(replicates: Iterable[int], n: Sequence[int]) -> Spans:
+    """The spans [0, n_0), [n_0, n_1), ... of each replicate in turn.
+
+    >>> [values.tolist() for values in segments([0, 1], [10, 100])]
+    [[0, 0, 1, 1], [0, 10, 0, 10], [10, 100, 10, 100]]
+    """
+    which, edges = np.array(list(replicates), np.int64), np.array([0, *n])
+    return Spans(
+        np.repeat(which, len(n)), *(np.tile(e, len(which)) for e in (edges[:-1], edges[1:]))
+    )
+
+
+@float64()
+def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
+    """Simulate a few individuals that belong to no replicate. Every process gets the same result.
+
+    Raises:
+        ValueError: If all of them explode.
+    """
+    count = min(
+        max(_PILOT_POINTS // (design.steps * (1 + len(design.names))), 1), _PILOT_INDIVIDUALS
+    )
+    system = build_system(design, truth, seed, purpose="pilot")
+    paths = from_first_process(jax.device_get(sample_paths(system, 0, np.arange(count))))
+    g = np.broadcast_to(paths.g, (len(paths.g), *paths.state.shape))
+    sound = np.isfinite(paths.state).all(axis=1)
+    if not sound.any():
+        step = np.isfinite(paths.state[0]).argmin()
+        raise ValueError(
+            f"Every trial path exploded, the first at step {step}. "
+            "Take more steps or a shorter horizon, or check the true drift."
+        )
+    states, g = paths.state[sound].ravel(), g[:, sound, :-1]
+    # A stride that shares no factor with a path's length visits all times evenly.
+    stride = max(len(states) // _PILOT_STATES, 1)
+    while math.gcd(stride, design.steps + 1) > 1:
+        stride += 1
+    return Pilot(
+        np.append(states[::stride], [states.min(), states.max()]),
+        g.mean(axis=(1, 2)),
+        np.where(np.ptp(g, axis=(1, 2)) > 0, g.std(axis=(1, 2)), 1.0),
+    )
+
+
+def stream(
+    design: Design,
+    truth: Truth,
+    placed: Sequence[Basis | Curve],
+    spans: Spans,
+    *,
+    seed: int,
+    centre: ArrayLike = 0.0,
+    scale: ArrayLike = 1.0,
+    expected: bool = False,
+    halved: bool = False,
+    chunk: int | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Iterator[Unit]:
+    """Simulate `spans` in order on all devices and processes, and yield their sums piece by piece.
+
+    The individuals are those of `simulate`. To resume or extend a run, ask for the spans that
+    remain. Sums agree to rounding however the work is cut up.
+
+    Args:
+        design: The experiment.
+        truth: The drift that generates the data.
+        placed: Drifts, each of which gets an entry in `Sums.statistics`. Equal ones share the work.
+        spans: Any individuals of any replicates. An empty span appears in no unit.
+        seed: Fixes all noise.
+        centre: The statistics use the covariates (g - centre) / scale, in the design's order.
+        scale: See `centre`.
+        expected: Sum the truth's drift times dt in place of dX, over individuals independent of
+            the data's. The truth's V is then twice `Sums.log_likelihood`.
+        halved: Halve the time step, on the same Brownian paths.
+        chunk: Most individuals in a unit, rounded up to 10. By default it suits the device.
+        devices: This process's devices, by default all. Every process must make the same call
+            and receives every unit.
+    """
+    spans = _checked(spans)
+    if chunk is not None:
+        check_count(chunk, "chunk", 1)
+    system = build_system(design, truth, seed, purpose="expected" * expected, halved=halved)
+    bases, curves, order = _distinct(placed)
+    centre, scale = (np.broadcast_to(np.float64(v), len(design.names)) for v in (centre, scale))
+    reduction = Reduction(system, bases, curves, centre, scale)
+    room = capacity(devices[0] if devices else None)
+    groups, width = _block_size(reduction, placed, spans, room)
+    if chunk is None:
+        limit = groups * max(room.path_steps // (groups * GROUP * (system.steps + 8)), 1)
+    else:
+        limit = -(-chunk // GROUP)
+
+    idle = (np.full(width, -1), Spans(*np.zeros((3, width), np.int64)))
+    shares = _shares(spans, limit, groups, width)
+    results = distribute(_reduce_share, reduction, shares, idle, (groups, expected), devices)
+
+    def unit(index: np.ndarray, part: Spans, sums: Sums) -> Unit:
+        used = np.count_nonzero(index >= 0)
+        sums = sums._replace(statistics=tuple(sums.statistics[i] for i in order))
+        return jax.tree.map(lambda a: a[:used], Unit(index, part, sums))
+
+    return (unit(*share, sums) for share, sums in results)
+
+
+def add(totals: Sums | None, unit: Unit, rows: int) -> Sums:
+    """Add a unit to `totals` in place, which has one row for each span, or make it if None."""
+    if totals is None:
+        totals = jax.tree.map(lambda a: np.zeros((rows, *a.shape[1:]), a.dtype), unit.sums)
+        totals.first_exploded[:] = NOBODY
+    first = np.minimum(totals.first_exploded[unit.index], unit.sums.first_exploded)
+    with np.errstate(invalid="ignore", over="ignore"):  # `exploded` reports these
+        for sums, more in zip(jax.tree.leaves(totals), jax.tree.leaves(unit.sums), strict=True):
+            sums[unit.index] += more
+    totals.first_exploded[unit.index] = first
+    return totals
+
+
+def total(
+    design: Design, truth: Truth, placed: Sequence[Basis | Curve], spans: Spans, **options: Any
+) -> Sums:
+    """The sums of each span: all of `stream`, which takes the same arguments, added up.
+
+    >>> sums = total(Design(steps=4), Truth("zero"), [], segments([0], [5, 20]), seed=1)
+    >>> sums.log_likelihood.tolist(), sums.exploded.tolist()
+    ([0.0, 0.0], [0, 0])
+    """
+    totals = None
+    for unit in stream(design, truth, placed, spans, **options):
+        totals = add(totals, unit, len(spans.start))
+    if totals is None:
+        raise ValueError("The spans hold no individuals.")
+    return totals
+
+
+def _reduce_share(reduction: Reduction, share: tuple[Any, Spans], *settings: Any) -> Sums:
+    return reduce_spans(reduction, share[1], *settings)
+
+
+def _checked(spans: Spans) -> Spans:
+    values = np.array(spans)
+    if values.ndim != 2 or (values.size and values.dtype.kind not in "iu"):
+        raise ValueError("Replicates and numbers of individuals must be lists of whole numbers.")
+    if (values < 0).any() or (values > MAX_INDIVIDUALS).any() or (values[1] > values[2]).any():
+        raise ValueError(
+            f"Replicates and numbers of individuals must lie from 0 to {MAX_INDIVIDUALS:,}, "
+            "and no span may stop before it starts."
+        )
+    return Spans(*values.astype(np.int64))
+
+
+def _distinct(
+    placed: Sequence[Basis | Curve],
+) -> tuple[tuple[Any, ...], tuple[Any, ...], list[int]]:
+    """The distinct bases, one curve for each distinct grid, and each drift's place among them."""
+
+    def identity(drift: Basis | Curve) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(drift.psi if isinstance(drift, Basis) else drift.grid)
+        return structure, *((np.shape(a), np.asarray(a).tobytes()) for a in leaves)
+
+    bases = {identity(drift): drift.psi for drift in placed if isinstance(drift, Basis)}
+    curves = {identity(drift): drift for drift in placed if not isinstance(drift, Basis)}
+    known = [*bases, *curves]
+    order = [known.index(identity(drift)) for drift in placed]
+    return tuple(bases.values()), tuple(curves.values()), order
+
+
+def _block_size(
+    reduction: Reduction, placed: Sequence[Basis | Curve], spans: Spans, room: Capacity
+) -> tuple[int, int]:
+    """Groups in a block and spans in a unit. Only on very long paths does the grid matter."""
+    system = reduction.system
+    q = 1 + len(system.covariates)
+    pairs = q * (q + 1) // 2
+    sizes = [len(drift.mixing) for drift in placed if isinstance(drift, Basis)]
+    cells = sum(len(curve.grid.edges) for curve in reduction.others)
+    per_span = 8 * (4 + (q + q * q) * (sum(k * k for k in sizes) + cells * ORDER))
+    per_lane = 8 * (8 + 4 * q + pairs + sum(k * k for k in sizes))
+    if cells:
+        per_lane += 8 * min(system.steps, STRETCH) * ORDER * (q + pairs + 2)
+    groups = min(room.lanes // GROUP, room.memory // (3 * per_span + GROUP * per_lane))
+    groups = max(groups - groups % 8 * (groups > 8), 1)
+    if system.steps > _LONG:
+        groups = bucket(int(_groups(spans).sum()), 1, groups)
+    return groups, max(min(4 * groups, room.memory // (8 * per_span), 2**13), 1)
+
+
+def _groups(spans: Spans) -> np.ndarray:
+    return -((spans.start - spans.stop) // GROUP)
+
+
+def _shares(spans: Spans, limit: int, block: int, width: int) -> Iterator[tuple[np.ndarray, Spans]]:
+    """Cut spans into runs of at most `limit` groups and `width` spans, padded to that width."""
+    index = np.flatnonzero(spans.stop > spans.start)
+    replicate, start, stop = (values[index] for values in spans)
+    edges = np.cumsum([0, *_groups(Spans(replicate, start, stop))])
+    done = 0
+    while done < edges[-1]:
+        first = np.searchsorted(edges, done, side="right") - 1
+        reach = min(done + limit, edges[min(first + width, len(index))])
+        if reach < edges[-1] and reach - done > block:
+            reach -= (reach - done) % block
+        these = slice(first, np.searchsorted(edges, reach))
+        low, high = (start[these] + GROUP * (at - edges[these]) for at in (done, reach))
+        table = np.zeros((4, width), np.int64)
+        table[0] = -1
+        table[:, : these.stop - first] = (
+            index[these],
+            replicate[these],
+            np.maximum(low, start[these]),
+            np.minimum(high, stop[these]),
+        )
+        yield table[0], Spans(*table[1:])
+        done = reach

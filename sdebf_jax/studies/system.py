@@ -1,0 +1,142 @@
+"""Turn a design, a truth and a seed into the arrays that the path kernels read."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from sdebf_jax.kernels import noise
+from sdebf_jax.kernels.paths import (
+    Covariate,
+    Processes,
+    Signal,
+    Spread,
+    System,
+    Tabulated,
+    euler_paths,
+)
+from sdebf_jax.runtime import float64
+from sdebf_jax.studies.design import Constant, CovariateSDE, Design, Truth, Uniform
+
+
+def build_system(
+    design: Design, truth: Truth, seed: int, *, purpose: str = "", halved: bool = False
+) -> System:
+    """The `System` that `kernels.sample_paths` simulates.
+
+    Streams of noise go by name, so adding or reordering covariates changes no other draw.
+
+    Args:
+        design: The experiment.
+        truth: The drift.
+        seed: Fixes all noise.
+        purpose: Each purpose has individuals independent of every other's, and the same shared
+            covariates. The data have the empty one.
+        halved: Whether to split every step in two, on the same Brownian paths.
+    """
+
+    def key(name: str) -> np.ndarray:
+        return noise.stream_key(seed, f"{purpose}/{name}" if purpose else name)
+
+    def spread(constant: Constant, name: str, factor: float = 1.0) -> Spread:
+        if isinstance(constant, Uniform):
+            low, high = factor * constant.low, factor * constant.high
+            return Spread(np.array([low]), np.array(high - low), key(name))
+        values = factor * np.array(constant, np.float64, ndmin=1)
+        return Spread(values if np.ptp(values) else values[:1])
+
+    def by_point(rows: Sequence[np.ndarray]) -> np.ndarray:
+        table = _columns(rows)
+        return _with_midpoints(table) if halved else table
+
+    horizon = spread(design.horizon, "horizon")
+    grids = design.times or [np.linspace(0, 1, design.steps + 1)]
+    one_clock = len(grids) == 1 and horizon.width is None and np.size(horizon.low) == 1
+
+    def source(name: str) -> Tabulated | Signal | None:
+        given = design.covariates[name]
+        if isinstance(given, list):
+            return Tabulated(by_point(given))
+        if isinstance(given, CovariateSDE) and not given.shared:
+            return None
+        first, last = design.span()
+        knots = design.times[0] if one_clock and design.times else None
+        if knots is None:
+            knots = np.linspace(first, last, design.steps + 1)
+        path = _shared_path(given, knots, seed, name) if isinstance(given, CovariateSDE) else given
+        if one_clock:
+            return Tabulated(by_point([path]))
+        return Signal(path, np.array(first), np.array((last - first) / design.steps))
+
+    covariates = [Covariate(source(n), _partial(design.transforms.get(n))) for n in design.names]
+    own = {
+        name: design.covariates[name]
+        for name, covariate in zip(design.names, covariates, strict=True)
+        if covariate.source is None
+    }
+    processes = None
+    if own:
+        standardise = np.array([sde.standardise for sde in own.values()])
+        processes = Processes(
+            *np.array([[*sde.drift, sde.sigma] for sde in own.values()], np.float64).T,
+            start=tuple(spread(sde.z0, f"start of {name}") for name, sde in own.items()),
+            key=np.stack([key(f"covariate {name}") for name in own], axis=1),
+            standardise=standardise if standardise.any() else None,
+        )
+    diffusion = design.diffusion
+    xi, shifts = truth.coefficients(design.names)
+    return System(
+        key=key("state"),
+        grid=by_point(grids),
+        horizon=horizon,
+        start=spread(design.x0, "x0"),
+        scale=spread(design.sigma, "sigma", diffusion.scale or 1.0),
+        drift=truth.drift.function(),
+        beta=truth.beta,
+        xi=xi,
+        shifts=shifts if shifts.any() else None,
+        covariates=tuple(covariates),
+        processes=processes,
+        shape=diffusion.shape if design.reflects or diffusion.of_state else None,
+        reflect=design.reflects,
+        bridged=halved,
+    )
+
+
+@float64()
+def _shared_path(sde: CovariateSDE, time: np.ndarray, seed: int, name: str) -> np.ndarray:
+    z0 = sde.z0.low if isinstance(sde.z0, Uniform) else np.ravel(sde.z0)[0]
+    key = noise.stream_key(seed, f"shared covariate {name}")
+    path = np.asarray(euler_paths(key, _linear, sde.drift, np.array([z0], float), time, sde.sigma))
+    path = path[0]
+    if not np.isfinite(path).all():
+        raise ValueError(
+            f"Covariate {name!r} exploded at step {np.isfinite(path).argmin()}. "
+            "Take more steps, or a drift with a smaller slope."
+        )
+    if not sde.standardise:
+        return path
+    centred = path - np.average(path[:-1], weights=np.diff(time))
+    sd = np.sqrt(np.average(centred[:-1] ** 2, weights=np.diff(time)))
+    return centred / sd if np.ptp(path[:-1]) else centred
+
+
+def _linear(z: jax.Array, drift: jax.Array) -> jax.Array:
+    return drift[0] + drift[1] * z
+
+
+def _columns(rows: Sequence[np.ndarray]) -> np.ndarray:
+    """Rows of any lengths as the columns of a table, each continued by its last value."""
+    lengths = np.array([len(row) for row in rows])
+    point = np.minimum(np.arange(lengths.max())[:, None], lengths - 1)
+    return np.concatenate(rows)[lengths.cumsum() - lengths + point]
+
+
+def _with_midpoints(table: np.ndarray) -> np.ndarray:
+    twice = np.repeat(table, 2, axis=0)
+    return (twice[:-1] + twice[1:]) / 2
+
+
+def _partial(function: Callable[[jax.Array], jax.Array] | None) -> Partial | None:
+    return function if function is None or isinstance(function, Partial) else Partial(function)
