@@ -40,6 +40,7 @@ CovariateTable = Annotated[
     Path | None, _flag("Second table of covariates, joined without looking ahead.", "FILE")
 ]
 CovariateTime = Annotated[str | None, _flag("Its column of times. Default: as --time.", "COL")]
+CovariateSheet = Annotated[str | None, _form_flag("Sheet of the covariate table.", "SHEET")]
 DateOrder = Annotated[str | None, _form_flag("dmy, mdy or ymd, for ambiguous dates.", "ORDER")]
 Sheet = Annotated[str | None, _form_flag("Sheet of a workbook, by name or number.", "SHEET")]
 Separator = Annotated[str | None, _form_flag("A character, tab or space.", "CHAR")]
@@ -64,6 +65,7 @@ class TableOptions:
     covariate_time: CovariateTime = None
     date_order: DateOrder = None
     sheet: Sheet = None
+    covariate_sheet: CovariateSheet = None
     separator: Separator = None
     decimal: Decimal = None
     encoding: Encoding = None
@@ -72,7 +74,7 @@ class TableOptions:
         """Read these covariates, with id, time and state, from a file or the bundled example."""
         from sdebf_jax.data import example
 
-        if file is None and self == TableOptions():
+        if file is None and self == TableOptions() and set(covariates) <= set(example.CANDIDATES):
             return example.example_panel()
         from sdebf_jax.data.reading import read_panel
 

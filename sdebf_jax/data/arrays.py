@@ -123,7 +123,7 @@ def _is_nested(values: Any) -> bool:
 
 def _array(values: Any) -> np.ndarray:
     if np.ma.isMaskedArray(values):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     return np.asarray(values)
 
 

@@ -1,6 +1,8 @@
 """Turn a column's cells, typed or text, into numbers or categories."""
 
 import dataclasses
+import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,11 @@ class Notation:
     decimal: str | None = None
     marks_seen: str = ""
     missing: tuple[str, ...] = ()
+
+    def sentinels(self) -> list[float]:
+        """Those of `missing` that are numbers."""
+        words = (word.replace(",", ".") for word in self.missing)
+        return [float(word) for word in words if re.match(number_pattern(".", grouped=False), word)]
 
 
 def number_pattern(mark: str, *, grouped: bool = True) -> str:
@@ -73,8 +80,6 @@ def tidy(text: Any) -> Any:
     """Text without the differences that nobody sees: outer spaces, widths, composed accents."""
     text = text.cast(pa.large_string())
     if pc.all(pc.string_is_ascii(text)).as_py() is False:
-        import unicodedata
-
         encoded = pc.dictionary_encode(to_arrow(text).combine_chunks())
         levels = [unicodedata.normalize("NFKC", s) for s in encoded.dictionary.to_pylist()]
         text = pa.array(levels, pa.large_string()).take(encoded.indices)
@@ -100,11 +105,7 @@ def numbers(cells: pa.ChunkedArray, name: str, notation: Notation, remedy: str =
     elif pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
         raise ValueError(f"Column {name!r} must hold numbers, but holds {cells.type}.")
     values = np.asarray(pc.cast(cells, pa.float64(), safe=False))
-    for word in notation.missing:
-        try:
-            sentinel = float(word.replace(",", "."))
-        except ValueError:
-            continue
+    for sentinel in notation.sentinels():
         stored = np.float32(sentinel) if cells.type == pa.float32() else sentinel
         values = np.where(values == stored, np.nan, values)
     return values
@@ -136,12 +137,16 @@ def encode(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     if pa.types.is_null(cells.type):
         cells = cells.cast(pa.string())
     encoded = pc.dictionary_encode(cells).combine_chunks()
-    return np.asarray(encoded.indices.cast(pa.int32()).fill_null(-1)), encoded.dictionary
+    levels = encoded.dictionary
+    if isinstance(levels.type, pa.BaseExtensionType):  # pandas' intervals and periods
+        levels = pa.array(levels.to_pandas().astype(str))
+    return np.asarray(encoded.indices.cast(pa.int32()).fill_null(-1)), levels
 
 
 def category(cells: pa.ChunkedArray, notation: Notation) -> Categories:
     """A categorical covariate. "None" is a level, as of a treatment."""
-    return labels(cells, tuple(word for word in MISSING if word != "None") + notation.missing)
+    usual = (word for word in MISSING if word != "None")
+    return labels(cells, (*usual, *notation.missing, *map(str, notation.sentinels())))
 
 
 def covariate(cells: pa.ChunkedArray, name: str, notation: Notation) -> Column:

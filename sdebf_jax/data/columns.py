@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdebf_jax.data.batches import gather
+
 
 class Categories(NamedTuple):
     """A column of labels: row i holds `levels[codes[i]]`, or nothing where the code is -1."""
@@ -24,8 +26,8 @@ Column = np.ndarray | Categories
 def take(column: Column, index: np.ndarray) -> Column:
     """Rows `index` of a column."""
     if isinstance(column, Categories):
-        return Categories(column.codes[index], column.levels)
-    return column[index]
+        return Categories(gather(column.codes, index), column.levels)
+    return gather(column, index)
 
 
 def is_missing(column: Column) -> np.ndarray:

@@ -29,7 +29,6 @@ CLOCK = (
     r"(?i)^(?P<hours>\d{1,6})(?:[:.](?P<minutes>[0-5]\d)(?:[:.](?P<seconds>[0-5]\d(?:[.,]\d+)?))?)?"
     r"\s*(?P<half>[ap]m)?" + ZONE
 )
-NOT_A_TIME = np.timedelta64("NaT", "us")
 
 
 class Written(NamedTuple):
@@ -42,31 +41,34 @@ class Written(NamedTuple):
 
 def parse(text: Any, name: str, first_row: int, order: str | None, *, dated: bool) -> Written:
     """Read a column of tidy text: dates with or without times of day, or only the latter."""
+    rows, text = cells.encode(cells.to_arrow(text))
 
-    def refuse(rows: np.ndarray, problem: str) -> None:
-        if rows.any():
-            row = int(rows.argmax())
-            value = text[row].as_py()[:40]
-            raise ValueError(f"Column {name!r} has {value!r} at row {row + first_row}, {problem}.")
+    def refuse(faulty: np.ndarray, problem: str) -> None:
+        if faulty.any():
+            code = int(faulty.argmax())
+            value, row = text[code].as_py()[:40], (rows == code).argmax() + first_row
+            raise ValueError(f"Column {name!r} has {value!r} at row {row}, {problem}.")
+
+    def by_row(*parts: np.ndarray) -> Written:
+        return Written(*(_spread(part, rows) for part in parts))
 
     parts = pc.extract_regex(text, DATE_AND_CLOCK)
     date, clock, dotted = (pc.struct_field(parts, [k]) for k in range(3))
     clock = pc.if_else(pc.equal(clock, ""), dotted, clock)
     if not dated:
         clock = pc.if_else(pc.equal(clock, ""), text, clock)
-    present = np.asarray(pc.is_valid(text))
 
     codes, distinct = cells.encode(cells.to_arrow(cells.without(clock, ("",))))
-    clocks, offsets = (np.append(part, NOT_A_TIME)[codes] for part in _clocks(distinct))
-    refuse((codes >= 0 if dated else present) & np.isnat(clocks), "which is not a time of day")
+    clocks, offsets = (_spread(part, codes) for part in _clocks(distinct))
+    refuse((codes >= 0) & np.isnat(clocks), "which is not a time of day")
     if not dated:
-        return Written(np.full(len(text), "NaT", "datetime64[us]"), clocks, offsets)
+        return by_row(np.full(len(text), "NaT", "datetime64[us]"), clocks, offsets)
 
     codes, distinct = cells.encode(cells.to_arrow(date))
     readings = _readings(distinct, order)
     best, *rivals = sorted(readings.values(), key=lambda dates: np.isnat(dates).sum())
-    dates = np.append(best, np.datetime64("NaT", "us"))[codes]
-    refuse(present & np.isnat(dates), "which is not a date like the others")
+    dates = _spread(best, codes)
+    refuse(np.isnat(dates), "which is not a date like the others")
     for rival in rivals:
         if not np.isnat(rival).any():
             options = [key for key, reading in readings.items() if not np.isnat(reading).any()]
@@ -75,7 +77,12 @@ def parse(text: Any, name: str, first_row: int, order: str | None, *, dated: boo
                 np.append(rival != best, False)[codes],
                 f"and no date shows which part is the day. Settle it with {choice}",
             )
-    return Written(dates, clocks, offsets)
+    return by_row(dates, clocks, offsets)
+
+
+def _spread(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """`values[codes]`, with NaT for code -1."""
+    return np.append(values, np.array("NaT", values.dtype))[codes]
 
 
 def _readings(dates: pa.Array, order: str | None) -> dict[str, np.ndarray]:

@@ -86,6 +86,10 @@ def read(path: Path, request: Request) -> Table:
     sample = [row for row, _ in top[header + 1 :][:SAMPLE_ROWS] if row]
     if not sample:
         raise ValueError("Nothing is left to analyse: the table has no rows below its header.")
+    if separator == " " and request.separator is None and any("" in row for row in sample):
+        raise ValueError(
+            "No separator was found. If its columns are lined up with spaces, save it as CSV."
+        )
     _refuse_open_quote(end.decode(encoding, "ignore"), separator, len(names))
 
     positions = request.positions(names)
@@ -107,13 +111,17 @@ def read(path: Path, request: Request) -> Table:
     mark = request.decimal or ("," if marks == "," else ".")
     labels = {fold(name) for name in request.labels}
     types = {
-        k: LABEL if fold(names[k]) in labels else _type([r[k] for r in sample if k < len(r)], mark)
+        k: _type([row[k] for row in sample if k < len(row)], mark, fold(names[k]) in labels)
         for k in positions
     }
     try:
         table = layout.read(types, mark, None)
     except pa.ArrowInvalid:
-        table = _read_untidy(layout, positions)
+        # Among numbers, a cell left out of the middle would shift the rest unnoticed.
+        last = _type([row[width - 1] for row in sample if len(row) >= width], mark, False)
+        keys = dataclasses.replace(request, wanted=request.key).positions(names)
+        doubtful = range(max(keys, default=0) + 1, width if last == pa.float64() else 0)
+        table = _read_untidy(layout, positions, doubtful)
     return Table(names, dict(zip(positions, table.columns, strict=True)), notation)
 
 
@@ -145,11 +153,12 @@ def _separator(given: str | None, lines: list[str]) -> str:
     return separator if columns > 1 else " "
 
 
-def _type(sample: list[str], mark: str) -> pa.DataType:
+def _type(sample: list[str], mark: str, is_label: bool) -> pa.DataType:
     """The type to try for a column. It saves time, and never changes what a cell means."""
     text = cells.without(pa.array(sample, pa.large_string()), cells.MISSING).drop_null()
-    if not len(text):
-        return pa.string()
+    as_text = LABEL if 2 * len(set(sample)) < len(sample) else pa.string()
+    if is_label or not len(text):
+        return as_text
     if cells.matches(cells.tidy(text), cells.number_pattern(mark, grouped=False)).all():
         return pa.float64()
     for kind in ISO_TYPES:
@@ -157,11 +166,14 @@ def _type(sample: list[str], mark: str) -> pa.DataType:
             return text.cast(kind).type
         except pa.ArrowInvalid:
             continue
-    return LABEL if 4 * len(set(sample)) < len(sample) else pa.string()
+    return as_text
 
 
-def _read_untidy(layout: _Layout, positions: list[int]) -> pa.Table:
-    """Read every cell as text. A short row ends in empty cells, and a line of notes is empty."""
+def _read_untidy(layout: _Layout, positions: list[int], doubtful: range) -> pa.Table:
+    """Read every cell as text, taking a line of notes as an empty row.
+
+    A short row ends in empty cells, unless its length is in `doubtful`.
+    """
     odd: list[tuple[int, str]] = []
     table = layout.read(dict.fromkeys(positions, pa.string()), ".", odd)
     if not odd:
@@ -171,11 +183,11 @@ def _read_untidy(layout: _Layout, positions: list[int]) -> pa.Table:
         row = next(csv.reader(io.StringIO(text), delimiter=layout.separator), [])
         if len(row) == 1 or text.startswith("#"):
             row = []
-        if any(cell.strip() for cell in row[layout.width :]):
+        if len(row) in doubtful or any(cell.strip() for cell in row[layout.width :]):
             raise ValueError(
                 f"Row {number + layout.first_row} has {len(row)} cells where the header has "
-                f"{layout.width}: {text[:80]!r}. Quote any cell that contains "
-                f"{layout.separator!r}, such as a number with a decimal comma."
+                f"{layout.width}: {text[:80]!r}. Give every row all its separators, and quote "
+                f"any cell that contains {layout.separator!r}."
             )
         rows.append(row + [""] * (layout.width - len(row)))
     mended = pa.table({str(k): [row[k] for row in rows] for k in positions}, table.schema)

@@ -1,12 +1,11 @@
 """Find steps that are too long to count as increments."""
 
-import itertools
-
 import numpy as np
+
+from sdebf_jax.data import batches
 
 MEDIAN_STEPS = 10
 ROUNDING = 1 + 1e-6  # a step exactly at the limit stays, in any unit of time
-BATCH = 1 << 17
 
 
 def spans_gap(time: np.ndarray, offsets: np.ndarray, max_gap: float | None) -> np.ndarray:
@@ -18,14 +17,15 @@ def spans_gap(time: np.ndarray, offsets: np.ndarray, max_gap: float | None) -> n
         max_gap: Longest step allowed, or None for 10 times the individual's median step.
     """
     gaps = np.zeros(len(time), bool)
-    # Whole individuals, about BATCH rows at a time, so that the steps stay in cache.
-    cuts = np.unique(np.searchsorted(offsets, [*range(0, len(time), BATCH), len(time)]))
-    for first, last in itertools.pairwise(cuts):
+
+    def mark(first: int, last: int) -> None:
         start, stop = offsets[first], offsets[last]
         steps = np.zeros(stop - start)
         np.subtract(time[start + 1 : stop], time[start : stop - 1], out=steps[:-1])
         limit = _limits(steps, offsets[first : last + 1] - start) if max_gap is None else max_gap
         gaps[start:stop] = steps > limit * ROUNDING
+
+    batches.for_each(mark, batches.whole_individuals(offsets))
     return gaps
 
 

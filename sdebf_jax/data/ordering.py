@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from sdebf_jax.data import batches
 from sdebf_jax.data.columns import Categories, Column, is_missing, take
 
 
@@ -86,6 +87,8 @@ class Ordering:
         remedy = "Correct or remove one row."
         if len(self.ids) == 1:
             remedy += " If the table holds several individuals, name their column with --id."
+        if self.clock.origin is not None and self.clock.unit == "days":
+            remedy += " If another column has the time of day, name both: --time DATE,CLOCK."
         if self.clock.origin is not None and not self.clock.zoned:
             remedy += " If the clocks went back at that time, name the zone with --timezone."
         return remedy
@@ -98,16 +101,15 @@ def order_rows(
     index, skipped = _complete_rows(individual, time, state)
     codes = individual.codes
     if index is not None:
-        codes, time = codes[index], time[index]
+        codes, time = batches.gather(codes, index), batches.gather(time, index)
     if not len(time):
         raise ValueError(f"Nothing is left to analyse: {tally(skipped, 'row') or 'no rows'}.")
 
     repeats = np.empty((2, 0), np.intp)
     same = codes[1:] == codes[:-1]
     if (codes[1:] < codes[:-1]).any() or (same & (time[1:] <= time[:-1])).any():
-        order = _sort(codes, time)
-        codes, time = codes[order], time[order]
-        index = order if index is None else index[order]
+        order, codes, time = _sort(codes, time)
+        index = order if index is None else batches.gather(index, order)
         same = codes[1:] == codes[:-1]
         repeated = np.append(False, same & (time[1:] == time[:-1]))
         if repeated.any():
@@ -117,7 +119,7 @@ def order_rows(
             codes, time, index = codes[kept], time[kept], index[kept]
             same = codes[1:] == codes[:-1]
 
-    offsets = np.concatenate([[0], np.flatnonzero(~same) + 1, [len(time)]])
+    offsets = _offsets(same)
     ids = individual.levels[codes[offsets[:-1]]]
     return Ordering(ids, offsets, time, index, repeats, skipped, first_row, clock)
 
@@ -156,20 +158,32 @@ def exclude(keep: np.ndarray, reasons: dict[str, np.ndarray]) -> dict[str, int]:
     return counts
 
 
-def _sort(codes: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """Order by code and then time, faster than `lexsort` does."""
-    order = _stable_order(codes)
-    codes_after, time_after = codes[order], time[order]
-    if not ((codes_after[1:] == codes_after[:-1]) & (time_after[1:] < time_after[:-1])).any():
-        return order
-    del order, codes_after, time_after
-    by_time = np.argsort(time)
-    return by_time[_stable_order(codes[by_time])]
+def _offsets(same: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.flatnonzero(~same) + 1, [len(same) + 1]])
 
 
-def _stable_order(codes: np.ndarray) -> np.ndarray:
+def _sort(codes: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order by code and then time, and both in that order. Much faster than `lexsort`."""
+    order, codes = _sort_stably(codes)
+    time = batches.gather(time, order)
+
+    def by_time(start: int, stop: int) -> None:
+        owner, moment = codes[start:stop], time[start:stop]
+        if ((owner[1:] == owner[:-1]) & (moment[1:] < moment[:-1])).any():
+            within = np.argsort(moment)
+            within = within[_sort_stably(owner[within])[0]]
+            time[start:stop], order[start:stop] = moment[within], order[start:stop][within]
+
+    offsets = _offsets(codes[1:] == codes[:-1])
+    batches.for_each(by_time, offsets[batches.whole_individuals(offsets)])
+    return order, codes, time
+
+
+def _sort_stably(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # Packing the position under the code lets NumPy's vectorised sort stand in for a stable one.
     keys = np.left_shift(codes, 32, dtype=np.int64)
     keys |= np.arange(len(codes), dtype=np.uint32)
     keys.sort()
-    return keys.astype(np.uint32)
+    order = keys.astype(np.uint32)
+    keys >>= 32
+    return order, keys.astype(np.int32)

@@ -37,6 +37,7 @@ def read_panel(
     date_order: str | None = None,
     covariate_table: Any = None,
     covariate_time: Names | None = None,
+    covariate_sheet: str | int | None = None,
     sheet: str | int | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -65,6 +66,7 @@ def read_panel(
         covariate_table: A second source of covariates. Each observation takes the latest row at or
             before its time, among its individual's rows if that table has the id column.
         covariate_time: The second table's time column, if it has another name.
+        covariate_sheet: The second table's sheet.
         sheet: Sheet of a workbook, by name or by number from 1.
         separator: Separator of a text file. By default it is detected.
         decimal: Decimal mark, "." or ",". By default it is detected.
@@ -83,13 +85,13 @@ def read_panel(
     measured = (state,) if sigma is None else (state, sigma)
     meaning = _Meaning(declared, _sentinels(missing), timezone, date_order)
 
-    def request(clock: tuple[str, ...], *others: str) -> Request:
+    def request(tab: str | int | None, clock: tuple[str, ...], *others: str) -> Request:
         key = (id_name, *clock, *others)
         wanted = None if listed is None else (*key, *listed)
         labels = (id_name, *declared, *clock[1:])
-        return Request(key, wanted, labels, None, separator, decimal, encoding)
+        return Request(key, wanted, labels, tab, separator, decimal, encoding)
 
-    table = sources.load(source, dataclasses.replace(request(time_names, *measured), sheet=sheet))
+    table = sources.load(source, request(sheet, time_names, *measured))
     roles = (*([id_name] if id or table.has(id_name) else []), *time_names, *measured)
     if len({table.position(name) for name in roles}) < len(roles):
         raise ValueError(f"One column cannot serve as two of id, time, state and sigma: {roles}.")
@@ -105,7 +107,7 @@ def read_panel(
     names = list(table.names)
     if covariate_table is not None:
         clock_names = time_names if covariate_time is None else _time_names(covariate_time)
-        other = sources.load(covariate_table, request(clock_names))
+        other = sources.load(covariate_table, request(covariate_sheet, clock_names))
         names += [name for name in other.names if not table.has(name)]
         with _in_covariate_table():
             if covariate_time is None and other.has(id_name) and not other.has(clock_names[0]):

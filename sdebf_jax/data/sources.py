@@ -72,7 +72,8 @@ def _unpacked(path: Path) -> Iterator[Path]:
     limit = min(MAX_BYTES, max(MAX_EXPANSION * size, ALWAYS_UNPACKED))
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "table")
-        with opener() as packed, copy.open("wb") as plain:
+        packed: Any = opener()
+        with packed, copy.open("wb") as plain:
             while piece := packed.read(1 << 22):
                 plain.write(piece)
                 _check_size(plain.tell(), limit, "It unpacks to more than")
@@ -111,9 +112,17 @@ def _workbook(path: Path, request: Request) -> Table:
 
     _check_size(path.stat().st_size, MAX_WORKBOOK_BYTES, "As a workbook it is larger than")
 
-    def rows_of(sheet: str) -> list[list[str]]:
-        rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
-        return [[_written(cell) for cell in row] for row in rows]
+    def rows_of(name: str) -> list[list[str]]:
+        try:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        except python_calamine.MergedCellsNotSupported:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        rows = [[_written(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+        # A cell merged downward, as ids often are, belongs to each of its rows.
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+            for row in rows[top + 1 : bottom + 1]:
+                row[column : column + 1] = rows[top][column : column + 1]
+        return rows
 
     def keys_in(rows: list[list[str]]) -> int:
         return max((request.score(row)[0] for row in rows[: MAX_TITLE_ROWS + 1]), default=-1)
@@ -130,11 +139,14 @@ def _workbook(path: Path, request: Request) -> Table:
             ]
         contents = {sheet: rows_of(sheet) for sheet in sheets}
     except python_calamine.CalamineError as error:
-        raise ValueError(f"It is not a workbook that can be opened: {error}.") from None
+        raise ValueError(f"It is not a workbook that can be opened: {error}") from None
     best = max(map(keys_in, contents.values()))
     fitting = [sheet for sheet, rows in contents.items() if keys_in(rows) == best]
     if len(fitting) > 1 and best > 0:
-        raise ValueError(f"Several sheets fit: {some(fitting)}. Choose one with --sheet.")
+        raise ValueError(
+            f"Several sheets fit: {some(fitting)}. Choose one with --sheet, or --covariate-sheet "
+            "for the covariate table."
+        )
     rows = contents[fitting[0]]
     header = request.header(rows)
     columns = {

@@ -25,6 +25,7 @@ UNITS = {
 }
 ABBREVIATIONS = {"d": "days", "h": "hours", "min": "minutes", "s": "seconds", "ms": "milliseconds"}
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+DATE_OR_CLOCK = r"(?i)\d[-/:]\d|\d\.\s?\d\d?\.\s?\d|[a-z]{3}\W*\d"
 ISO_TYPES = (pa.timestamp("us"), pa.timestamp("us", "UTC"))
 
 
@@ -145,8 +146,8 @@ def _read_one(
     if isinstance(kind, pa.BaseExtensionType):  # pandas' periods
         return _from_text(cells.to_arrow(column.to_pandas().astype(str)), name, notation, None)
     if cells.is_text(column):
-        start = cells.tidy(column[:1000])
-        if cells.matches(start, r"(?i)\d(?:[-/:]|\.\d+\.)\d|[a-z]{3}\W*\d").any():
+        start = cells.without(cells.tidy(column[:1000]), cells.MISSING).drop_null()
+        if 2 * cells.matches(start, DATE_OR_CLOCK).sum() > len(start):
             return _from_text(column, name, notation, date_order)
     values = cells.numbers(column, name, notation)
     return Times(_compact_dates(values))
@@ -160,7 +161,10 @@ def _compact_dates(values: np.ndarray) -> np.ndarray:
             return values
     import pandas as pd
 
-    dates = pd.to_datetime(values, format="%Y%m%d", errors="coerce").to_numpy().astype("M8[us]")
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    written = [f"{value:.0f}" for value in distinct]
+    days = pd.to_datetime(written, format="%Y%m%d", errors="coerce")
+    dates = days.to_numpy().astype("M8[us]")[codes]
     return dates if np.array_equal(np.isnat(dates), np.isnan(values)) else values
 
 
