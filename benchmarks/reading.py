@@ -1,18 +1,7 @@
-"""Time and peak memory from a CSV file to increments, beside pyarrow reading the same file.
+"""From a CSV file to increments, beside pyarrow reading the same file."""
 
-    python benchmarks/reading.py [--rows 10000000] [--forms sorted,shuffled]
-
-Each figure comes from a fresh process, after a small read that takes the imports out of it.
-"""
-
-import argparse
-import multiprocessing
-import resource
-import sys
+import functools
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,78 +10,59 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from benchmarks.harness import Contest, Peer, Scale, job
 from sdebf_jax.data.reading import read_panel
 
 POINTS = 500
-COVARIATES = ["a", "b"]
-FORMS = ("sorted", "timestamps", "time-major", "shuffled")
-COLUMNS = 3 + len(COVARIATES)
+COVARIATES = ("a", "b")
+BATCH = 1 << 18  # the file is written in pieces, so that the peak memory is the reader's
+STRIDE = 2_654_435_761  # a prime: its multiples visit every row once, in scattered order
+FORMS = {
+    "read": "sorted",
+    "read-timestamps": "sorted, with text ids and timestamps",
+    "read-by-time": "sorted by time and then id",
+    "read-scattered": "in no order",
+}
 
 
-def write(path: Path, rows: int, form: str) -> None:
-    """A file of id, time, x and the covariates, in one of `FORMS`."""
-    generator = np.random.default_rng(0)
-    order = generator.permutation(rows) if form == "shuffled" else np.arange(rows)
-    individual, step = np.divmod(order, POINTS)
-    if form == "time-major":
-        step, individual = np.divmod(order, rows // POINTS)
+def batch(name: str, start: int, rows: int) -> pa.Table:
+    """The file's rows from `start`."""
+    row = np.arange(start, min(start + BATCH, rows))
+    individual, step = np.divmod(row * STRIDE % rows if name == "read-scattered" else row, POINTS)
+    if name == "read-by-time":
+        step, individual = np.divmod(row, rows // POINTS)
     columns: dict[str, Any] = {"id": individual, "time": step / POINTS}
-    if form == "timestamps":
+    if name == "read-timestamps":
         columns["id"] = pc.binary_join_element_wise("site", pc.cast(individual, pa.string()), "-")
         columns["time"] = np.datetime64("2024-01-01", "s") + 60 * step
-    columns |= {name: generator.normal(size=rows).round(5) for name in ("x", *COVARIATES)}
-    pa.csv.write_csv(pa.table(columns), path, pa.csv.WriteOptions(quoting_style="none"))
+    noise = np.random.default_rng(start).normal(size=(1 + len(COVARIATES), len(row))).round(5)
+    return pa.table(columns | dict(zip(("x", *COVARIATES), noise, strict=True)))
 
 
-def peer(path: Path) -> int:
-    """The number of increments that the file must give."""
-    return len(pa.csv.read_csv(path)) // POINTS * (POINTS - 1)
+def reading(name: str, scale: Scale) -> Contest:
+    rows = POINTS * scale(20_000, quick=4)
+    folder = tempfile.TemporaryDirectory()  # removed when the calls below are
+
+    def path() -> Path:
+        return Path(folder.name, "panel.csv")
+
+    with path().open("wb") as file:
+        for start in range(0, rows, BATCH):
+            options = pa.csv.WriteOptions(include_header=not start, quoting_style="none")
+            pa.csv.write_csv(batch(name, start, rows), file, options)
+
+    def ours() -> tuple[int, float]:
+        increments = read_panel(path()).increments(COVARIATES)
+        return increments.count + increments.individuals, increments.panel.state.sum()
+
+    def agree(answer: tuple[int, float], table: pa.Table) -> bool:
+        return answer[0] == len(table) and bool(np.isclose(answer[1], pc.sum(table["x"]).as_py()))
+
+    peer = Peer(lambda: lambda: pa.csv.read_csv(path()), agree, target=0.5)
+    numeric = 8 * rows * (3 + len(COVARIATES)) >> 20
+    description = f"{rows:,} rows, {FORMS[name]}; the columns as float64 take {numeric} MiB"
+    return Contest(description, ours, {"pyarrow.csv.read_csv": peer}, 3, rows, "rows")
 
 
-def ours(path: Path) -> int:
-    """The number of increments found."""
-    return read_panel(path).increments(COVARIATES).count
-
-
-def measure(read: Callable[[Path], int], small: Path, path: Path) -> tuple[int, float, float]:
-    """The count, the seconds taken and the growth of peak memory in bytes."""
-    read(small)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    start = time.perf_counter()
-    count = read(path)
-    seconds = time.perf_counter() - start
-    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return count, seconds, growth * (1 if sys.platform == "darwin" else 1024)
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function in a fresh process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--forms", default=",".join(FORMS))
-    options = parser.parse_args()
-    rows = max(options.rows // POINTS, 1) * POINTS
-    print(f"{'form':12}{'pyarrow':>9}{'ours':>9}{'ratio':>7}  peak memory / numeric columns")
-    with tempfile.TemporaryDirectory() as folder:
-        small, path = Path(folder, "small.csv"), Path(folder, "panel.csv")
-        for form in options.forms.split(","):
-            write(small, 2 * POINTS, form)
-            apart(write, path, rows, form)
-            expected, baseline, _ = apart(measure, peer, small, path)
-            count, seconds, memory = apart(measure, ours, small, path)
-            if count != expected:
-                raise SystemExit(f"{form}: {count} increments, expected {expected}")
-            print(
-                f"{form:12}{baseline:8.2f}s{seconds:8.2f}s{seconds / baseline:7.2f}"
-                f"  {memory / (8 * COLUMNS * rows):.2f}",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()
+for form in FORMS:
+    job(form)(functools.partial(reading, form))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sdebf_jax.data.batches import gather
 from sdebf_jax.data.columns import Categories, Column
 
 MISSING = (
@@ -114,22 +115,22 @@ def numbers(cells: pa.ChunkedArray, name: str, notation: Notation, remedy: str =
 def labels(cells: pa.ChunkedArray, missing: tuple[str, ...] = ()) -> Categories:
     """Labels, in an order that does not depend on that of the rows: a, b, s1, s2, s10."""
     codes, levels = encode(cells)
-    if pa.types.is_integer(levels.type):
-        distinct = levels.drop_null().sort()
-    else:
+    keys = {}
+    if not pa.types.is_integer(levels.type):
         if pa.types.is_floating(levels.type):
             levels = pc.if_else(pc.is_nan(levels), None, levels)
         levels = without(tidy(levels), ("", *missing))
-        distinct = pc.unique(levels).drop_null()
-        width = np.asarray(pc.binary_length(distinct)) * matches(distinct, r"\d$")
-        keys = pa.table({"width": width, "label": distinct})
-        distinct = distinct.take(
-            pc.sort_indices(keys, [(k, "ascending") for k in keys.column_names])
-        )
-    rank = np.asarray(pc.index_in(levels, distinct).fill_null(-1))
-    if not np.array_equal(rank, np.arange(len(rank))):
-        codes = np.append(rank, np.int32(-1))[codes]
-    return Categories(codes, np.asarray(distinct))
+        numbered = pc.not_equal(pc.ascii_rtrim(levels, "0123456789"), levels)
+        keys["width"] = pc.if_else(numbered, pc.binary_length(levels), 0)
+    keys["label"] = levels
+    order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])
+    order = order[: len(levels) - levels.null_count]
+    ordered = levels.take(order)
+    new = np.ones(len(ordered), bool)
+    new[1:] = np.asarray(pc.not_equal(ordered[1:], ordered[:-1]))
+    rank = np.full(len(levels) + 1, -1, np.int32)
+    rank[np.asarray(order)] = np.cumsum(new) - 1
+    return Categories(gather(rank, codes), np.asarray(ordered.filter(new)))
 
 
 def encode(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:

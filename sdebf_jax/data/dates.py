@@ -1,7 +1,7 @@
 """Read dates and times of day from text, refusing what could be read in two ways."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,53 +31,50 @@ CLOCK = (
 )
 
 
-class Written(NamedTuple):
-    """What each cell says, with NaT for a part that it lacks."""
+def parse(
+    column: pa.ChunkedArray, name: str, first_row: int, order: str | None, *, dated: bool
+) -> tuple[np.ndarray, bool]:
+    """Read dates, with or without a time of day, or else times of day alone.
 
-    date: np.ndarray  # datetime64[us]
-    clock: np.ndarray  # timedelta64[us] since midnight
-    offset: np.ndarray  # timedelta64[us] ahead of UTC
-
-
-def parse(text: Any, name: str, first_row: int, order: str | None, *, dated: bool) -> Written:
-    """Read a column of tidy text: dates with or without times of day, or only the latter."""
-    rows, text = cells.encode(cells.to_arrow(text))
+    Returns:
+        datetime64[us] or timedelta64[us] values, and whether they had zones and are now in UTC.
+    """
+    rows, written = cells.encode(column)
+    text = cells.without(cells.tidy(written), cells.MISSING)
+    present = np.asarray(pc.is_valid(text))
 
     def refuse(faulty: np.ndarray, problem: str) -> None:
-        if faulty.any():
-            code = int(faulty.argmax())
-            value, row = text[code].as_py()[:40], (rows == code).argmax() + first_row
-            raise ValueError(f"Column {name!r} has {value!r} at row {row}, {problem}.")
-
-    def by_row(*parts: np.ndarray) -> Written:
-        return Written(*(_spread(part, rows) for part in parts))
+        if (faulty := faulty & present).any():
+            row = int(np.append(faulty, False)[rows].argmax())
+            value = text[int(rows[row])].as_py()[:40]
+            raise ValueError(f"Column {name!r} has {value!r} at row {row + first_row}, {problem}.")
 
     parts = pc.extract_regex(text, DATE_AND_CLOCK)
     date, clock, dotted = (pc.struct_field(parts, [k]) for k in range(3))
-    clock = pc.if_else(pc.equal(clock, ""), dotted, clock)
-    if not dated:
-        clock = pc.if_else(pc.equal(clock, ""), text, clock)
-
+    clock = pc.if_else(pc.equal(clock, ""), dotted if dated else text, clock)
     codes, distinct = cells.encode(cells.to_arrow(cells.without(clock, ("",))))
-    clocks, offsets = (_spread(part, codes) for part in _clocks(distinct))
-    refuse((codes >= 0) & np.isnat(clocks), "which is not a time of day")
-    if not dated:
-        return by_row(np.full(len(text), "NaT", "datetime64[us]"), clocks, offsets)
+    moments, offsets = (_spread(part, codes) for part in _clocks(distinct))
+    refuse((codes >= 0) & np.isnat(moments), "which is not a time of day")
 
-    codes, distinct = cells.encode(cells.to_arrow(date))
-    readings = _readings(distinct, order)
-    best, *rivals = sorted(readings.values(), key=lambda dates: np.isnat(dates).sum())
-    dates = _spread(best, codes)
-    refuse(np.isnat(dates), "which is not a date like the others")
-    for rival in rivals:
-        if not np.isnat(rival).any():
-            options = [key for key, reading in readings.items() if not np.isnat(reading).any()]
-            choice = " or ".join(f"--date-order {option}" for option in options)
-            refuse(
-                np.append(rival != best, False)[codes],
-                f"and no date shows which part is the day. Settle it with {choice}",
-            )
-    return by_row(dates, clocks, offsets)
+    if dated:
+        codes, distinct = cells.encode(cells.to_arrow(date))
+        readings = _readings(distinct, order)
+        best = min(readings.values(), key=lambda dates: np.isnat(dates).sum())
+        dates = _spread(best, codes)
+        refuse(np.isnat(dates), "which is not a date like the others")
+        possible = {key: days for key, days in readings.items() if not np.isnat(days).any()}
+        choice = " or ".join(f"--date-order {key}" for key in possible)
+        for days in possible.values():
+            problem = f"and no date shows which part is the day. Settle it with {choice}"
+            refuse(_spread(days, codes) != dates, problem)
+        moments = np.where(np.isnat(moments), dates, dates + moments)
+
+    if zoned := not np.isnat(offsets).all():
+        refuse(
+            np.isnat(offsets), "with no zone, while other rows have one. Give all or none a zone"
+        )
+        moments = moments - offsets
+    return _spread(moments, rows), zoned
 
 
 def _spread(values: np.ndarray, codes: np.ndarray) -> np.ndarray:

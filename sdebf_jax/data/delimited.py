@@ -199,7 +199,7 @@ def _read_untidy(layout: _Layout, positions: list[int], doubtful: range) -> pa.T
 
 def _refuse_open_quote(end: str, separator: str, width: int) -> None:
     """pyarrow reports a quote left open, except in the last block, whose rows it would swallow."""
-    if '"' not in end:
+    if not any(line.count('"') % 2 for line in end.splitlines()[1:]):
         return
     for row in csv.reader(io.StringIO(end, newline=None), delimiter=separator):
         for first, *others in (cell.split("\n") for cell in row if "\n" in cell):

@@ -115,11 +115,12 @@ def _workbook(path: Path, request: Request) -> Table:
     def rows_of(name: str) -> list[list[str]]:
         try:
             sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            merged = sheet.merged_cell_ranges or []
         except python_calamine.MergedCellsNotSupported:
-            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
         rows = [[_written(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
         # A cell merged downward, as ids often are, belongs to each of its rows.
-        for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for (top, column), (bottom, _) in merged:
             for row in rows[top + 1 : bottom + 1]:
                 row[column : column + 1] = rows[top][column : column + 1]
         return rows

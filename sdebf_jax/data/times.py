@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sdebf_jax.data import cells
+from sdebf_jax.data.batches import ROWS
 from sdebf_jax.data.columns import find
 from sdebf_jax.data.ordering import Clock
 
@@ -53,7 +54,10 @@ def read(
         raise ValueError(f"Of two time columns the first must hold dates, and {name!r} does not.")
     if pa.types.is_time(rest[0].type) or pa.types.is_duration(rest[0].type):
         return times._replace(values=times.values + _read_one(rest[0], name, notation, None).values)
-    return _from_text(rest[0], name, notation, None, days=times)
+    from sdebf_jax.data import dates
+
+    clocks, zoned = dates.parse(rest[0], name, notation.first_row, None, dated=False)
+    return Times(times.values + clocks, times.zoned or zoned)
 
 
 def elapsed(times: Times, unit: str | None) -> tuple[np.ndarray, Clock]:
@@ -66,8 +70,7 @@ def elapsed(times: Times, unit: str | None) -> tuple[np.ndarray, Clock]:
         origin = np.fmin.reduce(values, initial=np.datetime64("9999", "us"))
         values = values - origin
     if unit is None:
-        ticks = values[~np.isnat(values)].view(np.int64)
-        whole = (u for u in ("days", "hours", "minutes") if _divides(UNITS[u], ticks))
+        whole = (u for u in ("days", "hours", "minutes") if _divides(UNITS[u], values))
         unit = next(whole, "seconds")
     unit = find(ABBREVIATIONS.get(unit, unit.removesuffix("s") + "s"), UNITS, "time unit")
     return values / UNITS[unit], Clock(unit, origin, UNITS[unit], times.zoned)
@@ -169,41 +172,25 @@ def _compact_dates(values: np.ndarray) -> np.ndarray:
 
 
 def _from_text(
-    column: pa.ChunkedArray,
-    name: str,
-    notation: cells.Notation,
-    date_order: str | None,
-    days: Times | None = None,
+    column: pa.ChunkedArray, name: str, notation: cells.Notation, date_order: str | None
 ) -> Times:
     from sdebf_jax.data import dates
 
-    text = cells.without(cells.tidy(column), cells.MISSING)
-    dated = days is None and not cells.matches(text.drop_null()[:1], r"^\d+:").any()
-    if dated:
-        for kind in ISO_TYPES:
-            try:
-                text[:100].cast(kind)  # a failing cast is slow, so try a few cells first
-                return Times(np.asarray(text.cast(kind)), kind.tz is not None)
-            except pa.ArrowInvalid:
-                continue
-    date, clock, offset = dates.parse(text, name, notation.first_row, date_order, dated=dated)
-    if days is not None:
-        moments = days.values + clock
-    elif dated:
-        moments = np.where(np.isnat(clock), date, date + clock)
-    else:
-        return Times(clock)
-    if np.isnat(offset).all():
-        return Times(moments, days is not None and days.zoned)
-    if (bare := np.isnat(offset) & ~np.isnat(moments)).any():
-        row = int(bare.argmax())
-        raise ValueError(
-            f"Column {name!r} has {text[row].as_py()!r} at row {row + notation.first_row}, with no "
-            "zone, while other rows have one. Give all or none a zone."
-        )
-    return Times(moments - offset, zoned=True)
+    start = cells.without(cells.tidy(column[:1000]), cells.MISSING).drop_null()
+    for kind in ISO_TYPES:
+        try:
+            start.cast(kind)  # a failing cast is slow, so try a few cells first
+            moments = cells.without(cells.tidy(column), cells.MISSING).cast(kind)
+            return Times(np.asarray(moments), kind.tz is not None)
+        except pa.ArrowInvalid:
+            continue
+    dated = not cells.matches(start[:1], r"^\d+:").any()
+    values, zoned = dates.parse(column, name, notation.first_row, date_order, dated=dated)
+    return Times(values, zoned and dated)
 
 
-def _divides(unit: np.timedelta64, ticks: np.ndarray) -> bool:
+def _divides(unit: np.timedelta64, values: np.ndarray) -> bool:
     size = unit.astype(np.int64)
-    return all((part // size * size == part).all() for part in (ticks[:1000], ticks))
+    parts = (values[k : k + ROWS] for k in range(0, len(values), ROWS))
+    ticks = (part[~np.isnat(part)].view(np.int64) for part in parts)
+    return all((part // size * size == part).all() for part in ticks)
