@@ -1,1 +1,71 @@
-"""Bayes factors for panels of stochastic differential equations, on JAX."""
+"""Bayes factors for panels of stochastic differential equations, on JAX.
+
+Importing the package changes no setting and loads nothing heavy: each name loads on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sdebf_jax import kernels as kernels
+    from sdebf_jax.data.example import example_panel as example_panel
+    from sdebf_jax.data.panel import Panel as Panel
+    from sdebf_jax.data.reading import read_panel as read_panel
+    from sdebf_jax.inference import methods as methods
+    from sdebf_jax.inference.evidence import BayesFactor as BayesFactor
+    from sdebf_jax.inference.evidence import Evidence as Evidence
+    from sdebf_jax.inference.evidence import bayes_factor as bayes_factor
+    from sdebf_jax.inference.evidence import evidence as evidence
+    from sdebf_jax.inference.likelihood import log_likelihood as log_likelihood
+    from sdebf_jax.inference.prepared import prepare as prepare
+    from sdebf_jax.inference.ranking import Ranking as Ranking
+    from sdebf_jax.inference.selection import select as select
+    from sdebf_jax.model import diffusions as diffusions
+    from sdebf_jax.model import drifts as drifts
+    from sdebf_jax.model import priors as priors
+    from sdebf_jax.model.model import Model as Model
+    from sdebf_jax.studies.design import CovariateSDE as CovariateSDE
+    from sdebf_jax.studies.design import Design as Design
+    from sdebf_jax.studies.design import Truth as Truth
+    from sdebf_jax.studies.design import Uniform as Uniform
+    from sdebf_jax.studies.simulate import simulate as simulate
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "kernels": "kernels",
+    "example_panel": "data.example",
+    "Panel": "data.panel",
+    "read_panel": "data.reading",
+    "methods": "inference.methods",
+    "BayesFactor": "inference.evidence",
+    "Evidence": "inference.evidence",
+    "bayes_factor": "inference.evidence",
+    "evidence": "inference.evidence",
+    "log_likelihood": "inference.likelihood",
+    "Ranking": "inference.ranking",
+    "select": "inference.selection",
+    "prepare": "inference.prepared",
+    "diffusions": "model.diffusions",
+    "drifts": "model.drifts",
+    "priors": "model.priors",
+    "Model": "model.model",
+    "CovariateSDE": "studies.design",
+    "Design": "studies.design",
+    "Truth": "studies.design",
+    "Uniform": "studies.design",
+    "simulate": "studies.simulate",
+}
+_MODULES = {"diffusions", "drifts", "kernels", "methods", "priors"}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    return module if name in _MODULES else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,1 +1,26 @@
 """Pure JAX functions that compose with `jit`, `vmap` and `grad`."""
+
+from sdebf_jax.kernels.gaussian import integrate_out, project
+from sdebf_jax.kernels.noise import normals, replicate_key, stream_key
+from sdebf_jax.kernels.paths import euler_paths
+from sdebf_jax.kernels.statistics import (
+    Statistics,
+    bilinear_log_likelihood,
+    ito_sums,
+    log_likelihood,
+    sufficient_statistics,
+)
+
+__all__ = [
+    "Statistics",
+    "bilinear_log_likelihood",
+    "euler_paths",
+    "integrate_out",
+    "ito_sums",
+    "log_likelihood",
+    "normals",
+    "project",
+    "replicate_key",
+    "stream_key",
+    "sufficient_statistics",
+]

@@ -46,7 +46,7 @@ def with_intercept(g: jax.Array) -> jax.Array:
     return jnp.concatenate([jnp.ones((1, *g.shape[1:]), g.dtype), g])
 
 
-def statistics(
+def sufficient_statistics(
     psi: Callable[[jax.Array], jax.Array],
     x: jax.Array,
     dx: jax.Array,

@@ -39,7 +39,7 @@ class Table(NamedTuple):
 def tabulate(
     grid: Grid, x: jax.Array, dx: jax.Array, dt: jax.Array, g: jax.Array, sigma: jax.Array
 ) -> Table:
-    """Reduce flat increments, shaped as for `statistics`, to a `Table`."""
+    """Reduce flat increments, shaped as for `sufficient_statistics`, to a `Table`."""
     cells = grid.edges.shape[0] - 1
     low, high = (jnp.arcsinh((grid.edges[end] - grid.centre) / grid.scale) for end in (0, -1))
     position = (jnp.arcsinh((x - grid.centre) / grid.scale) - low) / (high - low)
@@ -64,20 +64,18 @@ def tabulate(
     return Table(sums[:, :, :q], sums[:, :, pair], jnp.sum(outside, dtype=x.dtype))
 
 
-def nodes(grid: Grid) -> jax.Array:
-    """The states at which a function is interpolated, (cells, ORDER)."""
-    left, right = grid.edges[:-1, None], grid.edges[1:, None]
-    return (left + right) / 2 + (right - left) / 2 * _NODES[None, :].astype(left.dtype)
+def nodes(grid: Grid) -> np.ndarray:
+    """The states at which a function is interpolated, (cells, ORDER). For use on the host."""
+    edges = np.asarray(grid.edges)[:, None]
+    return (edges[1:] + edges[:-1]) / 2 + (edges[1:] - edges[:-1]) / 2 * _NODES
 
 
-def node_weights(table: Table, order: int = ORDER) -> Table:
-    """Turn moments into weights on `nodes`: sum b g dx / sigma^2 = sum_nodes b(node) u[node].
+def node_weights(table: Table, order: int = ORDER) -> tuple[np.ndarray, np.ndarray]:
+    """`u` (nodes, q) and `V` (nodes, q, q) such that sum b g dx / sigma^2 = sum b(node) u[node].
 
-    A lower `order` drops the top moments; the change in a sum estimates its interpolation error.
+    For use on the host. A lower `order` drops the top moments; the change in a sum estimates its
+    interpolation error.
     """
-    mix = _TO_COEFFICIENTS[:order].astype(table.u.dtype)
-    return Table(
-        jnp.einsum("jn,cjl->cnl", mix, table.u[:, :order], precision="highest"),
-        jnp.einsum("jn,cjlm->cnlm", mix, table.V[:, :order], precision="highest"),
-        table.outside,
-    )
+    mix, q = _TO_COEFFICIENTS[:order].T, table.u.shape[-1]
+    u, V = (mix @ np.reshape(x, (len(x), ORDER, -1))[:, :order] for x in (table.u, table.V))
+    return u.reshape(-1, q), V.reshape(-1, q, q)

@@ -56,7 +56,6 @@ class Model:
         name: str | None = None,
     ) -> None:
         family = drifts.get(drift)
-        terms = [*names(covariates), *(f"shift:{shift}" for shift in names(shifts))]
         fields = {
             "drift": family,
             "covariates": names(covariates),
@@ -64,10 +63,22 @@ class Model:
             "prior": priors.get(prior),
             "diffusion": None if diffusion is None else diffusions.get(diffusion),
             "transforms": dict(transforms or {}),
-            "name": name or (f"{family.name} [{', '.join(terms)}]" if terms else family.name),
         }
         for field, value in fields.items():
             object.__setattr__(self, field, value)
+        label = f"{family.name} [{', '.join(self.terms)}]" if self.terms else family.name
+        object.__setattr__(self, "name", name or label)
+
+    def restricted(self, covariates: Sequence[str], shifts: Sequence[str] = ()) -> "Model":
+        """The same drift, prior and diffusion with other terms."""
+        return dataclasses.replace(
+            self, covariates=tuple(covariates), shifts=tuple(shifts), name=""
+        )
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The covariates that multiply the drift, and then "shift:NAME" for each that adds to it."""
+        return (*self.covariates, *(f"shift:{name}" for name in self.shifts))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from sdebf_jax.kernels.statistics import Statistics, statistics
+from sdebf_jax.kernels.statistics import Statistics, sufficient_statistics
 from sdebf_jax.kernels.table import Grid, Table, tabulate
 
 SMALLEST_SINGULAR_VALUE = 1e-7  # whitening would amplify rounding below this
@@ -26,7 +26,7 @@ class Basis(NamedTuple):
 
     def reduce(self, x: Any, dx: Any, dt: Any, g: Any, sigma: Any) -> Statistics:
         """Reduce flat increments to this drift's statistics."""
-        return statistics(self.psi, x, dx, dt, g, sigma)
+        return sufficient_statistics(self.psi, x, dx, dt, g, sigma)
 
 
 class Curve(NamedTuple):

@@ -1,0 +1,32 @@
+"""The entry point. Nothing heavy is imported until a command runs, so `--help` is quick."""
+
+import sys
+
+import typer
+
+from sdebf_jax.cli import cache, select
+from sdebf_jax.report.text import printable
+
+app = typer.Typer(
+    help="Bayes factors for panels of stochastic differential equations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (select.select,):
+    app.command()(command)
+
+
+@app.callback()
+def before_any_command() -> None:
+    cache.enable()
+
+
+def main() -> None:
+    """Run the command line. Bad input exits with status 2 and a message, with no traceback."""
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        lines = str(error).splitlines()
+        print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
+        sys.exit(2)

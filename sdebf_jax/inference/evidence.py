@@ -1,0 +1,198 @@
+"""The evidence of one model, and the Bayes factor between two."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdebf_jax.data.panel import Panel
+from sdebf_jax.inference import methods
+from sdebf_jax.inference.likelihood import log_likelihood
+from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.problems import check_names
+from sdebf_jax.inference.scoring import score
+from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.model import priors
+from sdebf_jax.model.model import Model
+from sdebf_jax.model.placed import Basis
+from sdebf_jax.report.notices import Notice
+from sdebf_jax.runtime import float64
+
+if TYPE_CHECKING:
+    from sdebf_jax.studies.design import Truth
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """The log marginal likelihood against zero drift, in nats."""
+
+    model: Model
+    log_evidence: float
+    error: float  # standard error, or an estimated bound for quadrature; excludes time-step bias
+    reliable: bool  # False: the error is too large, or is itself not to be believed
+    method: str
+    ess: float  # effective number of draws, or NaN
+    warnings: tuple[Notice, ...]
+    fingerprint: tuple[float, ...] = dataclasses.field(repr=False)  # of increments and diffusion
+
+    def __float__(self) -> float:
+        return self.log_evidence
+
+    def __str__(self) -> str:
+        value = _with_error(self.log_evidence, self.error, self.reliable)
+        return f"log evidence of {self.model.name}: {value} ({self.method})"
+
+
+@dataclasses.dataclass(frozen=True)
+class BayesFactor:
+    """How much better the first model predicts the data than the second, in nats."""
+
+    log_value: float
+    error: float
+    reliable: bool
+    first: Evidence
+    second: Evidence  # for a known truth, its log likelihood
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        return tuple(dict.fromkeys(self.first.warnings + self.second.warnings))
+
+    def __float__(self) -> float:
+        return self.log_value
+
+    def __str__(self) -> str:
+        value = _with_error(self.log_value, self.error, self.reliable)
+        return (
+            f"log Bayes factor of {self.first.model.name} against {self.second.model.name}: {value}"
+        )
+
+
+@float64()
+def evidence(
+    data: Panel | Prepared | Statistics,
+    model: Model | None = None,
+    *,
+    method: methods.Method | str = "auto",
+    draws: int | None = None,
+    seed: int = 0,
+) -> Evidence:
+    """The log of the likelihood (2.5) averaged over the model's prior.
+
+    Args:
+        data: A panel, the result of `prepare`, or your own `kernels.Statistics` over the model's
+            columns and the drift's terms, which need a prior other than the default.
+        model: By default the linear drift with no covariates.
+        method: "auto", "quadrature", "importance", "prior", "smc", or an object of `methods`.
+        draws: The most draws that a sampling method may use.
+        seed: Fixes the draws.
+
+    >>> panel = Panel.from_arrays([0, 1], [0, 1], sigma=1)
+    >>> model = Model("constant", prior=priors.each(xi=priors.fixed(1), beta="normal:0,1"))
+    >>> round(evidence(panel, model).log_evidence, 5)
+    -0.09657
+    """
+    model, estimator = model or Model(), methods.get(method, draws)
+    prior: priors.Prior
+    if isinstance(data, Statistics):
+        summary, subset = _own_statistics(data, model)
+        prior, notices = model.prior, []
+        fingerprint = (float(summary.statistics.u[0, 0, 0]), float(summary.statistics.V.flat[0]))
+    else:
+        prepared = prepared_for(data, model)
+        summary, subset = prepared.summary(model.drift), prepared.subset(model)
+        prior = prepared.prior(model.prior, model.drift)
+        notices, fingerprint = prepared.notices(), prepared.fingerprint
+    value, error, ok, name, ess = (x.item() for x in score(summary, subset, prior, estimator, seed))
+    if not ok:
+        message = f"The evidence of {model.name} is unreliable. {advice(name)}"
+        notices.append(Notice("unreliable", message))
+    return Evidence(model, value, error, ok, name, ess, tuple(notices), fingerprint)
+
+
+def bayes_factor(
+    data: Panel | Prepared | Evidence,
+    first: Model | Evidence,
+    second: "Model | Truth | None" = None,
+    **options: Any,
+) -> BayesFactor:
+    """The log Bayes factor of one model against another, on the same increments and diffusion.
+
+    Call it as `bayes_factor(panel, first, second)`, or as `bayes_factor(evidence_1, evidence_2)`.
+    With a `Truth` as the second, the result is log I_n of the paper's (2.6). The options are
+    those of `evidence`.
+
+    Raises:
+        ValueError: If two evidences come from different increments or diffusions.
+
+    >>> from sdebf_jax import example_panel
+    >>> bayes_factor(example_panel(), Model("linear", ["night"]), Model("linear")).log_value > 5
+    True
+    """
+    if isinstance(data, Evidence) and isinstance(first, Evidence) and second is None:
+        return _ratio(data, first)
+    if isinstance(data, Evidence) or isinstance(first, Evidence) or second is None:
+        raise ValueError("Give a panel and two models, or two results of evidence().")
+    if isinstance(second, Model):
+        prepared = prepared_for(data, first, second)
+        return _ratio(*(evidence(prepared, model, **options) for model in (first, second)))
+    covariates = [name for name in second.xi if name != "intercept"]
+    true = Model(
+        second.drift,
+        covariates,
+        shifts=list(second.shifts),
+        transforms=first.transforms,
+        name="the truth",
+    )
+    prepared = prepared_for(data, first, true)
+    value = log_likelihood(prepared, true, beta=second.beta, xi=second.xi, shifts=second.shifts)
+    known = Evidence(true, value, 0.0, True, "exact", math.nan, (), prepared.fingerprint)
+    return _ratio(evidence(prepared, first, **options), known)
+
+
+def advice(method: str) -> str:
+    """What to do about an unreliable result of this method."""
+    return {
+        "prior": "Too few prior draws fell where the likelihood is. Use the method 'auto'.",
+        "quadrature": "Centre and scale the covariates, or use the default prior.",
+    }.get(
+        method, "The posterior is hard to cover. Allow more draws, or simplify the drift or prior."
+    )
+
+
+def _ratio(first: Evidence, second: Evidence) -> BayesFactor:
+    ours, theirs = first.fingerprint, second.fingerprint
+    if len(ours) != len(theirs) or not np.allclose(ours, theirs, rtol=1e-12, atol=0):
+        raise ValueError(
+            "These evidences come from different increments or diffusions, so their ratio is no "
+            "Bayes factor. Call bayes_factor(panel, first_model, second_model), which shares both."
+        )
+    value, error = first.log_evidence - second.log_evidence, math.hypot(first.error, second.error)
+    return BayesFactor(value, error, first.reliable and second.reliable, first, second)
+
+
+def _own_statistics(stats: Statistics, model: Model) -> tuple[Summary, Subsets]:
+    if not (isinstance(model.prior, priors.Each) and model.drift.linear) or model.shifts:
+        raise ValueError(
+            "Bare statistics need a drift that is linear in its coefficients, no shifts, and a "
+            "prior such as 'normal:0,1'. For other models, pass the panel."
+        )
+    u, V = (np.asarray(field, float) for field in stats)
+    p, k = len(model.covariates), model.drift.size
+    if u.shape != (1 + p, k) or V.shape != 2 * u.shape or not np.isfinite(u.sum() + V.sum()):
+        raise ValueError(
+            f"The model {model.name!r} needs finite u of shape {(1 + p, k)} and V of shape "
+            f"{2 * (1 + p, k)}, not {u.shape} and {V.shape}."
+        )
+    terms = Basis(None, np.eye(k), np.zeros(k))  # type: ignore[arg-type]
+    statistics = Statistics(u[None], V[None])  # type: ignore[arg-type]
+    summary = Summary(
+        model.drift, terms, statistics, np.ones(1), model.covariates, np.zeros(p), np.ones(p)
+    )
+    check_names(model.prior, [summary])
+    return summary, Subsets.of(np.ones(p))
+
+
+def _with_error(value: float, error: float, reliable: bool) -> str:
+    return f"{value:.4f} +- {error:.1g}{'' if reliable else ', UNRELIABLE'}"

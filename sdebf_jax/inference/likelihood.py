@@ -1,0 +1,101 @@
+"""The log likelihood of given coefficients, summed directly over a panel."""
+
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from sdebf_jax.data.columns import find
+from sdebf_jax.data.panel import Panel
+from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.reduction import PILOT, block_size
+from sdebf_jax.kernels import statistics
+from sdebf_jax.model.model import Model
+from sdebf_jax.runtime import concurrently, float64
+
+Coefficients = Mapping[str, float] | Sequence[float] | np.ndarray
+
+
+@float64()
+def log_likelihood(
+    data: Panel | Prepared,
+    model: Model,
+    *,
+    beta: Sequence[float] | np.ndarray = (),
+    xi: Coefficients | None = None,
+    shifts: Coefficients | None = None,
+) -> float:
+    """U - V / 2, the log density against the driftless process (the paper's 2.5).
+
+    Args:
+        data: A panel, or the result of `prepare`.
+        model: The drift, covariates and diffusion. Its prior is ignored.
+        beta: The drift's coefficients.
+        xi: The intercept and then the multipliers, or some of them by name. Left out, the
+            intercept is 1 and a multiplier is 0.
+        shifts: The additive effects, in order or by name.
+
+    >>> panel = Panel.from_arrays([0, 0.1, 1], [1, 2, 1], sigma=1)
+    >>> round(log_likelihood(panel, Model("linear"), beta=[0, 1]), 10)
+    -2.85
+    """
+    prepared = prepared_for(data, model)
+    increments, noise = prepared.increments, prepared.noise
+    beta = np.atleast_1d(np.asarray(beta, float))
+    if beta.shape != (model.drift.size,) or not np.isfinite(beta).all():
+        raise ValueError(
+            f"The drift {model.drift.name!r} needs {model.drift.size} finite values of beta, "
+            f"not {beta.tolist()}."
+        )
+    names = ["intercept", *increments.names]
+    factors, added = np.eye(len(names))[0], np.zeros(len(names))
+    roles = [
+        ("xi", xi, factors, [0], model.covariates),
+        ("shifts", shifts, added, [], model.shifts),
+    ]
+    for role, given, values, first, covariates in roles:
+        rows = first + [1 + line for name in covariates for line in increments.groups[name]]
+        for name, value in _named(role, given, [names[row] for row in rows]).items():
+            values[names.index(name)] = value
+
+    b = model.drift.function(increments.sample(PILOT).x)
+    blocks = increments.blocks(block_size(increments, len(names)))
+
+    def one_block(index: int) -> jax.Array:
+        block = blocks[index]
+        return _sum(b, noise.shape, beta, factors, added, *block[:4], noise.base(block))
+
+    total = float(sum(concurrently(one_block, range(len(blocks)))))
+    if not np.isfinite(total):
+        raise ValueError(f"With beta = {beta.tolist()} the drift is undefined at some state.")
+    return total
+
+
+def _named(role: str, given: Coefficients | None, names: list[str]) -> dict[str, float]:
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        return {find(name, names, "coefficient"): float(value) for name, value in given.items()}
+    values = np.atleast_1d(np.asarray(given, float))
+    if values.shape != (len(names),):
+        raise ValueError(f"{role} needs a value for each of {names}, not {values.tolist()}.")
+    return dict(zip(names, values, strict=True))
+
+
+@jax.jit
+def _sum(
+    b: Partial,
+    shape: Partial,
+    beta: jax.Array,
+    xi: jax.Array,
+    shifts: jax.Array,
+    x: jax.Array,
+    dx: jax.Array,
+    dt: jax.Array,
+    g: jax.Array,
+    base: jax.Array,
+) -> jax.Array:
+    factor, added = jnp.stack([xi, shifts]) @ statistics.with_intercept(g)
+    return statistics.log_likelihood(factor * b(x, beta) + added, dx, dt, base * shape(x))

@@ -1,0 +1,98 @@
+"""Find the modes of a log density from many starts at once.
+
+Newton's method runs on finite differences, taken in each start's own metric. That needs only the
+compiled density, steps over kinks and keeps its accuracy however sharp the mode.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+LogDensity = Callable[[np.ndarray], np.ndarray]  # (points, d) -> (points,)
+
+MAX_STEPS = 80
+NEGLIGIBLE = 14.0  # nats of mass below the best mode
+SPACING = 0.3  # of the differences, in standard deviations
+STEP_LENGTHS = np.array([4, 2, 1, 0.5, 0.15, 0.03])
+
+
+class Modes(NamedTuple):
+    """Laplace approximations, heaviest first."""
+
+    point: np.ndarray  # (modes, d)
+    root: np.ndarray  # (modes, d, d): covariance = root @ root'
+    log_mass: np.ndarray  # (modes,), up to a constant
+    hits: np.ndarray  # (modes,): the starts that ended there
+
+
+def find_modes(log_density: LogDensity, starts: np.ndarray, antipodal: bool = False) -> Modes:
+    """Climb from `starts` (count, d) in a space where the prior has about unit scale.
+
+    Args:
+        log_density: May be -inf, but not at every start.
+        starts: Where to begin.
+        antipodal: Opposite points are the same.
+    """
+    count, d = starts.shape
+    first, second = np.triu_indices(d, 1)
+    eye = np.eye(d)
+    stencil = SPACING * np.vstack([eye, -eye, eye[first] + eye[second]])
+
+    def values(points: np.ndarray) -> np.ndarray:
+        return log_density(points.reshape(-1, d)).reshape(points.shape[:2])
+
+    point, root = starts.copy(), np.tile(0.1 * eye, (count, 1, 1))
+    height, hits = log_density(point), np.ones(count, int)
+    hits[~np.isfinite(height)] = 0
+    moving = hits > 0
+    for step in range(MAX_STEPS):
+        at = np.flatnonzero(moving)
+        if not len(at):
+            break
+        rise = values(point[at, None] + stencil @ root[at].mT) - height[at, None]
+        walled = ~np.isfinite(rise).all(axis=1)
+        rise[walled] = 0
+        up, down, both = rise[:, :d], rise[:, d : 2 * d], rise[:, 2 * d :]
+        bend = -(up + down)[:, :, None] * eye
+        bend[:, first, second] = bend[:, second, first] = up[:, first] + up[:, second] - both
+        curvature, axes = np.linalg.eigh(bend / SPACING**2)
+        frame = root[at] @ axes
+        # No direction may grow fast, or become much wider than the prior.
+        floor = np.maximum(0.5 * np.sum(frame**2, axis=1), 1 / 16)
+        curvature = np.where(walled[:, None], 16, np.maximum(np.abs(curvature), floor))
+        slope = np.einsum("sij,si->sj", axes, (up - down) / (2 * SPACING))
+        newton = np.einsum("sij,sj->si", frame, slope / curvature)
+        trials = point[at, None] + STEP_LENGTHS[:, None] * newton[:, None]
+        reached = values(trials)
+        best = reached.argmax(axis=1)
+        gain = np.maximum(reached.max(axis=1) - height[at], 0)
+        point[at[gain > 0]] = trials[gain > 0, best[gain > 0]]
+        height[at] += gain
+        root[at] = frame / np.sqrt(curvature)[:, None]
+
+        settled = (np.abs(np.log(curvature)).max(axis=1) < 1) | (step > 12)
+        hopeless = (step > 4) & (height[at] + 30 * gain < height.max() - 4 * NEGLIGIBLE)
+        moving[at] = ~(((gain < 0.02) & settled) | hopeless)
+        _merge(point, root, height, hits, antipodal)
+        moving &= hits > 0
+
+    log_mass = np.where(hits > 0, height + np.linalg.slogdet(root)[1], -np.inf)
+    order = np.argsort(-log_mass)[: np.count_nonzero(log_mass > log_mass.max() - NEGLIGIBLE)]
+    return Modes(point[order], root[order], log_mass[order], hits[order])
+
+
+def _merge(
+    point: np.ndarray, root: np.ndarray, height: np.ndarray, hits: np.ndarray, antipodal: bool
+) -> None:
+    """Give each start's hits to a higher one that lies within a standard deviation of it."""
+    live = np.flatnonzero(hits)
+    live = live[np.argsort(-height[live])]
+    here, inverse = point[live], np.linalg.inv(root[live])
+    signs = np.where(antipodal & (here @ here.T < 0), -1, 1)
+    offsets = signs[:, :, None] * here[None] - here[:, None]
+    distance = np.sum((offsets @ inverse.mT) ** 2, axis=2)
+    close = np.tril(np.maximum(distance, distance.T) < 1, -1)
+    for lower in np.flatnonzero(close.any(axis=1))[::-1]:
+        hits[live[close[lower].argmax()]] += hits[live[lower]]
+        hits[live[lower]] = 0

@@ -1,0 +1,205 @@
+"""A panel reduced once, for a family of models that are to be compared."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sdebf_jax.data.columns import some
+from sdebf_jax.data.increments import Increments, Transform
+from sdebf_jax.data.ordering import tally
+from sdebf_jax.data.panel import Panel
+from sdebf_jax.inference.least_squares import least_squares
+from sdebf_jax.inference.problems import check_names, coefficient_names
+from sdebf_jax.inference.reduction import Noise, Reduction
+from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.inference.variation import settle
+from sdebf_jax.model import diffusions, priors
+from sdebf_jax.model.drifts import Drift
+from sdebf_jax.model.model import Model
+from sdebf_jax.model.placed import Basis
+from sdebf_jax.report.notices import Notice
+from sdebf_jax.runtime import float64
+
+MAX_COLUMNS = 200
+FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself uncertain
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prepared:
+    """Statistics on one set of increments under one diffusion. Made by `prepare`."""
+
+    increments: Increments
+    noise: Noise
+    reduction: Reduction
+    largest: Subsets  # every term that any of the models may have
+    transforms: Mapping[str, Transform]
+
+    def summary(self, drift: Drift) -> Summary:
+        for summary in self.reduction.summaries:
+            if summary.drift == drift:
+                return summary
+        raise ValueError(f"These statistics were not prepared for the drift {drift.name!r}.")
+
+    def subset(self, model: Model) -> Subsets:
+        """The columns that a model uses."""
+        subset = masks(self.increments, model.covariates, model.shifts)
+        if any((mine & ~ours).any() for mine, ours in zip(subset, self.largest, strict=True)):
+            raise ValueError(f"These statistics were not prepared for the model {model.name!r}.")
+        return subset
+
+    def prior(self, prior: priors.Prior, drift: Drift) -> priors.Default | priors.Each:
+        """A prior as it applies here: the paper's is centred on the drift's largest model."""
+        check_names(prior, list(self.reduction.summaries))
+        if isinstance(prior, priors.Paper):
+            return _centred(prior, self.summary(drift), self.largest)
+        return prior
+
+    @property
+    def fingerprint(self) -> tuple[float, ...]:
+        """Equal, to rounding, for results that may be compared."""
+        return (self.increments.count, *self.reduction.totals)
+
+    def counts(self) -> dict[str, Any]:
+        increments = self.increments
+        return {
+            "individuals": increments.individuals,
+            "increments": increments.count,
+            "dropped": sum(increments.dropped.values()),
+            "dropped_by_reason": dict(increments.dropped),
+            "rows_left_out": dict(increments.panel.skipped),
+            "idle_individuals": len(increments.idle),
+            "time_unit": increments.panel.clock.unit,
+        }
+
+    def __str__(self) -> str:
+        increments, unit = self.increments, self.increments.panel.clock.unit
+        return (
+            f"{increments.individuals:,} individual{'s' * (increments.individuals != 1)}, "
+            f"{increments.count:,} increments; {self.noise}{f'; time in {unit}' if unit else ''}"
+        )
+
+    def notices(self) -> list[Notice]:
+        """What was left out, and what weakens the comparison."""
+        increments, found = self.increments, []
+        losses = [tally(increments.panel.skipped, "row"), tally(increments.dropped, "increment")]
+        if any(losses):
+            found.append(Notice("dropped", f"For every model, {'; '.join(filter(None, losses))}."))
+        if len(increments.idle):
+            message = f"Individuals with no usable increment add nothing: {some(increments.idle)}."
+            found.append(Notice("idle", message))
+        if self.noise.estimated and increments.count < FEW_INCREMENTS * (2 + len(increments.names)):
+            message = (
+                f"Sigma is estimated from only {increments.count} increments and then taken as "
+                "known, which overstates the evidence. Give sigma if you know it."
+            )
+            found.append(Notice("few_increments", message))
+        if redundant := _redundant(self.reduction.summaries[0]):
+            message = (
+                f"These columns are constant or collinear: {some(redundant, 12)}. The data cannot "
+                "tell them apart, so they share their evidence. Consider leaving some out."
+            )
+            found.append(Notice("collinear", message))
+        return found
+
+
+@float64()
+def prepare(panel: Panel, *models: Model) -> Prepared:
+    """Reduce a panel once for these models, and for any that drop some of their terms.
+
+    All of them then use the same increments and the same diffusion. Pass the result in place of
+    the panel to `evidence`, `bayes_factor` or `fit`, which then cost nothing more for a larger n.
+
+    >>> from sdebf_jax import example_panel
+    >>> print(prepare(example_panel(), Model("linear", ["night"], diffusion=1.4)))
+    52 individuals, 8,646 increments; sigma 1.4, given; time in hours
+    """
+    if not isinstance(panel, Panel):
+        raise ValueError(
+            f"Expected a Panel, not {type(panel).__name__}. Use read_panel or Panel.from_arrays."
+        )
+    if not models or not all(isinstance(model, Model) for model in models):
+        raise ValueError("Expected one or more Models, such as Model('linear', ['rain']).")
+    stated: set[diffusions.Diffusion | None] = {model.diffusion for model in models} - {None}
+    if len(stated) > 1:
+        raise ValueError(
+            "Models with different diffusions have no Bayes factor. "
+            "Choose one diffusion for all, with compare_diffusions if need be."
+        )
+    transforms = {name: g for model in models for name, g in model.transforms.items()}
+    _check_transforms(models, transforms)
+    covariates = [name for model in models for name in model.covariates]
+    shifts = [name for model in models for name in model.shifts]
+    increments = panel.increments(list(dict.fromkeys(covariates + shifts)), transforms)
+    if len(increments.names) > MAX_COLUMNS:
+        raise ValueError(
+            f"The covariates make {len(increments.names)} columns; the limit is {MAX_COLUMNS}."
+        )
+    drifts = list(dict.fromkeys(model.drift for model in models))
+    largest = masks(increments, covariates, shifts)
+    noise, reduction = settle(increments, drifts, largest, next(iter(stated), None))
+    return Prepared(increments, noise, reduction, largest, transforms)
+
+
+def prepared_for(data: Panel | Prepared, *models: Model) -> Prepared:
+    """`data` itself if it is already prepared, once it is seen to suit the models."""
+    if not isinstance(data, Prepared):
+        return prepare(data, *models)
+    _check_transforms(models, data.transforms)
+    for model in models:
+        wanted, noise = model.diffusion, data.noise
+        if wanted is not None and not (
+            wanted.name == noise.family
+            and wanted.scale in (None, noise.scale)
+            and wanted.power in (None, noise.power)
+        ):
+            raise ValueError(f"These statistics were prepared with another diffusion: {noise}.")
+    return data
+
+
+def masks(increments: Increments, covariates: Sequence[str], shifts: Sequence[str]) -> Subsets:
+    """The one model in which these covariates multiply and shift the drift."""
+    chosen = np.zeros((2, len(increments.names)), bool)
+    for row, names in zip(chosen, (covariates, shifts), strict=True):
+        for name in names:
+            if name not in increments.groups:
+                raise ValueError(f"These statistics were not prepared for the covariate {name!r}.")
+            row[list(increments.groups[name])] = True
+    return Subsets.of(*chosen)
+
+
+def _check_transforms(models: Sequence[Model], transforms: Mapping[str, Transform]) -> None:
+    for model in models:
+        for name in model.columns:
+            if model.transforms.get(name) is not transforms.get(name):
+                raise ValueError(
+                    f"The models transform {name!r} differently. Add each version to the panel "
+                    "as a column of its own."
+                )
+
+
+def _redundant(summary: Summary) -> list[str]:
+    """Columns that take part in a linear relation with the others and the intercept."""
+    V = np.asarray(summary.statistics.V[0])
+    gram = np.einsum("lkmk->lm", V) if isinstance(summary.placed, Basis) else V[:, 0].sum(axis=0)
+    values, vectors = np.linalg.eigh(gram)
+    involved = np.sum(vectors[1:, values < 1e-9 * values.max()] ** 2, axis=1) > 1e-6
+    return [name for name, flag in zip(summary.names, involved, strict=True) if flag]
+
+
+def _centred(prior: priors.Paper, summary: Summary, largest: Subsets) -> priors.Each:
+    """Normal laws about the estimate, at the point of its ridge with |xi| = |beta|, xi_0 > 0."""
+    if not isinstance(summary.placed, Basis) or largest.shifts.any():
+        raise ValueError(
+            "The paper's prior needs a drift that is linear in its coefficients, and no shifts. "
+            "For other models, centre normal priors on a fit with priors.each."
+        )
+    fit = least_squares(summary, largest)
+    xi = np.linalg.solve(summary.loadings().T, fit.multipliers)
+    beta = np.linalg.lstsq(summary.placed.mixing, fit.outer)[0]
+    balance = np.sqrt(np.linalg.norm(beta) / np.linalg.norm(xi)) if xi.any() else 1.0
+    balance = np.copysign(balance, xi[0])
+    names = coefficient_names(summary)
+    means = zip(names["xi"] + names["beta"], [*(xi * balance), *(beta / balance)], strict=True)
+    return priors.each({name: priors.normal(mean, prior.sd) for name, mean in means})

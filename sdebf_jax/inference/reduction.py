@@ -1,0 +1,223 @@
+"""The one pass over a panel: from its increments to every drift's statistics."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from sdebf_jax.data.increments import Block, Increments
+from sdebf_jax.inference.summary import Summary
+from sdebf_jax.kernels import table
+from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.model.drifts import Drift
+from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.runtime import bucket, concurrently
+
+PILOT = 2**14  # increments that place the bases
+CELLS = (32, 256, 2048)  # of a non-linear drift's table, as it is refined
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Noise:
+    """A diffusion with nothing left to estimate: sigma = scale x base x shape(x).
+
+    The base is the panel's sigma for the family "column", an individual's own factor if there are
+    `factors`, and otherwise 1.
+    """
+
+    family: str
+    shape: Partial
+    scale: float = 1.0
+    power: float = 0.0
+    estimated: bool = False
+    factors: np.ndarray | None = None  # (n,), for the panel's individuals
+
+    def base(self, block: Block) -> np.ndarray:
+        """sigma / shape(x) for each increment."""
+        if self.factors is not None:
+            return self.scale * self.factors[block.individual]
+        return self.scale * (block.sigma if self.family == "column" else np.ones(len(block.x)))
+
+    def to_dict(self) -> dict[str, object]:
+        varies = self.family == "column"
+        scale = None if varies else self.scale
+        return {
+            "family": self.family,
+            "scale": scale,
+            "power": self.power,
+            "estimated": self.estimated,
+        }
+
+    def __str__(self) -> str:
+        if self.family == "column":
+            return "sigma from the data's column"
+        shape = {"function": " f(x)", "individual": " on average, by individual"}.get(
+            self.family, f" x^{self.power:.4g}" if self.power else ""
+        )
+        return f"sigma {self.scale:.4g}{shape}, {'estimated' if self.estimated else 'given'}"
+
+
+class Totals(NamedTuple):
+    """Sums that are free of the drift. Equal totals mean the same increments and diffusion."""
+
+    variation: float  # sum dx^2 / (sigma^2 dt)
+    exposure: float  # sum dt / sigma^2
+    state: float  # sum |x| dt / sigma^2
+
+
+class Reduction(NamedTuple):
+    summaries: tuple[Summary, ...]  # one for each drift
+    totals: Totals
+
+    def rescaled(self, factor: float) -> "Reduction":
+        """The reduction with sigma multiplied by `factor`."""
+        summaries = tuple(_rescaled(summary, factor) for summary in self.summaries)
+        return Reduction(summaries, Totals(*(total / factor**2 for total in self.totals)))
+
+
+def block_size(increments: Increments, width: int = 1) -> int:
+    """Increments to a kernel call, when each needs `width` numbers of working space."""
+    room = 2**21 if jax.default_backend() == "cpu" else 2**27
+    largest = 2 ** max((room // max(width, 32)).bit_length() - 1, 10)
+    return bucket(len(increments.used), 2**14, largest)
+
+
+def reduce(
+    increments: Increments, drifts: Sequence[Drift], shifts: bool, noise: Noise, level: int = 0
+) -> Reduction:
+    """Sum every drift's statistics in one pass, in float64.
+
+    Args:
+        increments: The data.
+        drifts: The drifts.
+        shifts: Whether any covariate will shift the drift.
+        noise: The diffusion.
+        level: Which of `CELLS` to use for non-linear drifts.
+    """
+    pilot = increments.sample(PILOT)
+    centre, scale = pilot.g.mean(axis=1), pilot.g.std(axis=1)
+    scale = np.where(scale > 1e-13 * np.abs(centre), scale, np.maximum(np.abs(centre), 1.0))
+    placed = tuple(
+        drift.place(
+            pilot.x if drift.linear else _with_extremes(pilot.x, increments), shifts, CELLS[level]
+        )
+        for drift in drifts
+    )
+    q = 1 + len(centre)
+    width = max(
+        q * len(one.mixing) if isinstance(one, Basis) else table.ORDER * q * (q + 3) // 2
+        for one in placed
+    )
+    blocks = increments.blocks(block_size(increments, width))
+    constants = jax.device_put((placed, noise.shape, centre, scale))
+
+    def one_block(index: int) -> tuple:
+        block = blocks[index]
+        return _sums(*constants, block.x, block.dx, block.dt, block.g, noise.base(block))
+
+    statistics, totals, first, second = functools.reduce(
+        functools.partial(jax.tree.map, np.add), concurrently(one_block, range(len(blocks)))
+    )
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((statistics, totals))):
+        _explain(increments, drifts, placed, noise)
+
+    # Standardise exactly, now that the columns' moments are known. A constant column becomes zero.
+    mean = first / increments.count
+    variance = second / increments.count - mean**2
+    varies = variance > 1e-13 * mean**2 + 1e-26 * (centre / scale) ** 2
+    spread = np.sqrt(np.where(varies, variance, 1.0))
+    change = np.diag(np.append(1.0, varies / spread))
+    change[1:, 0] = -mean * varies / spread
+
+    def summary(drift: Drift, one: Basis | Curve, sums: Statistics | table.Table) -> Summary:
+        @functools.cache
+        def refine() -> Summary:
+            return reduce(increments, [drift], shifts, noise, level + 1).summaries[0]
+
+        return Summary(
+            drift,
+            one,
+            jax.tree.map(lambda field: field[None], _recombined(sums, change)),
+            np.array([increments.individuals]),
+            increments.names,
+            centre + scale * mean,
+            scale * spread,
+            refine if isinstance(one, Curve) and level + 1 < len(CELLS) else None,
+        )
+
+    return Reduction(tuple(map(summary, drifts, placed, statistics)), Totals(*map(float, totals)))
+
+
+@jax.jit
+def _sums(
+    placed: tuple[Basis | Curve, ...],
+    shape: Partial,
+    centre: jax.Array,
+    scale: jax.Array,
+    x: jax.Array,
+    dx: jax.Array,
+    dt: jax.Array,
+    g: jax.Array,
+    base: jax.Array,
+) -> tuple:
+    sigma = base * shape(x)
+    sigma = jnp.where((sigma > 0) & (sigma < jnp.inf), sigma, jnp.nan)
+    used, weight = dt > 0, 1 / sigma**2
+    g = jnp.where(used[None], (g - centre[:, None]) * (1 / scale[:, None]), 0)
+    totals = [dx**2 / jnp.where(used, dt, 1), dt, jnp.abs(x) * dt]
+    return (
+        tuple(one.reduce(x, dx, dt, g, sigma) for one in placed),
+        tuple(jnp.vdot(total, weight) for total in totals),
+        jnp.sum(g, axis=1),
+        jnp.sum(g**2, axis=1),
+    )
+
+
+def _with_extremes(states: np.ndarray, increments: Increments) -> np.ndarray:
+    every, used = increments.panel.state, increments.used
+    return np.append(
+        states, [every.min(where=used, initial=np.inf), every.max(where=used, initial=-np.inf)]
+    )
+
+
+def _recombined(sums: Statistics | table.Table, change: np.ndarray) -> Statistics | table.Table:
+    if isinstance(sums, table.Table):
+        return sums._replace(u=sums.u @ change.T, V=change @ sums.V @ change.T)
+    V = np.einsum("al,lkmj,bm->akbj", change, sums.V, change, optimize=True)
+    return Statistics(change @ sums.u, V)
+
+
+def _rescaled(summary: Summary, factor: float) -> Summary:
+    old, finer = summary.statistics, summary.refine
+    statistics = old._replace(u=old.u / factor**2, V=old.V / factor**2)
+    refine = None if finer is None else functools.cache(lambda: _rescaled(finer(), factor))
+    return dataclasses.replace(summary, statistics=statistics, refine=refine)
+
+
+def _explain(
+    increments: Increments, drifts: Sequence[Drift], placed: Sequence[Basis | Curve], noise: Noise
+) -> None:
+    """Raise the error that says why a sum is not finite."""
+    size = block_size(increments)
+    for index, block in enumerate(increments.blocks(size)):
+        shape = np.asarray(noise.shape(block.x))
+        faults = {
+            f"The diffusion {noise.family!r} is not positive": ~((shape > 0) & (shape < np.inf))
+        }
+        for drift, one in zip(drifts, placed, strict=True):
+            if isinstance(one, Basis):
+                finite = np.isfinite(one.psi(block.x)).all(axis=0)
+                faults[f"The drift {drift.name!r} is undefined"] = ~finite
+        for fault, where in faults.items():
+            if (where := where & (block.dt > 0)).any():
+                row = index * size + int(where.argmax())
+                raise ValueError(
+                    f"{fault} at the state {increments.panel.state[row]:g}, in "
+                    f"{increments.describe(row)}. Choose another family, or shift the state."
+                )
+    raise ValueError("The data overflow float64. Rescale the state, the time or the covariates.")

@@ -1,0 +1,95 @@
+"""What inference needs to know about some data, and about the models to be scored on them."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.kernels.table import Table
+from sdebf_jax.model.drifts import Drift
+from sdebf_jax.model.placed import Basis, Curve
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """One drift's statistics for one or more data sets, which lie along their first axis.
+
+    The statistics are those of the standardised covariates (g - centre) / scale.
+    """
+
+    drift: Drift
+    placed: Basis | Curve
+    statistics: Statistics | Table
+    individuals: np.ndarray  # (data sets,)
+    names: tuple[str, ...]  # (p,) of the covariates' columns
+    centre: np.ndarray  # (p,)
+    scale: np.ndarray  # (p,)
+    refine: Callable[[], "Summary"] | None = None  # a non-linear drift's table on more cells
+
+    def __len__(self) -> int:
+        return len(self.individuals)
+
+    def take(self, index: np.ndarray | slice) -> "Summary":
+        """Some of the data sets."""
+        statistics = jax.tree.map(lambda value: value[index], self.statistics)
+        return dataclasses.replace(self, statistics=statistics, individuals=self.individuals[index])
+
+    def loadings(self) -> np.ndarray:
+        """(q, q): row l writes the raw column l of (1, g) in the standardised columns."""
+        rows = np.diag(np.append(1.0, self.scale))
+        rows[1:, 0] = self.centre
+        return rows
+
+
+class Subsets(NamedTuple):
+    """Models that share a drift: which columns each one uses, in each role."""
+
+    multipliers: np.ndarray  # (models, p) bool
+    shifts: np.ndarray  # (models, p) bool
+
+    @classmethod
+    def of(cls, multipliers: np.ndarray, shifts: np.ndarray | None = None) -> "Subsets":
+        masks = np.atleast_2d(np.asarray(multipliers, bool))
+        added = np.zeros_like(masks) if shifts is None else np.asarray(shifts, bool)
+        return cls(masks, added.reshape(masks.shape))
+
+    def take(self, index: np.ndarray | slice) -> "Subsets":
+        return Subsets(self.multipliers[index], self.shifts[index])
+
+
+class Scores(NamedTuple):
+    """Log evidences against zero drift, in nats. All fields have one shape."""
+
+    log_evidence: np.ndarray
+    error: np.ndarray  # standard error, or an estimated bound for quadrature
+    reliable: np.ndarray
+    method: np.ndarray
+    ess: np.ndarray  # effective number of draws; NaN for quadrature
+
+    @classmethod
+    def of(
+        cls, log_evidence: object, error: object, ok: object, method: str, ess: object = np.nan
+    ) -> "Scores":
+        """Broadcast a method's results. One that is not finite is never reliable."""
+        value, spread, draws = np.broadcast_arrays(
+            *(np.asarray(field, float) for field in (log_evidence, error, ess))
+        )
+        finite = np.isfinite(value) & np.isfinite(spread)
+        return cls(
+            value.copy(),
+            np.where(finite, spread, np.inf),
+            np.array(finite & np.asarray(ok)),
+            np.full(value.shape, method, object),
+            draws.copy(),
+        )
+
+    @classmethod
+    def stack(cls, scores: "list[Scores]") -> "Scores":
+        return cls(*(np.stack(field) for field in zip(*scores, strict=True)))
+
+    def put(self, index: object, other: "Scores") -> None:
+        for mine, theirs in zip(self, other, strict=True):
+            mine[index] = theirs[()]  # type: ignore[call-overload]

@@ -1,0 +1,107 @@
+"""Exact Gaussian integrals of a quadratic log likelihood, log L(e) = a.e - e'Ae / 2.
+
+Batches lie along the last axis, where they vectorise. The factorisations are plain `jnp`, because
+batched LAPACK calls are slow at these sizes and can deadlock on a CPU.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from sdebf_jax.kernels.statistics import Statistics
+
+MAX_SWEEPS = 16
+
+
+def project(stats: Statistics, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The likelihood of xi, as `a` (q, batch) and `A` (q, q, batch), at each `beta` (k, batch)."""
+    q, k = stats.u.shape
+    pairs = (beta[:, None] * beta[None, :]).reshape(k * k, beta.shape[1])
+    V = stats.V.transpose(0, 2, 1, 3).reshape(q * q, k * k)
+    a = jnp.matmul(stats.u, beta, precision="highest")
+    return a, jnp.matmul(V, pairs, precision="highest").reshape(q, q, -1)
+
+
+def integrate_out(
+    a: jax.Array, A: jax.Array, mean: jax.Array, count: int
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Average the likelihood over its last `count` coordinates, each N(mean, 1).
+
+    Args:
+        a: (q, batch).
+        A: (q, q, batch).
+        mean: (q, batch) or (q, 1).
+        count: How many coordinates to integrate.
+
+    Returns:
+        A constant (batch,), and `a` and `A` of the log likelihood that is left.
+    """
+    q = a.shape[0]
+
+    def pivot(j: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        total, a, A = state
+        row, h, m, curvature = A[j], a[j], mean[j], A[j, j]
+        precision = 1 + curvature
+        # (h + m)^2 / precision - m^2, arranged so that a narrow prior cancels nothing.
+        gain = (h * (h + 2 * m) - curvature * m**2) / precision
+        scaled = row / precision[None]
+        return (
+            total + (gain - jnp.log(precision)) / 2,
+            a - scaled * (h + m)[None],
+            A - scaled[:, None] * row[None, :],
+        )
+
+    total, a, A = lax.fori_loop(q - count, q, pivot, (jnp.zeros_like(a[0]), a, A))
+    return total, a[: q - count], A[: q - count, : q - count]
+
+
+def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Eigenvalues of semidefinite `A` (q, q, batch), and `vectors` (q, m, batch) in its eigenbasis.
+
+    Jacobi rotations keep small eigenvalues accurate however unequal the scales of the coordinates.
+    """
+    size = A.shape[0]
+    if size == 1:
+        return A[0], vectors
+    if size % 2:
+        A = jnp.pad(A, ((0, 1), (0, 1), (0, 0)))
+        vectors = jnp.pad(vectors, ((0, 1), (0, 0), (0, 0)))
+    q = A.shape[0]
+    half = q // 2
+    # Row i meets row i + half. Reseating them like a round-robin tournament visits every pair.
+    seats = [0, half, *range(1, half - 1), *range(half + 1, q), half - 1] if half > 1 else [0, 1]
+    first = np.array(seats) % half
+    is_second = (np.array(seats) >= half)[:, None]
+
+    def entries(A: jax.Array, rows: np.ndarray, columns: np.ndarray) -> jax.Array:
+        return A.reshape(q * q, -1)[rows * q + columns]
+
+    def rotate(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        A, vectors = state
+        top = np.arange(half)
+        off = entries(A, top, top + half)
+        gap = (entries(A, top + half, top + half) - entries(A, top, top)) / 2
+        root = jnp.abs(gap) + jnp.sqrt(gap**2 + off**2)
+        tan = jnp.where(gap < 0, -off, off) / jnp.where(root > 0, root, 1)
+        cos = 1 / jnp.sqrt(1 + tan**2)
+        cos, sin = cos[first], (tan * cos)[first]
+        left, right = jnp.where(is_second, sin, cos), jnp.where(is_second, cos, -sin)
+
+        def rows(M: jax.Array) -> jax.Array:
+            return left[:, None] * M[first] + right[:, None] * M[first + half]
+
+        return rows(rows(A).swapaxes(0, 1)), rows(vectors)
+
+    def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
+        sweeps, A, _ = state
+        diagonal = jnp.abs(entries(A, np.arange(q), np.arange(q)))
+        limit = jnp.finfo(A.dtype).eps ** 2 * diagonal[:, None] * diagonal[None, :]
+        return (sweeps < MAX_SWEEPS) & jnp.any((limit < A**2) & ~np.eye(q, dtype=bool)[:, :, None])
+
+    def sweep(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        return (state[0] + 1, *lax.fori_loop(0, q - 1, rotate, state[1:]))
+
+    _, A, vectors = lax.while_loop(unfinished, sweep, (jnp.int32(0), A, vectors))
+    # The padding row is never mixed with another, and a whole sweep returns it to its seat.
+    return jnp.maximum(entries(A, np.arange(size), np.arange(size)), 0), vectors[:size]
