@@ -1,0 +1,143 @@
+"""A sweep's results and a model's limit, as text."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from sdebf_jax.report.text import printable, table
+
+if TYPE_CHECKING:
+    from sdebf_jax.studies.limit import Limit
+    from sdebf_jax.studies.rates import Estimate
+    from sdebf_jax.studies.result import Sweep, Trajectories
+
+_MOST_ROWS = 13  # of a table by n
+
+
+def limit_text(limit: Limit) -> str:
+    """Delta and the closest coefficients."""
+    values, errors = (
+        [*part.xi.values(), *part.shifts.values(), *part.beta]
+        for part in (limit.closest, limit.closest_error)
+    )
+    rows = zip(_coefficient_names(limit), map(_with_error, values, errors), strict=True)
+    lines = [
+        f"{printable(limit.name)}: delta = {_with_error(limit.delta, limit.delta_error)} nats per "
+        f"individual, from {limit.paths:,} paths; d = {limit.dimension}",
+        table(["coefficient", "closest"], rows, "<"),
+    ]
+    if limit.step_check:
+        lines.append(f"Halving the time step moves delta by {_with_error(*limit.step_check)}.")
+    return "\n".join(lines)
+
+
+def sweep_text(result: Sweep) -> str:
+    """The limits, the rates, the choices and the n needed, each beside what the theory says."""
+    n = result.n
+    sections = [
+        f"{result.replicates:,} replicates, n from {n[0]:,} to {n[-1]:,}, seed {result.seed}. "
+        "Brackets hold 95% intervals; +/- is one standard error.",
+        _limits(result),
+    ]
+    checks = [(model.name, model.limit.step_check) for model in result.models]
+    if rows := [[name, _with_error(*check)] for name, check in checks if check]:
+        sections.append(table(["model", "change in delta at half the step"], rows, "<"))
+    if len(n) > 1:
+        rows = [row for model in result.models for row in _rate_rows(model)]
+        headers = ["model", "rate", "measured", "theory", "from n"]
+        sections.append(table(headers, rows, "<<"))
+    if len(result.models) > 1:
+        sections += [_choices(result), _comparisons(result)]
+    return "\n\n".join(sections)
+
+
+def _limits(result: Sweep) -> str:
+    rows = [
+        [
+            model.name,
+            model.limit.dimension,
+            _interval(model.rates.limit),
+            _with_error(-model.delta, model.delta_error),
+            _interval(model.rates.discrepancy),
+        ]
+        for model in result.models
+    ]
+    return table(["model", "d", "limit of log I_n / n", "-delta", "difference"], rows, "<")
+
+
+def _rate_rows(model: Trajectories) -> list[list[str]]:
+    rates, start = model.rates, f"{model.rates.fitted_from:,}"
+    if rates.log_n_coefficient:
+        theory = f"{'' if model.limit.regular else 'over '}{-model.limit.dimension / 2 + 0:g}"
+        label = "coefficient of log n in log I_n"
+        return [[model.name, label, _interval(rates.log_n_coefficient, 2), theory, start]]
+    assert rates.exponent and rates.spread_exponent
+    label = "exponent of |log I_n / n + delta|"
+    return [
+        [model.name, label, _interval(rates.exponent, 2), "-0.5", start],
+        ["", "exponent of its spread", _interval(rates.spread_exponent, 2), "-0.5", ""],
+    ]
+
+
+def _choices(result: Sweep) -> str:
+    choices, count = result.choices(), len(result.n)
+    shown = range(count - 1, -1, -math.ceil(count / _MOST_ROWS))[::-1]
+    rows = [
+        [f"{result.n[j]:,}"]
+        + [_interval(type(chance)(*(a[j] for a in chance)), 2) for chance in choices.values()]
+        for j in shown
+    ]
+    return "Chance that each model has the highest evidence\n" + table(["n", *choices], rows)
+
+
+def _comparisons(result: Sweep) -> str:
+    def count(n: float) -> str:
+        if not math.isfinite(n):
+            return "-" if math.isnan(n) else "never"
+        return f"{float(f'{n:.3g}'):,.0f}" if n < 1e9 else f"{n:.1e}"
+
+    rows = []
+    for pair in result.comparisons():
+        n, low, high = result.n_needed(pair.first, pair.second)
+        needed = f"{count(n)} [{count(low)}, {count(high).replace('never', 'no bound')}]"
+        note = "extrapolated" if result.n[-1] < n < math.inf else ""
+        note = "or fewer" if n <= result.n[0] else note
+        theory = _with_error(pair.delta_difference, pair.delta_difference_error)
+        rows.append([pair.second, _interval(pair.limit), theory, needed, note])
+    needed = f"n for B_n > {result.bayes_factor:g}, {100 * result.probability:g}% of the time"
+    headers = ["against", "limit of log B_n / n", "difference in delta", needed, ""]
+    title = f"Bayes factors of the best model, {printable(result.best.name)}"
+    return f"{title}\n{table(headers, rows, '<>>><')}"
+
+
+def _coefficient_names(limit: Limit) -> list[str]:
+    xi, shifts, beta = limit.closest
+    return [*xi, *(f"shift:{name}" for name in shifts), *(f"b{k}" for k in range(len(beta)))]
+
+
+def _decimals(value: float, error: float) -> int:
+    """Enough to show two digits of the error, but no more than five of the value."""
+    least = max(error if math.isfinite(error) else abs(value) * 1e-3, abs(value) * 1e-4, 1e-8)
+    return max(1 - math.floor(math.log10(least)), 0)
+
+
+def _fixed(value: float, decimals: int) -> str:
+    return f"{value:z.{decimals}f}" if math.isfinite(value) else "-"
+
+
+def _with_error(value: float, error: float) -> str:
+    if math.isnan(value):
+        return "-"
+    if error < 1e-9 * max(abs(value), 1e-3):
+        return f"{round(value, 12):z.6g}"
+    decimals = _decimals(value, error)
+    return f"{_fixed(value, decimals)} +/- {_fixed(error, decimals)}"
+
+
+def _interval(estimate: Estimate, decimals: int | None = None) -> str:
+    if not math.isfinite(estimate.value):
+        return "-"
+    decimals = decimals or _decimals(estimate.value, (estimate.high - estimate.low) / 2)
+    value, low, high = (_fixed(number, decimals) for number in estimate)
+    return f"{value} [{low}, {high}]" if math.isfinite(estimate.low) else value

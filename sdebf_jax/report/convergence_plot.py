@@ -1,0 +1,133 @@
+"""A sweep's figure: trajectories and bands against n, with the theory dashed beside them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdebf_jax.report.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from sdebf_jax.studies.result import Sweep
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "os^Dv"
+_TRAJECTORIES = 8  # replicates that are drawn singly
+_THEORY: dict[str, Any] = {"linestyle": (0, (5, 3)), "linewidth": 1.1}
+
+Styles = dict[str, dict[str, Any]]
+
+
+def figure(result: Sweep) -> Figure:
+    """The panels that apply to this sweep."""
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    styles = {
+        model.name: {"color": _COLOURS[i % 7], "marker": _MARKERS[i % 5], "markersize": 3}
+        for i, model in enumerate(result.models)
+    }
+    panels = [_limit]
+    panels += [_distance] * any(model.delta > 0 for model in result.models)
+    panels += [_log_n] * any(model.delta == 0 for model in result.models)
+    panels += [_bayes_factors, _choices] * (len(result.models) > 1)
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    page = Figure(figsize=(3.7 * max(columns, 2), 3 * rows + 0.6), layout="constrained")
+    for i, draw in enumerate(panels):
+        axes = page.add_subplot(rows, columns, i + 1, xscale="log", xlabel="individuals, $n$")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_title(f"({'abcde'[i]}) {draw(axes, result, styles)}", loc="left", fontsize=10)
+
+    keys: dict[str, Any] = {printable(name): Line2D([], [], **styles[name]) for name in styles}
+    handles = [*keys.values(), Line2D([], [], color="0.3", **_THEORY), Patch(color="0.85")]
+    place = {"loc": "outside lower center", "ncols": 3}
+    if len(panels) < rows * columns:
+        place = {"loc": "center", "bbox_to_anchor": (0.85, 0.27)}
+    labels = [*keys, "theory", "middle 90% of replicates"]
+    legend = page.legend(handles, labels, frameon=False, fontsize=9, **place)  # type: ignore
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return page
+
+
+def _limit(axes: Axes, result: Sweep, styles: Styles) -> str:
+    for model in result.models:
+        _bundle(axes, result.n, model.log_in / result.n, styles[model.name])
+        axes.axhline(-model.delta, color=styles[model.name]["color"], **_THEORY)
+    _frame(axes, [m.log_in / result.n for m in result.models], [-m.delta for m in result.models])
+    axes.set_ylabel(r"$n^{-1}\log I_n$")
+    return r"The limit $-\delta$"
+
+
+def _distance(axes: Axes, result: Sweep, styles: Styles) -> str:
+    n = result.n
+    for model in (model for model in result.models if model.delta > 0):
+        distance, style = np.abs(model.log_in / n + model.delta), styles[model.name]
+        typical = np.sqrt(_mean(distance**2))
+        axes.fill_between(n, *_band(distance), color=style["color"], alpha=0.13, linewidth=0)
+        axes.plot(n, typical, **style)
+        used = n >= model.rates.fitted_from
+        level = _mean((typical * np.sqrt(n))[used, None])
+        axes.plot(n, level / np.sqrt(n), color=style["color"], **_THEORY)
+    axes.set(yscale="log", ylabel=r"$|n^{-1}\log I_n+\delta|$, root mean square")
+    return r"$\delta>0$: the rate $n^{-1/2}$"
+
+
+def _log_n(axes: Axes, result: Sweep, styles: Styles) -> str:
+    for model in (model for model in result.models if model.delta == 0):
+        _bundle(axes, result.n, model.log_in, styles[model.name])
+        fall = -model.limit.dimension / 2 * np.log(result.n)
+        level = _mean((model.log_in - fall)[:, result.n >= model.rates.fitted_from].reshape(-1, 1))
+        axes.plot(result.n, level + fall, color=styles[model.name]["color"], **_THEORY)
+    axes.set_ylabel(r"$\log I_n$")
+    return r"$\delta=0$: the fall $-(d/2)\log n$"
+
+
+def _bayes_factors(axes: Axes, result: Sweep, styles: Styles) -> str:
+    pairs = result.comparisons()
+    for pair in pairs:
+        _bundle(axes, result.n, pair.log_bn / result.n, styles[pair.second])
+        axes.axhline(pair.delta_difference, color=styles[pair.second]["color"], **_THEORY)
+    _frame(axes, [p.log_bn / result.n for p in pairs], [0, *(p.delta_difference for p in pairs)])
+    axes.set_ylabel(r"$n^{-1}\log B_n$")
+    return "The best model against the rest"
+
+
+def _choices(axes: Axes, result: Sweep, styles: Styles) -> str:
+    for name, (chance, low, high) in result.choices().items():
+        reach = np.abs([chance - low, high - chance])
+        axes.errorbar(result.n, chance, reach, elinewidth=0.6, **styles[name])
+    axes.set(ylim=(-0.03, 1.03), ylabel="chance, with 95% interval")
+    return "Which model is chosen"
+
+
+def _bundle(axes: Axes, n: np.ndarray, values: np.ndarray, style: dict[str, Any]) -> None:
+    axes.fill_between(n, *_band(values), color=style["color"], alpha=0.13, linewidth=0)
+    axes.plot(n, values[:_TRAJECTORIES].T, color=style["color"], alpha=0.3, linewidth=0.5)
+    axes.plot(n, _mean(values), **style)
+
+
+def _frame(axes: Axes, bundles: list[np.ndarray], limits: list[float]) -> None:
+    """Keep the limits apart on the page, however wide the bands are at the smallest n."""
+    late = [_band(values)[:, (values.shape[1] - 1) // 3 :].ravel() for values in bundles]
+    shown = np.concatenate([limits, *late])
+    shown = shown[np.isfinite(shown)]
+    if len(shown) and (width := np.ptp(shown)) > 0:
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, shown.min() - width / 2), min(high, shown.max() + width / 2))
+
+
+def _band(values: np.ndarray) -> np.ndarray:
+    columns = (column[np.isfinite(column)] for column in values.T)
+    return np.array([np.quantile(c, [0.05, 0.95]) if len(c) else [np.nan] * 2 for c in columns]).T
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    return np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)

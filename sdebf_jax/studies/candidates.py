@@ -1,0 +1,111 @@
+"""Candidate models, checked against a design and placed on its states."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sdebf_jax.data.columns import find
+from sdebf_jax.inference.problems import check_names
+from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.kernels.stream import Sums
+from sdebf_jax.model import priors
+from sdebf_jax.model.drifts import Drift
+from sdebf_jax.model.model import Model
+from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.studies.design import Design, Truth
+from sdebf_jax.studies.stream import pilot
+
+MARGIN = 1.5  # room in a table for the states that a pilot is too small to reach
+
+
+def checked(design: Design, models: Model | str | Sequence[Model | str]) -> tuple[Model, ...]:
+    """The models, if they can be compared on this design. A drift's name stands for a model."""
+    listed = [models] if isinstance(models, Model | Drift | str) else list(models)
+    found = tuple(model if isinstance(model, Model) else Model(model) for model in listed)
+    if not found:
+        raise ValueError("A study needs at least one model.")
+    names = [model.name for model in found]
+    for model in found:
+        if names.count(model.name) > 1:
+            raise ValueError(f"Two models are named {model.name!r}. Give each its own name.")
+        for name in model.columns:
+            find(name, design.names, "covariate")
+        if model.diffusion is not None:
+            raise ValueError(
+                f"Model {model.name!r} has its own diffusion. In a study every model has the "
+                "design's, so set it there."
+            )
+        for name, transform in model.transforms.items():
+            if design.transforms.get(find(name, design.names, "covariate")) is not transform:
+                raise ValueError(
+                    f"Model {model.name!r} transforms {name!r}. In a study every model sees the "
+                    "same covariates, so give the transform to the design."
+                )
+    return found
+
+
+def refuse_paper_prior(prior: priors.Prior) -> None:
+    if isinstance(prior, priors.Paper):
+        raise ValueError(
+            "The paper's prior is centred on each data set's own estimate, so it cannot serve a "
+            "sweep, whose theory needs a prior fixed in advance. Use 'normal:MEAN,SD' or 'default'."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidates:
+    """Models, and the distinct drifts whose statistics one simulation gathers for them all."""
+
+    models: tuple[Model, ...]
+    names: tuple[str, ...]  # of the design's covariates
+    drifts: tuple[Drift, ...]
+    placed: tuple[Basis | Curve, ...]
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def place(
+        cls, design: Design, truth: Truth, models: tuple[Model, ...], seed: int
+    ) -> "Candidates":
+        """Fix knots, grids and scalings on a pilot simulation, so they are the same at every n."""
+        states, centre, scale = pilot(design, truth, seed=seed)
+        drifts = tuple(dict.fromkeys(model.drift for model in models))
+        shifted = {model.drift for model in models if model.shifts}
+        placed = tuple(drift.place(states, drift in shifted, margin=MARGIN) for drift in drifts)
+        candidates = cls(models, design.names, drifts, placed, centre, scale)
+        for model in models:
+            check_names(model.prior, [candidates.summary(model)])
+        return candidates
+
+    def summary(self, model: Model, sums: Sums | None = None, individuals: Any = ()) -> Summary:
+        """What inference needs of `sums` for the model's drift."""
+        which = self.drifts.index(model.drift)
+        statistics: Any = None if sums is None else sums.statistics[which]
+        return Summary(
+            model.drift,
+            self.placed[which],
+            statistics,
+            np.asarray(individuals),
+            self.names,
+            self.centre,
+            self.scale,
+        )
+
+    def columns(self, names: Sequence[str]) -> list[int]:
+        """The positions of some covariates in the design."""
+        return [self.names.index(find(name, self.names, "covariate")) for name in names]
+
+    def subsets(self, which: Sequence[int]) -> Subsets:
+        masks = np.zeros((2, len(which), len(self.names)), bool)
+        for row, model in enumerate(self.models[i] for i in which):
+            masks[0, row, self.columns(model.covariates)] = True
+            masks[1, row, self.columns(model.shifts)] = True
+        return Subsets(*masks)
+
+    def groups(self) -> list[list[int]]:
+        """The positions of models that share a drift and a prior, and so are scored together."""
+        kinds = [(model.drift, model.prior, bool(model.shifts)) for model in self.models]
+        first = [kinds.index(kind) for kind in kinds]
+        return [[i for i, j in enumerate(first) if j == head] for head in dict.fromkeys(first)]

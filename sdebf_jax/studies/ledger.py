@@ -1,0 +1,98 @@
+"""Values by replicate and n: running sums or finished scores, which later runs build on."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sdebf_jax.kernels.stream import Spans, Sums
+from sdebf_jax.studies.stream import Unit, add
+
+_BITS = np.uint64(32)
+
+
+def keys(replicates: int, n: Sequence[int] | np.ndarray) -> np.ndarray:
+    """(replicates, len(n)) numbers that sort by replicate, then by n."""
+    return np.arange(replicates, dtype=np.uint64)[:, None] << _BITS | np.asarray(n, np.uint64)
+
+
+def unpack(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The replicate and the n of each key."""
+    return (key >> _BITS).astype(np.int64), key.astype(np.uint32).astype(np.int64)
+
+
+class Ledger(NamedTuple):
+    """Rows of arrays under sorted keys."""
+
+    key: np.ndarray = np.zeros(0, np.uint64)
+    rows: Any = None  # a pytree of arrays, each with one row for each key
+
+    def holds(self, key: np.ndarray) -> np.ndarray:
+        return np.isin(key, self.key)
+
+    def get(self, key: np.ndarray) -> Any:
+        """The rows under keys that it holds, with the keys' shape in front."""
+        index = np.searchsorted(self.key, key)
+        return jax.tree.map(lambda a: a[index], self.rows)
+
+    def extended(self, key: np.ndarray, rows: Any) -> "Ledger":
+        """A ledger with these rows too."""
+        if self.rows is not None:
+            rows = jax.tree.map(lambda *both: np.concatenate(both), self.rows, rows)
+        key, index = np.unique(np.append(self.key, key), return_index=True)
+        return Ledger(key, jax.tree.map(lambda a: a[index], rows))
+
+
+class Extension:
+    """The work that takes a ledger of sums over individuals [0, n) to a grid of replicates and n.
+
+    Each n continues from the largest one below it, stored or on the grid. A stop between two
+    grid points is one more stored n, so resuming and extending are the same thing.
+    """
+
+    def __init__(self, ledger: Ledger, replicates: int, n: Sequence[int]) -> None:
+        self._ledger, wanted = ledger, keys(replicates, n)
+        self._origin = keys(replicates, [0])
+        stored = np.append(np.uint64(0), ledger.key)
+        below = stored[np.searchsorted(stored, wanted, side="right") - 1]
+        previous = np.hstack([self._origin, wanted[:, :-1]])
+        self._from = np.maximum(below, previous)
+        self._chained = (below < previous) & (previous > self._origin)
+        replicate, start = unpack(self._from.ravel())
+        self.spans = Spans(replicate, start, unpack(wanted.ravel())[1])
+        self._reached, self._totals = start.copy(), None
+        self._between_units = True
+
+    def add(self, unit: Unit) -> None:
+        """Take the next unit of a stream of `spans`."""
+        self._between_units = False
+        self._totals = add(self._totals, unit, len(self._reached))  # type: ignore[assignment]
+        self._reached[unit.index] = unit.spans.stop
+        self._between_units = True
+
+    def ledger(self) -> Ledger | None:
+        """The ledger with the work so far, or None if an interrupt cut `add` short."""
+        if not self._between_units:
+            return None
+        if self._totals is None:
+            return self._ledger
+        shape = self._from.shape
+        sums = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]).copy(), self._totals)
+        begun = (self._reached > self.spans.start).reshape(shape)
+        resumed = begun & ~self._chained & (self._from > self._origin)
+        if resumed.any():
+            _accumulate(sums, resumed, self._ledger.get(self._from[resumed]))
+        for j in range(1, shape[1]):
+            rows = np.flatnonzero(begun[:, j] & self._chained[:, j])
+            _accumulate(sums, (rows, j), jax.tree.map(lambda a, at=(rows, j - 1): a[at], sums))
+        key = self._origin | self._reached.reshape(shape).astype(np.uint64)
+        return self._ledger.extended(key[begun], jax.tree.map(lambda a: a[begun], sums))
+
+
+@np.errstate(invalid="ignore", over="ignore")  # `exploded` reports these
+def _accumulate(sums: Sums, index: Any, earlier: Sums) -> None:
+    first = np.minimum(sums.first_exploded[index], earlier.first_exploded)
+    for later, more in zip(jax.tree.leaves(sums), jax.tree.leaves(earlier), strict=True):
+        later[index] += more
+    sums.first_exploded[index] = first

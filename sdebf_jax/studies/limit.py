@@ -1,0 +1,237 @@
+"""The limit delta of -log I_n / n: the least Kullback-Leibler divergence in a model, (4.7)."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sdebf_jax.kernels.stream import Sums
+from sdebf_jax.model.model import Model
+from sdebf_jax.report import convergence
+from sdebf_jax.report.notices import Notice
+from sdebf_jax.studies.candidates import Candidates, checked
+from sdebf_jax.studies.closest import Closest, closest
+from sdebf_jax.studies.design import INTERCEPT, CovariateSDE, Design, Truth, check_count
+from sdebf_jax.studies.rates import jackknife_error
+from sdebf_jax.studies.work import Work
+
+BATCHES = 32
+STEP_TOLERANCE = 0.01  # share of delta by which halving the step may move it unremarked
+_LONGEST_CYCLE = 2**15
+
+
+class Coefficients(NamedTuple):
+    """A drift's coefficients, in the units of the design."""
+
+    xi: dict[str, float]
+    shifts: dict[str, float]
+    beta: np.ndarray
+
+
+class StepCheck(NamedTuple):
+    """How far delta moves when the time step is halved on the same Brownian paths."""
+
+    change: float
+    error: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Limit:
+    """A model's delta, with log I_n / n -> -delta.
+
+    Attributes:
+        name: The model's name.
+        delta: In nats per individual. It is exactly 0 if the prior's support holds the truth.
+        delta_error: Its Monte Carlo standard error, at the design's time step.
+        closest: Where the minimum lies, scaled so that the intercept is 1 if that gives the same
+            drift. This scaling may leave the prior's support.
+        closest_error: The standard errors of those coefficients.
+        dimension: d, the number of identified parameters.
+        regular: Whether all d are identified at `closest`. If so and delta is 0, log I_n falls
+            like -(d/2) log n; if not, more slowly.
+        paths: The number of simulated individuals behind the expectation.
+        step_check: The effect of halving the time step, if it was asked for.
+        warnings: What limits the result.
+        jackknife: Delta without each batch of paths in turn, for the error of a difference.
+    """
+
+    name: str
+    delta: float
+    delta_error: float
+    closest: Coefficients
+    closest_error: Coefficients
+    dimension: int
+    regular: bool
+    paths: int
+    step_check: StepCheck | None
+    warnings: tuple[Notice, ...]
+    jackknife: np.ndarray = dataclasses.field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, for JSON."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[:-1]}
+
+    def __str__(self) -> str:
+        return convergence.limit_text(self)
+
+
+def kl_rate(
+    design: Design,
+    truth: Truth,
+    model: Model | str,
+    *,
+    seed: int = 0,
+    paths: int | None = None,
+    step_check: bool = False,
+    chunk: int | None = None,
+    devices: Sequence[Any] | None = None,
+    progress: bool = False,
+) -> Limit:
+    """delta = min K(truth, theta) over the prior's support, and the theta that attains it.
+
+    K = E int (true drift - model's drift)^2 / sigma^2 dt / 2, averaged over the design's
+    individuals (4.6). The expectation is over paths of its own, and no evidence is computed.
+    A jackknife over 32 batches of paths gives the error, and removes the bias of order 1 / paths
+    that the minimum of an average has.
+
+    Args:
+        design: The experiment.
+        truth: The drift that generates the data.
+        model: The candidate, or the name of its drift.
+        seed: Fixes the paths, and with them any shared covariate.
+        paths: The least number of individuals. By default 100,000, or fewer if they are long.
+        step_check: Also halve the time step, and report how far delta moves.
+        chunk: Most individuals that a device takes at a time.
+        devices: The local devices to use, by default all.
+        progress: Show progress on standard error.
+
+    Raises:
+        ValueError: If a path explodes.
+
+    >>> from sdebf_jax.studies.design import Design, Truth
+    >>> bounded = Model("constant", prior="uniform:-1,1; intercept=fixed:1")
+    >>> limit = kl_rate(Design(steps=4), Truth("constant", [3.0]), bounded)
+    >>> round(limit.delta, 9), limit.closest.beta.tolist()
+    (2.0, [1.0])
+    """
+    if isinstance(model, list | tuple):
+        raise ValueError("kl_rate takes one model. Call it for each, or use sweep.")
+    candidates = Candidates.place(design, truth, checked(design, model), seed)
+    work = Work(design, truth, candidates, seed, chunk, devices, progress)
+    (limit,) = limits(work, usual_paths(design) if paths is None else paths, step_check)
+    if math.isnan(limit.delta):
+        raise ValueError(limit.warnings[0].message)
+    return limit
+
+
+def usual_paths(design: Design) -> int:
+    return min(max(50_000_000 // design.steps, 2 * BATCHES), 100_000)
+
+
+def limits(work: Work, paths: int, step_check: bool) -> list[Limit]:
+    """The limit of each candidate, from one simulation of at least `paths` individuals."""
+    check_count(paths, "paths", 1)
+    cycle = _cycle(work.design)
+    size = cycle * -(-paths // (BATCHES * cycle))
+    runs = [
+        jax.tree.map(lambda a: a[:, 0], work.sums(kind, BATCHES, [size]))
+        for kind in ("expected", "halved")[: 1 + step_check]
+    ]
+    return [_limit(work, model, runs, size) for model in work.candidates.models]
+
+
+def _cycle(design: Design) -> int:
+    """The number of individuals after which the design's lists repeat, so each counts equally."""
+    lists = [design.horizon, design.x0, design.sigma, design.times]
+    for given in design.covariates.values():
+        if isinstance(given, CovariateSDE | list):
+            lists.append(given.z0 if isinstance(given, CovariateSDE) else given)
+    lengths = [len(values) for values in lists if np.iterable(values)]  # type: ignore[arg-type]
+    common = math.lcm(*lengths)
+    return common if common <= _LONGEST_CYCLE else max(lengths)
+
+
+def _limit(work: Work, model: Model, runs: list[Sums], size: int) -> Limit:
+    exploded = max(int(sums.exploded.sum()) for sums in runs)
+    if exploded:
+        sizes = 1 + len(model.covariates), len(model.shifts), model.drift.size
+        blank = [np.full((1 + BATCHES, count), np.nan) for count in sizes]
+        found = [Closest(blank[0][:, 0], *blank, 0.0, 0, True, True, True)]  # type: ignore
+    else:
+        found = [closest(work.candidates, model, work.truth, sums, size) for sums in runs]
+    best = found[0]
+    delta, error = _corrected(best.divergence)
+    delta = float(best.divergence[0]) if delta < 0 else delta
+    check = StepCheck(*_corrected(found[1].divergence - best.divergence)) if found[1:] else None
+
+    def coefficients(summarise: Any) -> Coefficients:
+        xi, shifts, beta = (summarise(block) for block in (best.xi, best.shifts, best.beta))
+        return Coefficients(
+            dict(zip((INTERCEPT, *model.covariates), xi.tolist(), strict=True)),
+            dict(zip(model.shifts, shifts.tolist(), strict=True)),
+            beta,
+        )
+
+    return Limit(
+        name=model.name,
+        delta=delta,
+        delta_error=math.hypot(error, best.table_error, 1e-13 * delta) if delta else 0.0,
+        closest=coefficients(lambda block: block[0]),
+        closest_error=coefficients(lambda block: jackknife_error(block[1:])),
+        dimension=best.dimension,
+        regular=best.regular,
+        paths=BATCHES * size,
+        step_check=check,
+        warnings=tuple(_warnings(model.name, best, check, exploded, BATCHES * size)),
+        jackknife=best.divergence[1:],
+    )
+
+
+def _corrected(values: np.ndarray) -> tuple[float, float]:
+    """The jackknife's estimate and error, from the whole sample's value and the others."""
+    bias = (len(values) - 2) * (values[1:].mean() - values[0])
+    return float(values[0] - bias), float(jackknife_error(values[1:]))
+
+
+def _warnings(
+    name: str, found: Closest, check: StepCheck | None, exploded: int, paths: int
+) -> list[Notice]:
+    delta = found.divergence[0]
+    if exploded:
+        message = (
+            f"{exploded:,} of the {paths:,} paths simulated for delta exploded, so delta is not "
+            "known. Take more steps or a shorter horizon, or check the true drift."
+        )
+        return [Notice("exploded", message)]
+    if np.isnan(delta):
+        message = f"Model {name!r} has no delta: its drift is not finite on the truth's states."
+        return [Notice("undefined-drift", message)]
+    notices = []
+    if not found.settled and delta > 0:
+        message = (
+            f"Model {name!r} comes ever closer to the truth as its coefficients grow, so its "
+            "delta is an upper bound. A prior with bounds gives it a closest drift."
+        )
+        notices.append(Notice("no-minimum", message))
+    if not found.box:
+        message = (
+            f"The support of the prior of model {name!r} is not a box. Its delta is the minimum "
+            "over a box that approximates it, and may be too high or too low."
+        )
+        notices.append(Notice("support", message))
+    if not found.regular and delta == 0:
+        message = (
+            f"The truth is a singular point of model {name!r}: some of its {found.dimension} "
+            "parameters are not identified there, so log I_n falls more slowly than -(d/2) log n."
+        )
+        notices.append(Notice("singular", message))
+    if check and abs(check.change) > max(STEP_TOLERANCE * delta, 2 * check.error):
+        message = (
+            f"Halving the time step moves the delta of model {name!r} from {delta:.4g} by "
+            f"{check.change:+.2g}; continuous time is about twice as far. Take more steps."
+        )
+        notices.append(Notice("time-step", message))
+    return notices

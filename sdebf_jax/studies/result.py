@@ -1,0 +1,257 @@
+"""What a sweep finds: log I_n for each model, its convergence, and comparisons between models."""
+
+import dataclasses
+import functools
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sdebf_jax.data.columns import find
+from sdebf_jax.report import convergence, convergence_plot
+from sdebf_jax.report.notices import Notice
+from sdebf_jax.studies import rates
+from sdebf_jax.studies.limit import Limit
+from sdebf_jax.studies.rates import Estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Rates(NamedTuple):
+    """How log I_n behaves at large n. A rate that does not apply to the model's delta is None."""
+
+    limit: Estimate  # of log I_n / n; the theory says -delta
+    discrepancy: Estimate  # limit + delta, with the errors of both; the theory says 0
+    exponent: Estimate | None  # of n in |log I_n / n + delta|; -1/2
+    spread_exponent: Estimate | None  # of n in the standard deviation of log I_n / n; -1/2
+    log_n_coefficient: Estimate | None  # in log I_n when delta = 0; -d/2
+    fitted_from: int  # the least n behind `exponent` or `log_n_coefficient`
+    asymptotic: bool  # False: the grid ends before `exponent` can be expected to reach -1/2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trajectories:
+    """One model in a sweep. The arrays have the shape (replicates, len(n)).
+
+    Attributes:
+        n: The grid.
+        log_in: log I_n of (2.6): the log evidence minus the truth's log likelihood.
+        error: Its numerical error.
+        reliable: Whether that error is small and can be trusted.
+        method: How each value was computed, or why it is NaN.
+        limit: Delta and the closest coefficients, computed without these values.
+    """
+
+    n: np.ndarray
+    log_in: np.ndarray
+    error: np.ndarray
+    reliable: np.ndarray
+    method: np.ndarray
+    limit: Limit
+
+    @property
+    def name(self) -> str:
+        return self.limit.name
+
+    @property
+    def delta(self) -> float:
+        return self.limit.delta
+
+    @property
+    def delta_error(self) -> float:
+        return self.limit.delta_error
+
+    @functools.cached_property
+    def rates(self) -> Rates:
+        """The measured limit and rate, with intervals."""
+        n, delta, d = self.n, self.delta, self.limit.dimension
+        limit, upper = rates.limit(self.log_in, n, d), rates.upper_half(n)
+        discrepancy = rates.discrepancy(limit, -delta, self.delta_error)
+        if delta == 0:
+            slope = rates.log_n_coefficient(self.log_in[:, upper], n[upper])
+            return Rates(limit, discrepancy, None, None, slope, int(n[upper][0]), True)
+        used = rates.asymptotic(n, delta, d)
+        asymptotic = bool(used.any() and n[-1] >= 10 * n[used][0])
+        if not asymptotic:
+            used = n >= np.max(n, where=10 * n <= n[-1], initial=0)
+        ratio = self.log_in / n
+        exponent = rates.exponent(ratio[:, used] + delta, n[used], self.delta_error)
+        spread = rates.spread_exponent(ratio[:, upper | used], n[upper | used])
+        return Rates(limit, discrepancy, exponent, spread, None, int(n[used][0]), asymptotic)
+
+
+class Comparison(NamedTuple):
+    """B_n, the Bayes factor of one model against another (Corollaries 6 and 13)."""
+
+    first: str
+    second: str
+    log_bn: np.ndarray  # (replicates, len(n))
+    error: np.ndarray  # its numerical error
+    limit: Estimate  # of log B_n / n
+    delta_difference: float  # the second's delta minus the first's: the theory's limit
+    delta_difference_error: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sweep:
+    """The result of `sweep`. `result[name]` or `result[position]` gives one model.
+
+    Attributes:
+        n: The grid, increasing.
+        models: Each candidate's values, in the order given.
+        seed: The study's seed.
+        exploded: (replicates, len(n)) paths that exploded among the first n. Such values are NaN.
+        warnings: What limits the results.
+        bayes_factor: The Bayes factor for which `n_needed` and the summary answer by default.
+        probability: Likewise, the chance of reaching it.
+    """
+
+    n: np.ndarray
+    models: tuple[Trajectories, ...]
+    seed: int
+    exploded: np.ndarray
+    warnings: tuple[Notice, ...]
+    bayes_factor: float = 100.0
+    probability: float = 0.8
+
+    def __getitem__(self, model: str | int) -> Trajectories:
+        if isinstance(model, str):
+            names = [candidate.name for candidate in self.models]
+            model = names.index(find(model, names, "model"))
+        return self.models[model]
+
+    @property
+    def replicates(self) -> int:
+        return len(self.exploded)
+
+    @property
+    def best(self) -> Trajectories:
+        """The model that wins in the limit: the least delta, and among equals the least d."""
+        nearest = min(self.models, key=lambda model: np.nan_to_num(model.delta, nan=np.inf))
+        equals = [m for m in self.models if m is nearest or _gap(nearest, m) == 0]
+        return min(equals, key=lambda model: model.limit.dimension)
+
+    def log_bn(self, first: str | int, second: str | int) -> np.ndarray:
+        """log B_n of `first` against `second`, (replicates, len(n))."""
+        return self[first].log_in - self[second].log_in
+
+    def compare(self, first: str | int, second: str | int) -> Comparison:
+        """log B_n with its errors, and its measured limit beside the theory's."""
+        a, b, log_bn = self[first], self[second], self.log_bn(first, second)
+        limit = rates.limit(log_bn, self.n, a.limit.dimension - b.limit.dimension)
+        error = np.hypot(a.error, b.error)
+        return Comparison(a.name, b.name, log_bn, error, limit, b.delta - a.delta, _gap_error(a, b))
+
+    def comparisons(self) -> list[Comparison]:
+        """The best model against each of the others."""
+        best = self.best
+        return [self.compare(best.name, model.name) for model in self.models if model is not best]
+
+    def choices(self) -> dict[str, Estimate]:
+        """For each model, the chance at each n that its evidence is the highest, as arrays."""
+        table = rates.choices(np.stack([model.log_in for model in self.models], axis=2))
+        return {model.name: Estimate(*table[:, :, i]) for i, model in enumerate(self.models)}
+
+    def n_needed(
+        self,
+        first: str | int,
+        second: str | int,
+        bayes_factor: float | None = None,
+        probability: float | None = None,
+    ) -> Estimate:
+        """The n from which `first` beats `second` by `bayes_factor`, with `probability`.
+
+        Beyond the grid, log B_n is continued along the theory's trend, n (delta_2 - delta_1) +
+        (d_2 - d_1) / 2 log n. An answer at the grid's first n means that n or fewer, and an
+        infinite one means never.
+        """
+        factor = self.bayes_factor if bayes_factor is None else bayes_factor
+        chance = self.probability if probability is None else probability
+        check_goal(factor, chance)
+        a, b, log_bn = self[first], self[second], self.log_bn(first, second)
+        gap, extra = _gap(a, b), b.limit.dimension - a.limit.dimension
+        upper = rates.upper_half(self.n)
+        # Models with equal deltas drift apart like sqrt(n), unless their closest drifts are one.
+        growth = rates.spread_exponent(log_bn[:, upper], self.n[upper]).value
+        diffusive = gap != 0 or (a.delta > 0 and growth > 0.25)
+        return rates.n_needed(
+            log_bn,
+            self.n,
+            math.log(factor),
+            chance,
+            lambda n: gap * n + extra / 2 * np.log(n),
+            diffusive,
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each model, replicate and n."""
+        return tidy(self.models, np.arange(self.replicates)[:, None], self.n)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as `sdebf sweep --json` prints it."""
+        choices = self.choices()
+        return {
+            "n": self.n,
+            "replicates": self.replicates,
+            "seed": self.seed,
+            "models": [
+                {key: value for key, value in model.limit.to_dict().items() if key != "warnings"}
+                | {"log_in": model.log_in, "error": model.error, "reliable": model.reliable}
+                | {"rates": model.rates, "chosen": choices[model.name]}
+                for model in self.models
+            ],
+            "bayes_factor": self.bayes_factor,
+            "probability": self.probability,
+            "comparisons": [
+                pair._asdict() | {"n_needed": self.n_needed(pair.first, pair.second)}
+                for pair in self.comparisons()
+            ],
+            "exploded": self.exploded,
+            "warnings": self.warnings,
+        }
+
+    def plot(self) -> "Figure":
+        """Trajectories and bands against n, the -delta lines, the rates and the choices."""
+        return convergence_plot.figure(self)
+
+    def __str__(self) -> str:
+        return convergence.sweep_text(self)
+
+    __repr__ = __str__
+
+
+def check_goal(bayes_factor: float, probability: float) -> None:
+    if not 0 < bayes_factor < math.inf:
+        raise ValueError(f"bayes_factor must be a positive number, got {bayes_factor!r}.")
+    if not 0 < probability < 1:
+        raise ValueError(f"probability must lie between 0 and 1, got {probability!r}.")
+
+
+def tidy(models: tuple[Trajectories, ...], replicate: np.ndarray, n: np.ndarray) -> "pd.DataFrame":
+    """A long table of models whose values broadcast against `replicate` and `n`."""
+    import pandas as pd
+
+    def rows(model: Trajectories) -> pd.DataFrame:
+        arrays = np.broadcast_arrays(
+            replicate, n, model.log_in, model.error, model.reliable, model.method
+        )
+        names = "replicate", "n", "log_in", "error", "reliable", "method"
+        columns = dict(zip(names, map(np.ravel, arrays), strict=True))
+        limit = {"delta": model.delta, "delta_error": model.delta_error}
+        return pd.DataFrame({"model": model.name, **columns, **limit})
+
+    return pd.concat(map(rows, models), ignore_index=True)
+
+
+def _gap_error(a: Trajectories, b: Trajectories) -> float:
+    """Both deltas come from the same paths, so much of their error cancels."""
+    return float(rates.jackknife_error(b.limit.jackknife - a.limit.jackknife))
+
+
+def _gap(a: Trajectories, b: Trajectories) -> float:
+    """b's delta minus a's, or 0 if their errors cannot tell them apart."""
+    gap = b.delta - a.delta
+    noise = 3 * _gap_error(a, b) + 1e-9 * max(a.delta, b.delta)
+    return 0.0 if abs(gap) <= noise and (a.delta > 0) == (b.delta > 0) else gap

@@ -1,0 +1,269 @@
+"""The study file: a design, a truth, models and a grid, in TOML."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import Discriminator, Field, Tag
+
+from sdebf_jax.data.columns import find, some
+from sdebf_jax.inference import methods
+from sdebf_jax.model import diffusions, drifts, formula, priors
+from sdebf_jax.model.model import Model
+from sdebf_jax.studies.candidates import checked, refuse_paper_prior
+from sdebf_jax.studies.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
+from sdebf_jax.studies.result import Sweep
+from sdebf_jax.studies.sweep import sweep
+
+EXAMPLES = Path(__file__).with_name("examples")
+MAX_BYTES = 2**26
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Study:
+    """A study file's content, as the arguments of `sweep`."""
+
+    design: Design
+    truth: Truth
+    models: tuple[Model, ...]
+    n: tuple[int, ...]
+    options: dict[str, Any]  # seed, replicates, and whatever else the file sets
+
+    @property
+    def seed(self) -> int:
+        return self.options["seed"]
+
+    def run(self, **options: Any) -> Sweep:
+        """Run the sweep. `options` are keywords of `sweep`, and override the file's."""
+        if not self.models:
+            raise ValueError("The study has no [[models]] to sweep.")
+        arguments = {"n": self.n, **self.options, **options}
+        return sweep(self.design, self.truth, self.models, **arguments)
+
+
+def read_study(path: str | os.PathLike[str]) -> Study:
+    """Read a study file, or the example of that name.
+
+    Raises:
+        ValueError: For a mistake, naming its key and the nearest valid name.
+
+    >>> [model.name for model in read_study("theorem5").models]
+    ['linear', 'constant']
+    """
+    file = Path(path).expanduser()
+    if not file.exists() or file.is_dir():
+        examples = sorted(example.stem for example in EXAMPLES.glob("*.toml"))
+        if str(path) not in examples:
+            raise ValueError(
+                f"There is no study file {path}. The examples are {some(examples, 9)}."
+            )
+        file = EXAMPLES / f"{path}.toml"
+    if file.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a study file.")
+    source = file.read_bytes()
+    with _at(str(path)):
+        try:
+            return _File.model_validate(tomllib.loads(source.decode("utf-8-sig"))).study(source)
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise ValueError(f"This is not valid TOML: {error}.") from None
+        except pydantic.ValidationError as error:
+            raise ValueError("\n".join(map(_explain, error.errors()[:10]))) from None
+
+
+@contextlib.contextmanager
+def _at(key: str) -> Iterator[None]:
+    """Say where a mistake lies."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+def _explain(error: Any) -> str:
+    parts = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"] if p not in _FORMS]
+    wording = {
+        "missing": "This key is required.",
+        "value_error": error["msg"].removeprefix("Value error, "),
+        "model_type": f"This should be a table, not {error['input']!r:.60}.",
+    }
+    problem = wording.get(error["type"], f"{error['msg']}, not {error['input']!r:.60}.")
+    return ": ".join(filter(None, ["".join(parts).lstrip("."), problem]))
+
+
+class _Table(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True, allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = {find(key, cls.model_fields, "key"): value for key, value in given.items()}
+        if len(known) < len(given):
+            raise ValueError("A key is given twice, in different cases.")
+        return known
+
+    def given(self, *but: str) -> dict[str, Any]:
+        """The keys that the file sets, so that every default has one home."""
+        return {key: getattr(self, key) for key in self.model_fields_set - set(but)}
+
+
+class _Uniform(_Table):
+    uniform: Annotated[list[float], Field(min_length=2, max_length=2)]
+
+
+_FORMS = ("<number>", "<list>", "<table>")
+
+
+def _form(value: Any) -> str:
+    return _FORMS[isinstance(value, list) + 2 * isinstance(value, dict)]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value % 1 == 0 else value
+
+
+_Constant = Annotated[
+    Annotated[float, Tag("<number>")]
+    | Annotated[list[float], Tag("<list>")]
+    | Annotated[_Uniform, pydantic.AfterValidator(lambda u: Uniform(*u.uniform)), Tag("<table>")],
+    Discriminator(_form),
+]
+_Count = Annotated[int, pydantic.BeforeValidator(_whole), Field(ge=1)]
+_Names = Annotated[list[str], pydantic.BeforeValidator(_listed)]
+
+
+class _Design(_Table):
+    steps: _Count | None = None
+    horizon: _Constant | None = None
+    x0: _Constant | None = None
+    sigma: _Constant | None = None
+    diffusion: str = "constant"
+    times: list[Any] | None = None
+
+    def shape(self) -> Any:
+        name = self.diffusion.strip().lower()
+        if power := re.fullmatch(r"power: *(-?\d*\.?\d+)", name):
+            return diffusions.power(float(power[1]))
+        if re.search(r"\bx\b", name):
+            return _function(self.diffusion, "x")
+        return find(name, ["constant", "sqrt", "proportional", "power:EXPONENT"], "diffusion")
+
+
+class _Covariate(_Table):
+    drift: list[float] | None = None
+    sigma: float | None = None
+    z0: _Constant | None = None
+    shared: bool | None = None
+    standardise: bool | None = None
+    values: list[Any] | None = None
+    transform: str | None = None
+
+    def source(self) -> Any:
+        process = self.given("values", "transform")
+        if self.values is not None and process:
+            raise ValueError(f"Give either values or {some(sorted(process))}, but not both.")
+        return CovariateSDE(**process) if self.values is None else self.values
+
+
+class _Truth(_Table):
+    drift: str
+    beta: Annotated[list[float], pydantic.BeforeValidator(_listed)] = []
+    xi: dict[str, float] = {}
+    shifts: dict[str, float] = {}
+
+    def truth(self, names: tuple[str, ...]) -> Truth:
+        with _at("truth.drift"):
+            drift = drifts.get(self.drift)
+            drift.function()  # a true drift cannot take its knots from data
+        for key, known in (("xi", (INTERCEPT, *names)), ("shifts", names)):
+            with _at(f"truth.{key}"):
+                for name in getattr(self, key):
+                    find(name, known, "covariate")
+        with _at("truth.beta"):
+            return Truth(drift, self.beta, self.xi, self.shifts)
+
+
+class _Model(_Table):
+    name: str | None = None
+    drift: str = "linear"
+    covariates: _Names = []
+    shifts: _Names = []
+    prior: str = "default"
+
+    def model(self, at: str, names: tuple[str, ...]) -> Model:
+        with _at(f"{at}.drift"):
+            drift = drifts.get(self.drift)
+        with _at(f"{at}.prior"):
+            refuse_paper_prior(prior := priors.get(self.prior))
+        with _at(f"{at}.covariates"):
+            covariates = [find(name, names, "covariate") for name in self.covariates]
+        with _at(f"{at}.shifts"):
+            shifts = [find(name, names, "covariate") for name in self.shifts]
+        return Model(drift, covariates, shifts=shifts, prior=prior, name=self.name)
+
+
+class _File(_Table):
+    seed: Annotated[int, Field(ge=0)] = 0
+    replicates: _Count | None = None
+    n: Annotated[list[_Count], pydantic.BeforeValidator(_listed)] = []
+    method: str = "auto"
+    delta_paths: _Count | None = None
+    step_check: bool | None = None
+    bayes_factor: float | None = None
+    probability: float | None = None
+    design: _Design = _Design()
+    covariates: dict[str, _Covariate] = {}
+    truth: _Truth
+    models: list[_Model] = []
+
+    def study(self, source: bytes) -> Study:
+        covariates, transforms = {}, {}
+        for name, covariate in self.covariates.items():
+            with _at(f"covariates.{name}"):
+                covariates[name] = covariate.source()
+            if covariate.transform is not None:
+                with _at(f"covariates.{name}.transform"):
+                    transforms[name] = _function(covariate.transform, "z")
+        with _at("design.diffusion"):
+            shape = self.design.shape()
+        with _at("design"):
+            given = self.design.given("diffusion")
+            design = Design(**given, diffusion=shape, covariates=covariates, transforms=transforms)
+        with _at("method"):
+            find(self.method, methods.METHODS, "method")
+        truth = self.truth.truth(design.names)
+        models = tuple(m.model(f"models[{i}]", design.names) for i, m in enumerate(self.models))
+        if models:
+            with _at("models"):
+                checked(design, models)
+        options = self.given("n", "design", "covariates", "truth", "models")
+        options |= {"seed": self.seed, "source": source}
+        return Study(design, truth, models, tuple(self.n), options)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fixed:
+    """A formula without coefficients. Equal ones share compiled code."""
+
+    parsed: formula.Formula
+
+    def __call__(self, x: Any) -> Any:
+        return self.parsed(x, ())  # type: ignore[arg-type]
+
+
+def _function(text: str, variable: str) -> Callable[[Any], Any]:
+    parsed = formula.parse(re.sub(rf"\b{variable}\b", "x", text))
+    if parsed.size:
+        raise ValueError(f"This is a fixed function of {variable}, so it cannot have b0, b1, ...")
+    return _Fixed(parsed)
