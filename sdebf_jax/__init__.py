@@ -28,7 +28,13 @@ if TYPE_CHECKING:
     from sdebf_jax.studies.design import Design as Design
     from sdebf_jax.studies.design import Truth as Truth
     from sdebf_jax.studies.design import Uniform as Uniform
+    from sdebf_jax.studies.limit import Limit as Limit
+    from sdebf_jax.studies.limit import kl_rate as kl_rate
+    from sdebf_jax.studies.result import Sweep as Sweep
     from sdebf_jax.studies.simulate import simulate as simulate
+    from sdebf_jax.studies.study_file import Study as Study
+    from sdebf_jax.studies.study_file import read_study as read_study
+    from sdebf_jax.studies.sweep import sweep as sweep
 
 __version__ = "0.1.0"
 
@@ -54,6 +60,12 @@ _HOMES = {
     "Design": "studies.design",
     "Truth": "studies.design",
     "Uniform": "studies.design",
+    "sweep": "studies.sweep",
+    "Sweep": "studies.result",
+    "kl_rate": "studies.limit",
+    "Limit": "studies.limit",
+    "read_study": "studies.study_file",
+    "Study": "studies.study_file",
     "simulate": "studies.simulate",
 }
 _MODULES = {"diffusions", "drifts", "kernels", "methods", "priors"}

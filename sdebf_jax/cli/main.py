@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sdebf_jax.cli import cache, select
+from sdebf_jax.cli import cache, select, studies
 from sdebf_jax.report.text import printable
 
 app = typer.Typer(
@@ -13,7 +13,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (select.select,):
+for command in (
+    select.select,
+    studies.sweep,
+    studies.simulate,
+):
     app.command()(command)
 
 

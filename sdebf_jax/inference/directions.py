@@ -20,6 +20,7 @@ from sdebf_jax.inference.problems import Laws, Problems
 from sdebf_jax.inference.target import in_batches
 
 STARTS = 8
+STRIDES = np.sqrt([2, 5]) / 2  # irrational, so that successive draws' radii spread evenly
 RIDGE = np.outer([1, -1], np.exp(0.35 * np.arange(-20, 21))).ravel()  # values of c
 
 
@@ -65,7 +66,7 @@ def sample_coefficients(
         value, radius = in_batches(
             lambda omega, uniforms: form.draw_radii(omega.T, uniforms),
             signed.T,
-            rng.random((2, 2 * count)),
+            (rng.random((2, 1)) + STRIDES[:, None] * np.arange(2 * count)) % 1,
         )
         both = np.logaddexp(value[:count], value[count:])
         chosen = np.arange(count) + count * (np.log(rng.random(count)) > value[:count] - both)

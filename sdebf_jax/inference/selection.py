@@ -133,7 +133,10 @@ def rank(prepared: Prepared, settings: Settings) -> Ranking:
 
     log_odds, covariate_inclusion = _inclusion(settings, spaces, surveys, log_total)
     shares = [math.exp(found.log_total - log_total) for found in surveys]
-    error = sum(share * found.error for share, found in zip(shares, surveys, strict=True))
+    error = sum(
+        share * math.hypot(found.error, (1 - share) * found.total_error)
+        for share, found in zip(shares, surveys, strict=True)
+    )
     # Errors in the scored models' evidences move a probability by at most half their mean.
     error = math.hypot(error, sum(row.probability * min(row.error, 2) for row in rows) / 2)
     strategy = max((found.method for found in surveys), key=STRATEGIES.index)

@@ -44,6 +44,11 @@ class Space:
     def __len__(self) -> int:
         return len(self.terms)
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of columns of each optional term."""
+        return tuple(self.columns[:-1].sum(axis=(1, 2)).tolist())
+
     def subsets(self, models: np.ndarray) -> Subsets:
         """The columns of `models` (count, terms)."""
         chosen = np.column_stack([models, np.ones(len(models))])
@@ -75,8 +80,9 @@ class Survey(NamedTuple):
     log_with: np.ndarray  # (terms,): the mass of the models that have each term
     log_without: np.ndarray
     log_neither: np.ndarray  # (terms,): of those without its covariate in either optional role
-    error: float  # of an inclusion probability
     method: str  # "exact", "enumeration" or "search"
+    error: float = 0.0  # that screening adds to an inclusion probability
+    total_error: float = 0.0  # and to log_total
 
 
 def by_role(terms: Sequence[Term]) -> tuple[list[str], list[str]]:

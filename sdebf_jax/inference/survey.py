@@ -51,7 +51,7 @@ def survey(
     scores = Scores(
         *(field[0] for field in score(summary, space.subsets(models), prior, method, seed))
     )
-    return tally(space, scores.log_evidence, models, scores, 0.0, "exact")
+    return tally(space, scores.log_evidence, models, scores, "exact")
 
 
 def tally(
@@ -59,7 +59,6 @@ def tally(
     log_evidence: np.ndarray,
     models: np.ndarray,
     scores: Scores,
-    error: float,
     method: str,
 ) -> Survey:
     """Sum over every model, given their evidences in the order of `Space.models`."""
@@ -75,7 +74,7 @@ def tally(
         np.array([log_sum(mass[numbers & bit == 0]) for bit in flags])
         for flags in (bits, bits | bits[partners(space.terms)])
     )
-    return Survey(models, scores, log_sum(mass), with_term, without, neither, error, method)
+    return Survey(models, scores, log_sum(mass), with_term, without, neither, method)
 
 
 def log_sum(logs: np.ndarray) -> float:

@@ -39,7 +39,7 @@ def integrate_out(
     """
     q = a.shape[0]
 
-    def pivot(j: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def pivot(j: jax.Array | int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         total, a, A = state
         row, h, m, curvature = A[j], a[j], mean[j], A[j, j]
         precision = 1 + curvature
@@ -52,7 +52,9 @@ def integrate_out(
             A - scaled[:, None] * row[None, :],
         )
 
-    total, a, A = lax.fori_loop(q - count, q, pivot, (jnp.zeros_like(a[0]), a, A))
+    start = (jnp.zeros_like(a[0]), a, A)
+    # A single pivot is left to fuse with the slices below, which then skip its row and column.
+    total, a, A = pivot(q - 1, start) if count == 1 else lax.fori_loop(q - count, q, pivot, start)
     return total, a[: q - count], A[: q - count, : q - count]
 
 
