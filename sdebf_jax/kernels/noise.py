@@ -1,13 +1,14 @@
 """Counter-based noise: a draw depends on (seed, replicate, stream, individual, step) alone.
 
 The generator is Threefry-2x32 (Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as
-1, 2, 3", 2011). A hash of the seed and the stream's name enciphers the replicate into a key. That key
+1, 2, 3", 2011). A hash of the seed and the stream's name enciphers the replicate into a key, which
 enciphers (individual, step // 2) into two words, which Box-Muller turns into two steps' normals.
 Everything is 32-bit arithmetic, so no JAX setting changes a draw.
 """
 
 import hashlib
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,17 @@ TAIL_BOUND = math.sqrt(64 * math.log(2))
 _DRAW_ROUNDS, _KEY_ROUNDS = 13, 20
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
+
+
+def _fit(function: Callable[..., np.ndarray], degree: int, low: float, high: float) -> np.ndarray:
+    series = np.polynomial.Chebyshev.interpolate(function, degree, domain=[low, high])
+    return series.convert(kind=np.polynomial.Polynomial).coef
+
+
+# Polynomials good to float32 rounding. Unlike `jnp.cos` and `jnp.sin`, they vectorise on a CPU.
+_COS = _fit(lambda square: np.cos(np.sqrt(square)), 4, 0, math.pi**2 / 4)
+_SIN_OVER_X = _fit(lambda square: np.sinc(np.sqrt(square) / math.pi), 4, 0, math.pi**2 / 4)
+_LOG1P_OVER_F = _fit(lambda f: np.log1p(f) / f, 7, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
 
 
 def threefry(
@@ -80,7 +92,7 @@ def normal_pairs(key: ArrayLike, individual: ArrayLike, pair: ArrayLike) -> jax.
     angle = jnp.float32(lax.bitcast_convert_type(b, jnp.int32)) * (math.pi * 2.0**-32)
     radius = jnp.sqrt(-2 * _log(level))
     radius = jnp.where(a & np.uint32(1), -radius, radius)  # the angle covers half the circle
-    cos, sin = _cos_sin(angle)
+    cos, sin = _polynomial(_COS, angle * angle), angle * _polynomial(_SIN_OVER_X, angle * angle)
     return lax.complex(radius * cos, radius * sin)
 
 
@@ -105,24 +117,16 @@ def normals(key: ArrayLike, individual: ArrayLike, step: ArrayLike) -> jax.Array
 def _log(x: jax.Array) -> jax.Array:
     """log x for a positive, normal float32. Without special cases, noise takes a fifth less time.
 
-    With x = 2^e m and m within a factor sqrt(2) of 1, log x = e log 2 + 2 artanh((m - 1)/(m + 1)).
+    With x = 2^e (1 + f) and 1 + f within a factor sqrt(2) of 1, log x = e log 2 + log(1 + f).
     """
     lowest = np.float32(math.sqrt(0.5)).view(np.int32)
     bits = lax.bitcast_convert_type(x, jnp.int32) - lowest
-    m = lax.bitcast_convert_type((bits & np.int32(2**23 - 1)) + lowest, jnp.float32)
-    s = (m - 1) / (m + 1)
-    s2 = s * s
-    series = s * (2 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7))))
-    return jnp.float32(bits >> np.int32(23)) * math.log(2) + series
+    f = lax.bitcast_convert_type((bits & np.int32(2**23 - 1)) + lowest, jnp.float32) - 1
+    return jnp.float32(bits >> np.int32(23)) * math.log(2) + f * _polynomial(_LOG1P_OVER_F, f)
 
 
-def _cos_sin(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Taylor series, exact to float32 for |angle| <= pi / 2. Unlike `jnp.cos`, they vectorise."""
-    square = angle * angle
-    cos = jnp.full_like(angle, 1 / math.factorial(12))
-    sin = jnp.full_like(angle, 1 / math.factorial(11))
-    for power in range(10, -1, -2):
-        cos = 1 / math.factorial(power) - square * cos
-    for power in range(9, 0, -2):
-        sin = 1 / math.factorial(power) - square * sin
-    return cos, angle * sin
+def _polynomial(coefficients: np.ndarray, x: jax.Array) -> jax.Array:
+    value = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + np.float32(coefficient)
+    return value

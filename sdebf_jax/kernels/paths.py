@@ -5,19 +5,20 @@ through time, and is the one scheme behind both kept paths and streamed sums.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from sdebf_jax.kernels import noise
-
-Tree = TypeVar("Tree")
+from sdebf_jax.kernels.staging import stage
 
 
 class Spread(NamedTuple):
@@ -109,8 +110,8 @@ class State(NamedTuple):
     """Where a walk has got to."""
 
     x: jax.Array
-    z: jax.Array | None  # (r, ...) the system's processes
-    reflections: jax.Array | None
+    z: jax.Array | None = None  # (r, ...) the system's processes
+    reflections: jax.Array | None = None
 
 
 class Step(NamedTuple):
@@ -127,26 +128,11 @@ class Step(NamedTuple):
 class Paths(NamedTuple):
     """Whole paths of n individuals. One that explodes stays infinite or NaN from there on."""
 
-    state: jax.Array  # (n, points)
-    g: jax.Array  # (p, n, points), or (p, 1, points) if shared
-    sigma: jax.Array  # (n, points), or (n, 1) if it does not depend on the state
+    state: jax.Array  # (points, n)
+    g: jax.Array  # (points, p, n), or (points, p, 1) if shared
+    sigma: jax.Array  # (points, n), or (1, n) if it does not depend on the state
     horizon: jax.Array  # (n,)
     reflections: jax.Array  # (n,)
-
-
-def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
-    """`compute()`, stored once, in a loop whose counter is `index`.
-
-    XLA's CPU back end ignores `optimization_barrier` when it fuses, and would repeat the work in
-    every reader (the noise alone then costs ten times as much). It does not fuse across a branch.
-    """
-
-    def never() -> Tree:
-        return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(compute))
-
-    return lax.platform_dependent(
-        cpu=lambda: lax.cond(index < jnp.uint32(2**31), compute, never), default=compute
-    )
 
 
 def rows(values: ArrayLike, like: jax.Array) -> jax.Array:
@@ -161,6 +147,10 @@ class Walk:
         system: The design and truth.
         replicate: Indices below 2^32 that broadcast against `individual`.
         individual: Indices below 2^32, of any shape.
+
+    Attributes:
+        start: The `State` at the first time.
+        shared: The covariates (points, p) if all individuals have the same, else None.
     """
 
     def __init__(self, system: System, replicate: ArrayLike, individual: ArrayLike) -> None:
@@ -180,47 +170,40 @@ class Walk:
             self._process_keys = self._replicate_keys(jnp.asarray(processes.key))
             if processes.standardise is not None:
                 self._standard = self._time_moments(z, rows(processes.standardise, z))
+        points = jnp.arange(system.steps + 1, dtype=jnp.uint32)
+        covariates = functools.partial(jax.vmap(self._covariates, (None, 0)), self.start.z, points)
+        self.shared = covariates() if jax.eval_shape(covariates).ndim == 2 else None
 
     def advance(self, state: State, pair: jax.Array) -> tuple[State, list[Step]]:
         """Take steps 2 pair and 2 pair + 1, whose normals are drawn together."""
-        system, (x, z, reflections) = self.system, state
         draws = self._draws(self._keys, pair)
-        z_draws = None if z is None else self._draws(self._process_keys, pair)
-        steps = []
-        for half, part in enumerate((jnp.real, jnp.imag)):
-            point = 2 * pair + half
-            time, dt, root_dt = self._clock(point)
-            g = self._covariates(z, point, time)
-            sigma = self.scale if system.shape is None else self.scale * system.shape(x)
-            drift, x_next = self._move(point, x, g, dt, sigma * root_dt, part, draws)
-            if reflections is not None:
-                reflections, x_next = reflections + (x_next < 0), jnp.abs(x_next)
-            if z is not None and z_draws is not None:
-                z = self._move_processes(z, dt, root_dt, part(z_draws))
-            steps.append(Step(x, x_next, dt, g, drift, sigma))
-            x = x_next
-        return State(x, z, reflections), steps
+        z_draws = None if state.z is None else self._draws(self._process_keys, pair)
+        state, first = self._step(state, pair, 0, draws, z_draws)
+        state, second = self._step(state, pair, 1, draws, z_draws)
+        return state, [first, second]
 
-    def _move(
-        self,
-        point: jax.Array,
-        x: jax.Array,
-        g: jax.Array,
-        dt: jax.Array,
-        size: jax.Array,
-        part: Callable[[jax.Array], jax.Array],
-        draws: jax.Array,
-    ) -> tuple[jax.Array, jax.Array]:
-        system, xi = self.system, jnp.asarray(self.system.xi)
+    def _step(
+        self, state: State, pair: jax.Array, half: int, draws: jax.Array, z_draws: jax.Array | None
+    ) -> tuple[State, Step]:
+        system, (x, z, reflections) = self.system, state
+        point, part, xi = 2 * pair + half, (jnp.real, jnp.imag)[half], jnp.asarray(system.xi)
+        g = self._covariates(z, point) if self.shared is None else _row(self.shared, point)
+        sigma = self.scale if system.shape is None else self.scale * system.shape(x)
 
-        def move() -> tuple[jax.Array, jax.Array]:
+        def move() -> tuple[State, jax.Array, jax.Array]:
+            dt, root_dt = self._clock(point)
             drift = (xi[0] + _combine(xi[1:], g)) * system.drift(x, system.beta)
             if system.shifts is not None:
                 drift = drift + _combine(jnp.asarray(system.shifts), g)
-            drift = self._to_all(drift)
-            return drift, x + drift * dt + size * part(draws[0]).astype(x.dtype)
+            moved = State(x + drift * dt + sigma * root_dt * part(draws[0]).astype(x.dtype))
+            if reflections is not None:
+                moved = State(jnp.abs(moved.x), reflections=reflections + (moved.x < 0))
+            if z is not None and z_draws is not None:
+                moved = moved._replace(z=self._move_processes(z, dt, root_dt, part(z_draws)))
+            return moved, self._to_all(drift), dt
 
-        return stage(point, move)
+        moved, drift, dt = stage(pair, move)
+        return moved, Step(x, moved.x, dt, g, drift, sigma)
 
     def _move_processes(
         self, z: jax.Array, dt: jax.Array, root_dt: jax.Array, draws: jax.Array
@@ -237,7 +220,7 @@ class Walk:
             now, span, first, second = carry
             draws = self._draws(self._process_keys, pair)
             for half, part in enumerate((jnp.real, jnp.imag)):
-                _, dt, root_dt = self._clock(2 * pair + half)
+                dt, root_dt = self._clock(2 * pair + half)
                 weight = _each_row(dt)
                 span, first = span + weight, first + weight * (now - z)
                 second = second + weight * (now - z) ** 2
@@ -250,9 +233,12 @@ class Walk:
         inverse_sd = lax.rsqrt(jnp.where(chosen & (variance > 0), variance, 1))
         return jnp.where(chosen, z + first / span, 0), inverse_sd
 
-    def _covariates(self, z: jax.Array | None, point: jax.Array, time: jax.Array) -> jax.Array:
+    def _covariates(self, z: jax.Array | None, point: jax.Array) -> jax.Array:
         if z is not None and self._standard is not None:
             z = (z - self._standard[0]) * self._standard[1]
+        if z is not None and all(s is None and t is None for s, t in self.system.covariates):
+            return z
+        time = self._look_up(self.system.grid, point) * self.horizon
         own = iter(() if z is None else z)
         values = []
         for source, transform in self.system.covariates:
@@ -265,11 +251,12 @@ class Walk:
             values.append(value if transform is None else transform(value).astype(value.dtype))
         return jnp.stack(jnp.broadcast_arrays(*values)) if values else jnp.zeros(0, time.dtype)
 
-    def _clock(self, point: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The time at a point, the step from it and that step's square root."""
+    def _clock(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The step from a point, and its square root."""
         left, right = (self._look_up(self.system.grid, point + ahead) for ahead in (0, 1))
-        root = jnp.sqrt(right - left) * self._root_horizon
-        return left * self.horizon, (right - left) * self.horizon, root
+        dt = right - left
+        root = jnp.where(dt > 0, jnp.sqrt(jnp.where(dt > 0, dt, 1)), 0)  # with a finite gradient
+        return dt * self.horizon, root * self._root_horizon
 
     def _draws(self, keys: list[jax.Array], pair: jax.Array) -> jax.Array:
         def draw() -> jax.Array:
@@ -293,8 +280,7 @@ class Walk:
         return low + spread.width * noise.uniforms(key, self.individual).astype(low.dtype)
 
     def _look_up(self, table: ArrayLike, point: jax.Array) -> jax.Array:
-        # A dynamic index past the end gives the last row.
-        return self._own_entry(lax.dynamic_index_in_dim(table, point, keepdims=False))
+        return self._own_entry(_row(table, point))
 
     def _own_entry(self, values: jax.Array) -> jax.Array:
         if len(values) == 1:
@@ -303,6 +289,11 @@ class Walk:
 
     def _to_all(self, values: jax.Array) -> jax.Array:
         return jnp.broadcast_to(values, self.individual.shape)
+
+
+def _row(table: ArrayLike, point: jax.Array) -> jax.Array:
+    """A row of a table, or its last one past the end."""
+    return lax.dynamic_index_in_dim(jnp.asarray(table), point, keepdims=False)
 
 
 def _each_row(values: jax.Array) -> jax.Array:
@@ -322,24 +313,43 @@ def _interpolate(signal: Signal, time: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def sample_paths(system: System, replicate: ArrayLike, individual: ArrayLike) -> Paths:
-    """The paths of individuals (n,) in one replicate, in the dtype of the system's arrays."""
+def sample_paths(
+    system: System, replicate: ArrayLike, individual: ArrayLike, into: Paths | None = None
+) -> Paths:
+    """The paths of individuals (n,) in one replicate, in the dtype of the system's arrays.
+
+    `into` is an earlier result to write over. Donated to an outer `jit`, it saves an allocation.
+    """
     walk = Walk(system, replicate, individual)
-    points, n = system.steps + 1, len(walk.individual)
+    points, n, p = system.steps + 1, len(walk.individual), len(system.covariates)
+    shapes = {"x": (n,)}
+    if walk.shared is None:
+        shapes["g"] = (p, n)
+    if system.shape is not None:
+        shapes["sigma"] = (n,)
+    if into is None:
+        kept = {name: jnp.zeros((points, *row), walk.start.x.dtype) for name, row in shapes.items()}
+    else:
+        kept = {name: getattr(into, "state" if name == "x" else name) for name in shapes}
 
-    def two_points(state: State, pair: jax.Array) -> tuple[State, tuple[jax.Array, jax.Array]]:
+    def two_points(pair: jax.Array, carry: tuple[State, Any]) -> tuple[State, Any]:
+        state, kept = carry
         state, steps = walk.advance(state, pair)
-        return state, (jnp.stack([s.x for s in steps]), jnp.stack([s.g for s in steps]))
+        for half, step in enumerate(steps):  # a point past the last repeats it, in its place
+            kept = {
+                name: lax.dynamic_update_index_in_dim(
+                    table, getattr(step, name), 2 * pair + half, 0
+                )
+                for name, table in kept.items()
+            }
+        return state, kept
 
-    pairs = (points + 1) // 2
-    end, (x, g) = lax.scan(two_points, walk.start, jnp.arange(pairs, dtype=jnp.uint32))
-    g = g.reshape(2 * pairs, len(system.covariates), n if g.ndim == 4 else 1)
-    x = x.reshape(2 * pairs, n)[:points].T
-    scale = jnp.broadcast_to(walk.scale, n)[:, None]
+    pairs = np.uint32((points + 1) // 2)
+    end, kept = lax.fori_loop(np.uint32(0), pairs, two_points, (walk.start, kept))
     return Paths(
-        state=x,
-        g=jnp.moveaxis(g[:points], 0, -1),
-        sigma=scale if system.shape is None else scale * system.shape(x),
+        state=kept["x"],
+        g=kept["g"] if walk.shared is None else walk.shared[..., None],
+        sigma=kept.get("sigma", jnp.broadcast_to(walk.scale, (1, n))),
         horizon=jnp.broadcast_to(walk.horizon, n),
         reflections=jnp.zeros(n, jnp.int32) if end.reflections is None else end.reflections,
     )
@@ -391,4 +401,4 @@ def euler_paths(
         xi=one,
         shape=shape if shape is None or isinstance(shape, Partial) else Partial(shape),
     )
-    return sample_paths(system, replicate, jnp.arange(jnp.size(x0))).state
+    return sample_paths(system, replicate, jnp.arange(jnp.size(x0))).state.T

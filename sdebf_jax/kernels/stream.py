@@ -4,7 +4,7 @@ Individuals are stepped in blocks of shape (GROUP, groups). A group lies within 
 replicate, so its members can be summed at every step, and a block may mix any spans.
 """
 
-from collections.abc import Callable, Sequence
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -14,14 +14,19 @@ from jax import lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from sdebf_jax.kernels.paths import State, Step, System, Walk, rows, stage
-from sdebf_jax.kernels.statistics import Statistics, with_intercept
+from sdebf_jax.kernels.moments import (
+    Increment,
+    moment_count,
+    step_moments,
+    to_statistics,
+    with_shared,
+)
+from sdebf_jax.kernels.paths import State, Step, System, Walk, rows
+from sdebf_jax.kernels.staging import zeros_like
 
 GROUP = 10  # grids of n are decimal, so spans of them fill their groups
-STRETCH = 128  # most steps that are stored for a drift without a basis
+STRETCH = 128  # most steps that are stored at once
 NOBODY = np.uint32(2**32 - 1)
-
-_FEW = 2  # the moments of a basis this small stay in registers
 
 
 class Spans(NamedTuple):
@@ -55,6 +60,13 @@ class Sums(NamedTuple):
     reflections: Any  # steps reflected at zero
 
 
+class _Carry(NamedTuple):
+    pair: jax.Array
+    state: State
+    moments: list[jax.Array]
+    truth: jax.Array  # each individual's log likelihood so far
+
+
 def reduce_spans(reduction: Reduction, spans: Spans, groups: int, expected: bool = False) -> Sums:
     """Simulate the individuals of `spans` and sum them, in memory that follows `groups`.
 
@@ -70,6 +82,7 @@ def reduce_spans(reduction: Reduction, spans: Spans, groups: int, expected: bool
     ends = jnp.cumsum(sizes, dtype=jnp.uint32)
     lane = jnp.arange(GROUP, dtype=jnp.uint32)[:, None]
 
+    @jax.jit  # traced once, for its shapes and for the loop
     def one_block(block: jax.Array) -> tuple[jax.Array, Sums]:
         group = block * groups + jnp.arange(groups, dtype=jnp.uint32)
         span = jnp.searchsorted(ends, group, side="right")  # past the last for a spare group
@@ -85,7 +98,6 @@ def reduce_spans(reduction: Reduction, spans: Spans, groups: int, expected: bool
         first = total.first_exploded.at[span].min(sums.first_exploded, mode="drop")
         return added._replace(first_exploded=first)
 
-    one_block = jax.jit(one_block)  # traced once, for its shapes and for the loop
     shapes = one_block.eval_shape(jnp.uint32(0))[1]
     total = jax.tree.map(lambda a: jnp.zeros((len(sizes), *a.shape[1:]), a.dtype), shapes)
     total = total._replace(first_exploded=jnp.full(len(sizes), NOBODY))
@@ -93,59 +105,74 @@ def reduce_spans(reduction: Reduction, spans: Spans, groups: int, expected: bool
 
 
 def _reduce_block(reduction: Reduction, walk: Walk, live: jax.Array, expected: bool) -> Sums:
-    """The sums of each group."""
-    dtype, groups = walk.start.x.dtype, live.shape[1]
-    q = 1 + len(reduction.system.covariates)
+    """The sums of each group. Time passes in stretches, after each of which stored steps are used.
+
+    Shared covariates multiply a group's moments once a stretch, not each member's at every step.
+    """
+    x, p = walk.start.x, len(reduction.system.covariates)
     centre, inverse_scale = jnp.asarray(reduction.centre), 1 / jnp.asarray(reduction.scale)
-
-    def increment(step: Step) -> tuple[jax.Array, jax.Array]:
-        dx = step.drift * step.dt if expected else step.x_next - step.x
-        return dx, (step.g - rows(centre, step.g)) * rows(inverse_scale, step.g)
-
-    def two_steps(carry: tuple[State, Any, jax.Array], pair: jax.Array) -> tuple[Any, Any]:
-        state, packed, truth = carry
-        state, steps = walk.advance(state, pair)
-        for step in steps:
-            weight = live.astype(dtype) / step.sigma**2
-            packed, truth = _add_step(pair, reduction.bases, step, increment, weight, packed, truth)
-        return (state, packed, truth), steps if reduction.others else None
-
+    sizes = [len(jax.eval_shape(psi, x)) for psi in reduction.bases]
+    deferred = walk.shared is not None and p > 0
     pairs = (reduction.system.steps + 1) // 2
-    stretches = -(-pairs // (STRETCH // 2)) if reduction.others else 1
+    stretches = -(-pairs // (STRETCH // 2))
     length = -(-pairs // stretches)
 
-    def one_stretch(carry: Any, index: jax.Array) -> tuple[Any, tuple[Any, ...]]:
-        carry, stored = lax.scan(
-            two_steps, carry, index * length + jnp.arange(length, dtype=jnp.uint32)
-        )
-        if not reduction.others:
-            return carry, ()
-        flat = _by_group(stored, increment, live)
-        return carry, tuple(jax.vmap(other.reduce)(*flat) for other in reduction.others)
+    def change(step: Step) -> jax.Array:
+        return step.drift * step.dt if expected else step.x_next - step.x
 
-    def add_stretch(index: jax.Array, carry: Any) -> Any:
-        carry, tables = carry
-        carry, more = one_stretch(carry, index)
-        return carry, jax.tree.map(jnp.add, tables, more)
+    def scaled(g: jax.Array) -> jax.Array:
+        return (g - rows(centre, g)) * rows(inverse_scale, g)
 
-    sizes = [len(jax.eval_shape(psi, walk.start.x)) for psi in reduction.bases]
-    packed = [
-        Statistics(
-            jnp.zeros((q, k, groups), dtype), jnp.zeros((_pairs(q), _pairs(k), groups), dtype)
-        )
-        for k in sizes
-    ]
-    carry = (walk.start, packed, jnp.zeros(groups, dtype))
-    flat = [jnp.zeros((groups, *shape), dtype) for shape in [(1,)] * 3 + [(q - 1, 1), (1,)]]
-    shapes = tuple(jax.eval_shape(jax.vmap(other.reduce), *flat) for other in reduction.others)
-    tables = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
-    (end, packed, truth), tables = lax.fori_loop(
-        jnp.uint32(0), jnp.uint32(stretches), add_stretch, (carry, tables)
-    )
+    def increment(step: Step, weight: jax.Array) -> Increment:
+        g = scaled(step.g) if walk.shared is None else jnp.zeros((0, *x.shape), x.dtype)
+        return Increment(step.x, change(step), step.dt, g, weight)
 
-    statistics = (*map(_unpack, packed), *tables)
-    exploded = live & _exploded(end.x, (statistics, truth))
-    reflections = 0 if end.reflections is None else end.reflections
+    def two_steps(carry: _Carry, _: None) -> tuple[_Carry, Any]:
+        state, steps = walk.advance(carry.state, carry.pair)
+        totals, truth, stored = carry.moments, carry.truth, []
+        for step in steps:
+            weight = live.astype(x.dtype) / step.sigma**2
+            truth += step.drift * weight * (change(step) - step.drift * step.dt / 2)
+            this = functools.partial(increment, step, weight)
+            moments = [step_moments(carry.pair, psi, this) for psi in reduction.bases]
+            totals = totals if deferred else _add(totals, moments)
+            stored.append((moments if deferred else [], step if reduction.others else None))
+        return _Carry(carry.pair + 1, state, totals, truth), stored
+
+    def tabulated(steps: Step) -> list[Any]:
+        def flat(step: Step) -> list[jax.Array]:
+            g = jnp.broadcast_to(rows(scaled(step.g), x[None]), (p, *x.shape))
+            dx, dt = jnp.where(live, change(step), 0), jnp.where(live, step.dt, 0)
+            return [step.x, dx, dt, g, jnp.broadcast_to(step.sigma, x.shape)]
+
+        by_group = [jnp.moveaxis(a, (0, -1), (-1, 0)) for a in jax.vmap(flat)(steps)]
+        increments = [lax.collapse(a, a.ndim - 2) for a in by_group]
+        return [jax.vmap(other.reduce)(*increments) for other in reduction.others]
+
+    def one_stretch(_: int, sums: tuple[_Carry, list[Any]]) -> tuple[_Carry, list[Any]]:
+        carry, tables = sums
+        left = 2 * (carry.pair + jnp.arange(length, dtype=jnp.uint32))
+        carry, stored = lax.scan(two_steps, carry, length=length)
+        for half, (moments, steps) in enumerate(stored):
+            if walk.shared is not None and deferred:
+                g = jax.vmap(scaled)(walk.shared.at[left + half].get(mode="clip"))
+                more = [with_shared(each, g, k) for each, k in zip(moments, sizes, strict=True)]
+                carry = carry._replace(moments=_add(carry.moments, more))
+            if reduction.others:
+                tables = _add(tables, tabulated(steps))
+        return carry, tables
+
+    moments = [jnp.zeros((moment_count(1 + p, k), x.shape[1]), x.dtype) for k in sizes]
+    one = x.T[:, :1]
+    example = one, one, one, jnp.zeros((len(one), p, 1), x.dtype), one
+    tables = zeros_like(lambda: [jax.vmap(other.reduce)(*example) for other in reduction.others])
+    start = _Carry(jnp.uint32(0), walk.start, moments, jnp.zeros_like(x))
+    end, tables = lax.fori_loop(0, stretches, one_stretch, (start, tables))
+
+    full = [to_statistics(each, 1 + p, k) for each, k in zip(end.moments, sizes, strict=True)]
+    statistics, truth = (*full, *tables), end.truth.sum(0)
+    exploded = live & _exploded(end.state.x, (statistics, truth))
+    reflections = 0 if end.state.reflections is None else end.state.reflections
     return Sums(
         statistics,
         truth,
@@ -155,108 +182,8 @@ def _reduce_block(reduction: Reduction, walk: Walk, live: jax.Array, expected: b
     )
 
 
-def _add_step(
-    index: jax.Array,
-    bases: Sequence[Partial],
-    step: Step,
-    increment: Callable[[Step], tuple[jax.Array, jax.Array]],
-    weight: jax.Array,
-    packed: Sequence[Statistics],
-    truth: jax.Array,
-) -> tuple[list[Statistics], jax.Array]:
-    """Add one step to each basis's u (q, k, groups) and V (pairs of q, pairs of k, groups).
-
-    Shared covariates multiply a group's moments of psi once, not each individual's.
-    """
-    shared = step.g.ndim == 1
-    ones_g = stage(index, lambda: with_intercept(increment(step)[1]))
-    products_g = stage(index, lambda: _products(ones_g))
-    added = []
-    truth_term = step.drift * weight * (increment(step)[0] - step.drift * step.dt / 2)
-    truth_sum = None
-    for psi, (u, V) in zip(bases, packed, strict=True):
-        if shared and u.shape[1] <= _FEW:
-            values, k = psi(step.x), u.shape[1]
-            terms = [value * weight * increment(step)[0] for value in values]
-            terms += [
-                values[a] * weight * values[b] for a, b in zip(*np.triu_indices(k), strict=True)
-            ]
-            truth_sum, *sums = _sum_together([truth_term, *terms])
-            first, second = stage(
-                index, lambda s=sums, k=k: (jnp.stack(s[:k]), jnp.stack(s[k:]) * step.dt)
-            )
-        else:
-            values = stage(index, lambda psi=psi: psi(step.x))
-            first, second = stage(
-                index, lambda v=values: _moments(v, step, increment, weight, shared)
-            )
-        added.append(Statistics(u + _outer(ones_g, first), V + _outer(products_g, second)))
-    if truth_sum is None:
-        truth_sum = _sum_lanes(truth_term)
-    return added, truth + truth_sum
-
-
-def _moments(values, step, increment, weight, shared):
-    first = values * (weight * increment(step)[0])[None]
-    second = _products(values) * (weight * step.dt)[None]
-    return (_sum_lanes(first), _sum_lanes(second)) if shared else (first, second)
-
-
-def _outer(g: jax.Array, moments: jax.Array) -> jax.Array:
-    if g.ndim == 1:
-        return g[:, None, None] * moments[None]
-    return sum(g[:, None, lane] * moments[None, :, lane] for lane in range(GROUP))
-
-
-def _sum_lanes(terms: jax.Array) -> jax.Array:
-    return sum(terms[..., lane, :] for lane in range(GROUP))
-
-
-def _sum_together(terms: Sequence[jax.Array]) -> Sequence[jax.Array]:
-    """Sum each term over its lanes. One reduction of many operands reads the states once."""
-    zeros = [np.zeros((), terms[0].dtype)] * len(terms)
-    return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), (0,))
-
-
-def _pairs(size: int) -> int:
-    return size * (size + 1) // 2
-
-
-def _products(values: jax.Array) -> jax.Array:
-    """values[a] * values[b] for a <= b."""
-    a, b = np.triu_indices(len(values))
-    return values[a] * values[b]
-
-
-def _unpack(packed: Statistics) -> Statistics:
-    """Symmetric statistics with the groups first."""
-
-    def positions(size: int) -> np.ndarray:
-        upper = np.zeros((size, size), np.int32)
-        upper[np.triu_indices(size)] = np.arange(_pairs(size))
-        return np.maximum(upper, upper.T)
-
-    u, V = (jnp.moveaxis(sums, -1, 0) for sums in packed)
-    of_g, of_psi = map(positions, u.shape[1:])
-    return Statistics(u, V[:, of_g[:, None, :, None], of_psi[None, :, None, :]])
-
-
-def _by_group(
-    stored: Sequence[Step],
-    increment: Callable[[Step], tuple[jax.Array, jax.Array]],
-    live: jax.Array,
-) -> list[jax.Array]:
-    """Stored steps as each group's flat increments (x, dx, dt, g, sigma), the groups first."""
-
-    def spread(step: Step) -> list[jax.Array]:
-        dx, g = increment(step)
-        g = jnp.broadcast_to(rows(g, step.x[None]), (len(g), *live.shape))
-        dx, dt = jnp.where(live, dx, 0), jnp.where(live, step.dt, 0)
-        return [step.x, dx, dt, g, jnp.broadcast_to(step.sigma, live.shape)]
-
-    steps = jax.tree.map(lambda *halves: jnp.concatenate(halves), *stored)
-    arrays = (jnp.moveaxis(a, (0, -1), (-1, 0)) for a in jax.vmap(spread)(steps))
-    return [lax.collapse(a, a.ndim - 2) for a in arrays]
+def _add(left: list[Any], right: list[Any]) -> list[Any]:
+    return jax.tree.map(jnp.add, left, right)
 
 
 def _exploded(x: jax.Array, sums: Any) -> jax.Array:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from sdebf_jax.kernels.staging import compiler_options
 from sdebf_jax.runtime import concurrently, cores, float64
 
 Share = TypeVar("Share")
@@ -36,7 +37,7 @@ def capacity(device: Any = None) -> Capacity:
     """A CPU wants a block that stays in cache; an accelerator wants to hide its launches."""
     device = device or jax.local_devices()[0]
     if device.platform == "cpu":
-        return Capacity(lanes=1600, memory=2**25, path_steps=2**23)
+        return Capacity(lanes=1600, memory=2**25, path_steps=2**22)
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
     return Capacity(lanes=2**21, memory=memory // (4 * cores()), path_steps=2**32)
 
@@ -105,10 +106,10 @@ def distribute(
         return sharded(common, _stack(mine))
 
     turns, ahead = itertools.tee(_batched(shares, processes * mesh.size))
-    results = concurrently(run, ahead)
-    if processes > 1:
-        results = _from_all_processes(results)
-    for turn, result in zip(turns, results, strict=True):
+    # `concurrently` makes its first call alone, so that one only compiles.
+    results = itertools.islice(concurrently(run, itertools.chain([[]], ahead)), 1, None)
+    joined = _from_all_processes(results) if processes > 1 else results
+    for turn, result in zip(turns, joined, strict=True):
         for i, share in enumerate(turn):
             yield share, _row(result, i)
 
@@ -127,7 +128,8 @@ def _sharded(kernel: Callable[..., Any], mesh: Mesh, settings: tuple[Any, ...]) 
             in_specs=(PartitionSpec(), split),
             out_specs=split,
             check_vma=False,
-        )
+        ),
+        compiler_options=compiler_options(mesh.devices[0].platform),
     )
 
 

@@ -1,12 +1,16 @@
 """Simulate a panel and keep its paths."""
 
+import functools
+import queue
 import warnings
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.kernels.paths import sample_paths
+from sdebf_jax.kernels.paths import Paths, sample_paths
+from sdebf_jax.kernels.staging import compiler_options
 from sdebf_jax.runtime import bucket, concurrently, float64
 from sdebf_jax.studies.design import Design, Truth, check_count
 from sdebf_jax.studies.devices import capacity
@@ -45,28 +49,37 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
             f"{n:,} paths of {design.steps:,} steps are too many to keep. A sweep keeps none."
         )
     system = build_system(design, truth, seed)
-    grids = np.asarray(system.grid).T
-    one_sigma = (
-        system.shape is None and system.scale.width is None and np.size(system.scale.low) == 1
-    )
+    grids, scale = np.ascontiguousarray(np.transpose(system.grid)), system.scale
+    one_sigma = system.shape is None and scale.width is None and np.size(scale.low) == 1
     state, time, g = np.empty((n, points)), np.empty((n, points)), np.empty((p, n, points))
-    sigma = np.broadcast_to(system.scale.low, (n, points)) if one_sigma else np.empty((n, points))
+    sigma = np.broadcast_to(scale.low, (n, points)) if one_sigma else np.empty((n, points))
     size = _block_size(n, points, p)
     with float64():
         system = jax.device_put(system)
+        shapes = sample_paths.eval_shape(system, np.uint32(0), np.zeros(size, np.uint32))
+    spare: queue.SimpleQueue[Paths] = queue.SimpleQueue()  # reused: fresh memory is slow
+
+    def keep(first: int, paths: Paths) -> int:
+        count = min(size, n - first)
+        block, paths = slice(first, first + count), Paths(*(a[..., :count].T for a in paths))
+        _check(first, paths, design.names)
+        state[block], g[:, block] = paths.state, paths.g.swapaxes(0, 1)
+        own = grids if len(grids) == 1 else grids[np.arange(first, first + count) % len(grids)]
+        np.multiply(own, paths.horizon[:, None], out=time[block])
+        if not one_sigma:
+            sigma[block] = paths.sigma
+        return int(paths.reflections.sum())
 
     def fill(first: int) -> int:
+        try:
+            into = spare.get_nowait()
+        except queue.Empty:
+            into = jax.device_put(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes))
         individual = np.arange(first, first + size, dtype=np.uint32)
-        paths = jax.device_get(sample_paths(system, np.uint32(replicate), individual))
-        count = min(size, n - first)
-        block = slice(first, first + count)
-        state[block], g[:, block] = paths.state[:count], paths.g[:, :count]
-        own_grids = grids if len(grids) == 1 else grids[individual[:count] % len(grids)]
-        np.multiply(own_grids, paths.horizon[:count, None], out=time[block])
-        if not one_sigma:
-            sigma[block] = paths.sigma[:count]
-        _check(first, state[block], paths.sigma[:count], paths.g[:, :count], design)
-        return int(paths.reflections[:count].sum())
+        paths = _overwrite()(system, np.uint32(replicate), individual, into)
+        reflections = keep(first, jax.tree.map(np.asarray, paths))
+        spare.put(paths)
+        return reflections
 
     if reflections := sum(concurrently(fill, range(0, n, size))):
         warnings.warn(
@@ -91,26 +104,30 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
 
 def _block_size(n: int, points: int, p: int) -> int:
     room = capacity()
-    fitting = room.memory // (32 * points * (1 + p))
+    fitting = room.memory // (8 * points * (1 + p))
     largest = max(min(room.lanes, fitting), 1)
     # Short paths are cheap enough to share one compiled width, whatever n is.
     return bucket(n, max(min(2**17 // points, largest), 1), largest)
 
 
-def _check(first: int, state: np.ndarray, sigma: np.ndarray, g: np.ndarray, design: Design) -> None:
-    """Name the first individual of a block that went wrong, and its earliest fault."""
-    # A bad covariate or sigma spoils the next state, and a bad state spoils all later ones.
-    valid = (sigma > 0) & (sigma < np.inf)
-    sound = np.isfinite(state[:, -1]) & np.isfinite(g[:, :, -1]).all(axis=0) & valid.all(axis=1)
+@functools.cache
+def _overwrite() -> Callable[..., Paths]:
+    options = compiler_options(jax.default_backend())
+    return jax.jit(sample_paths, donate_argnums=3, compiler_options=options)
+
+
+def _check(first: int, paths: Paths, names: Sequence[str]) -> None:
+    """Name the first individual that went wrong, and its earliest fault. Individuals are rows."""
+    # A bad covariate spoils the next state, and a bad state spoils all later ones.
+    valid = (paths.sigma > 0) & (paths.sigma < np.inf)
+    sound = np.isfinite(paths.state[:, -1]) & np.isfinite(paths.g[..., -1]).all(1) & valid.all(1)
     if sound.all():
         return
     i = int(sound.argmin())
-    checks = {"exploded: its state is not finite": np.isfinite(state[i])}
-    for name, values in zip(design.names, g, strict=True):
-        checks[f"has a covariate {name!r} that is not finite"] = np.isfinite(
-            values[i % len(values)]
-        )
-    checks["reached a state at which the diffusion is not a positive number"] = valid[i]
+    checks = {"exploded": np.isfinite(paths.state[i])}
+    for name, values in zip(names, paths.g[i % len(paths.g)], strict=True):
+        checks[f"has a covariate {name!r} that is not finite"] = np.isfinite(values)
+    checks["has a diffusion coefficient that is not a positive number"] = valid[i]
     steps = {fault: int(fine.argmin()) for fault, fine in checks.items() if not fine.all()}
     fault = min(steps, key=steps.__getitem__)
     raise ValueError(

@@ -79,23 +79,22 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
     )
     system = build_system(design, truth, seed, purpose="pilot")
     paths = from_first_process(jax.device_get(sample_paths(system, 0, np.arange(count))))
-    g = np.broadcast_to(paths.g, (len(paths.g), *paths.state.shape))
-    sound = np.isfinite(paths.state).all(axis=1)
+    g = np.broadcast_to(paths.g, (*paths.g.shape[:2], count))
+    sound = np.isfinite(paths.state[-1])
     if not sound.any():
-        step = np.isfinite(paths.state[0]).argmin()
         raise ValueError(
-            f"Every trial path exploded, the first at step {step}. "
+            f"Every trial path exploded, the first at step {np.isfinite(paths.state[:, 0]).argmin()}. "
             "Take more steps or a shorter horizon, or check the true drift."
         )
-    states, g = paths.state[sound].ravel(), g[:, sound, :-1]
+    states, g = paths.state.T[sound].ravel(), g[:-1, :, sound]
     # A stride that shares no factor with a path's length visits all times evenly.
     stride = max(len(states) // _PILOT_STATES, 1)
     while math.gcd(stride, design.steps + 1) > 1:
         stride += 1
     return Pilot(
         np.append(states[::stride], [states.min(), states.max()]),
-        g.mean(axis=(1, 2)),
-        np.where(np.ptp(g, axis=(1, 2)) > 0, g.std(axis=(1, 2)), 1.0),
+        g.mean(axis=(0, 2)),
+        np.where(np.ptp(g, axis=(0, 2)) > 0, g.std(axis=(0, 2)), 1.0),
     )
 
 
@@ -143,7 +142,8 @@ def stream(
     room = capacity(devices[0] if devices else None)
     groups, width = _block_size(reduction, placed, spans, room)
     if chunk is None:
-        limit = groups * max(room.path_steps // (groups * GROUP * (system.steps + 8)), 1)
+        paths = 1 + sum(covariate.source is None for covariate in system.covariates)
+        limit = groups * max(room.path_steps // (groups * GROUP * paths * (system.steps + 8)), 1)
     else:
         limit = -(-chunk // GROUP)
 

@@ -1,0 +1,94 @@
+"""Streamed sums and kept paths, beside Numba and diffrax.
+
+The peers draw other noise, so answers agree when they differ by under five standard errors.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks import simulation_peers as peers
+from benchmarks.harness import Contest, Peer, Scale, job
+from sdebf_jax.model import drifts
+from sdebf_jax.studies.design import CovariateSDE, Design, Truth
+from sdebf_jax.studies.simulate import simulate
+from sdebf_jax.studies.stream import segments, total
+
+STEPS = 500
+NAMES = ("a", "b", "c")
+XI, BETA = np.array([1.0, 0.5, -0.3, 0.2]), np.array([0.5, -1.0])
+TRUTH = Truth("linear", BETA, dict(zip(("intercept", *NAMES), XI, strict=True)))
+
+
+def _design(shared: bool) -> Design:
+    return Design(STEPS, covariates=dict.fromkeys(NAMES, CovariateSDE((0, -1), shared=shared)))
+
+
+def _streamed(design: Design, n: int, prepare: Callable[[], Any], description: str) -> Contest:
+    basis = drifts.linear().place(np.array([-1.0, 1.0]))  # (1, x)
+
+    def sums(replicates: range, size: int) -> tuple[Any, ...]:
+        result = total(design, TRUTH, [basis], segments(replicates, [size]), seed=0)
+        return *result.statistics[0], result.log_likelihood
+
+    def agree(ours: Any, theirs: Any) -> bool:
+        spreads = (singles.std(axis=0) for singles in sums(range(1, 1001), 1))
+        return all(
+            np.all(np.abs(a[0] - b) <= 5 * np.sqrt(2 * n) * spread + 1e-9 * n)
+            for a, b, spread in zip(ours, theirs, spreads, strict=True)
+        )
+
+    return Contest(
+        f"{n:,} paths of {STEPS} steps, {description}",
+        functools.partial(sums, range(1), n),
+        {"Numba, fused": Peer(prepare, agree, target=2)},
+        work=n * STEPS,
+        unit="path-steps",
+    )
+
+
+@job("stream-shared")
+def stream_shared(scale: Scale) -> Contest:
+    n, design = scale(400_000, 2000), _design(shared=True)
+
+    def prepare() -> Any:
+        covariates = simulate(design, TRUTH, 1, seed=0).covariates
+        g = np.vstack([np.ones(STEPS), *(covariates[name][:-1] for name in NAMES)])
+        return peers.numba_shared(n, g, XI, BETA)
+
+    return _streamed(design, n, prepare, "3 shared covariates")
+
+
+@job("stream-own")
+def stream_own(scale: Scale) -> Contest:
+    n = scale(100_000, 2000)
+    prepare = functools.partial(peers.numba_own, n, STEPS, XI, BETA)
+    return _streamed(_design(shared=False), n, prepare, "3 covariates per individual")
+
+
+@job("keep-paths")
+def keep_paths(scale: Scale) -> Contest:
+    n, design, truth = scale(50_000, 2000), Design(STEPS), Truth("linear", BETA)
+
+    def ours() -> np.ndarray:
+        return simulate(design, truth, n, seed=0).state.reshape(n, -1)
+
+    def agree(a: np.ndarray, b: np.ndarray) -> bool:
+        some = [1, STEPS // 2, STEPS]
+        moments = [np.hstack([x[:, some], x[:, some] ** 2]) for x in (a, b)]
+        difference = moments[0] - moments[1]
+        error = difference.std(axis=0) / np.sqrt(n)
+        return a.shape == b.shape and bool(np.all(np.abs(difference.mean(axis=0)) < 5 * error))
+
+    return Contest(
+        f"{n:,} paths of {STEPS} steps",
+        ours,
+        {
+            "Numba": Peer(lambda: peers.numba_paths(n, STEPS, BETA), agree, target=2, repeats=5),
+            "diffrax": Peer(lambda: peers.diffrax_paths(n, STEPS, BETA), agree, target=15),
+        },
+        work=n * STEPS,
+        unit="path-steps",
+    )
