@@ -26,7 +26,7 @@ Shifts = Annotated[str | None, flag("Covariates that add to the drift.", "A,B,C"
 Sigma = Annotated[float | None, flag("The known diffusion coefficient. Default: estimated.", "V")]
 DiffusionFamily = Annotated[
     str | None,
-    flag("constant, individual, sqrt, proportional or power. Default: constant.", "FAMILY"),
+    flag("constant, individual, sqrt, proportional, power or auto. Default: constant.", "FAMILY"),
 ]
 Seed = Annotated[int, flag("Fixes all random draws. Default: 0.", "N")]
 
@@ -56,8 +56,8 @@ def diffusion_from(
     if column is not None or (sigma is None and family is None):
         return None
     diffusion = diffusions.get(family or "constant")
-    if sigma is not None and diffusion.name == "individual":
+    if sigma is not None and diffusion.name in ("individual", "auto"):
         raise ValueError(
-            "--diffusion individual estimates sigma. Give known ones in --sigma-column."
+            f"--diffusion {family} estimates sigma. Give known ones in --sigma-column."
         )
     return diffusion if sigma is None else dataclasses.replace(diffusion, scale=sigma)

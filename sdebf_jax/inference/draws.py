@@ -38,9 +38,10 @@ def posterior_draws(
     prior: priors.Default | priors.Each,
     count: int,
     seed: int = 0,
+    index: int = 0,
 ) -> Draws:
-    """Draw from the posterior of the only model of `subset` on the only data set of `summary`."""
-    problem = Problems.cross(summary, subset, prior)
+    """Draw from the posterior of model `index` of `subset` on the only data set of `summary`."""
+    problem = Problems.cross(summary, subset, prior).take([index])
     rng = methods.generator(problem, seed)
     sampler = methods.Importance(max(2**17, 8 * count), tolerance=0.05)
     sample, general = sampler.sample(problem, rng, least=max(4 * count, 2048))

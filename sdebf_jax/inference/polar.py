@@ -20,7 +20,9 @@ from sdebf_jax.kernels import gaussian, radial
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.placed import Basis
 
-FINE = radial.Rule(points=96, peaks=3, nodes=160)
+CENTRED = radial.Rule(points=24, peaks=1, nodes=40)
+OFF_CENTRE = radial.Rule(points=64, peaks=2, nodes=40)  # either block may be the one to give way
+FINE = radial.Rule(points=128, peaks=3, nodes=160)
 
 
 class Arrays(NamedTuple):
@@ -110,7 +112,7 @@ def polar(problems: Problems, laws: Laws | None = None, swap: bool = False) -> P
     u, V = restrict(Statistics(u, V), outer @ W, unit, S)
 
     centred = not (inner_mean.any() or outer_mean.any())
-    kind = Kind(problems.default, centred, S, radial.Rule(peaks=1 if centred else 2))
+    kind = Kind(problems.default, centred, S, CENTRED if centred else OFF_CENTRE)
     return Polar(Arrays(u, V, inner_mean, outer_mean, W), kind, inner_sd, outer_sd)
 
 

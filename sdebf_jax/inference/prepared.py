@@ -113,7 +113,7 @@ def prepare(panel: Panel, *models: Model) -> Prepared:
 
     >>> from sdebf_jax import example_panel
     >>> print(prepare(example_panel(), Model("linear", ["night"], diffusion=1.4)))
-    52 individuals, 8,646 increments; sigma 1.4, given; time in hours
+    52 individuals, 8,643 increments; sigma 1.4, given; time in hours
     """
     if not isinstance(panel, Panel):
         raise ValueError(
@@ -150,9 +150,9 @@ def prepared_for(data: Panel | Prepared, *models: Model) -> Prepared:
     for model in models:
         wanted, noise = model.diffusion, data.noise
         if wanted is not None and not (
-            wanted.name == noise.family
+            wanted.name in (noise.family, "auto")
             and wanted.scale in (None, noise.scale)
-            and wanted.power in (None, noise.power)
+            and (wanted.power in (None, noise.power) or wanted.name == "auto")
         ):
             raise ValueError(f"These statistics were prepared with another diffusion: {noise}.")
     return data

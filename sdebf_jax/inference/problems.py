@@ -157,7 +157,7 @@ class Problems:
         """The error of float64 arithmetic, which grows when raw columns lie far from zero."""
         offset = np.append(0.0, self.summary.centre / self.summary.scale) * (not self.default)
         worst = np.max(offset[np.maximum(self.slots, 0)] ** 2, axis=1)
-        return np.finfo(float).eps * (16 + worst) * np.abs(log_evidence)
+        return np.finfo(float).eps * 64 * (1 + worst) * np.abs(log_evidence)
 
 
 def coefficient_names(summary: Summary) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Block, Increments
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels import table
@@ -124,7 +125,7 @@ def reduce(
         functools.partial(jax.tree.map, np.add), concurrently(one_block, range(len(blocks)))
     )
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((statistics, totals))):
-        _explain(increments, drifts, placed, noise)
+        explain(increments, drifts, placed, noise)
 
     # Standardise exactly, now that the columns' moments are known. A constant column becomes zero.
     mean = first / increments.count
@@ -199,11 +200,12 @@ def _rescaled(summary: Summary, factor: float) -> Summary:
     return dataclasses.replace(summary, statistics=statistics, refine=refine)
 
 
-def _explain(
+def explain(
     increments: Increments, drifts: Sequence[Drift], placed: Sequence[Basis | Curve], noise: Noise
 ) -> None:
     """Raise the error that says why a sum is not finite."""
-    size = block_size(increments)
+    size, panel = block_size(increments), increments.panel
+    found: dict[str, list[np.ndarray]] = {}
     for index, block in enumerate(increments.blocks(size)):
         shape = np.asarray(noise.shape(block.x))
         faults = {
@@ -215,9 +217,16 @@ def _explain(
                 faults[f"The drift {drift.name!r} is undefined"] = ~finite
         for fault, where in faults.items():
             if (where := where & (block.dt > 0)).any():
-                row = index * size + int(where.argmax())
-                raise ValueError(
-                    f"{fault} at the state {increments.panel.state[row]:g}, in "
-                    f"{increments.describe(row)}. Choose another family, or shift the state."
-                )
+                found.setdefault(fault, []).append(index * size + np.flatnonzero(where))
+    for fault, parts in found.items():
+        rows = np.concatenate(parts)
+        owners = panel.ids[np.unique(np.searchsorted(panel.offsets, rows, "right") - 1)]
+        extent = (
+            f" That holds at {len(rows):,} observations, of {len(owners):,} "
+            f"individual{'s' * (len(owners) > 1)}: {some(owners[:21], 20)}."
+        )
+        raise ValueError(
+            f"{fault} at the state {panel.state[rows[0]]:g}, in {increments.describe(rows[0])}."
+            f"{extent * (len(rows) > 1)} Choose another family, or shift the state."
+        )
     raise ValueError("The data overflow float64. Rescale the state, the time or the covariates.")

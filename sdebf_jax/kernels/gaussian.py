@@ -12,6 +12,7 @@ from jax import lax
 from sdebf_jax.kernels.statistics import Statistics
 
 MAX_SWEEPS = 16
+RIDGE = 32  # units in the last place
 
 
 def project(stats: Statistics, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -37,7 +38,7 @@ def integrate_out(
     Returns:
         A constant (batch,), and `a` and `A` of the log likelihood that is left.
     """
-    q = a.shape[0]
+    q, mean = a.shape[0], jnp.asarray(mean)
 
     def pivot(j: jax.Array | int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         total, a, A = state
@@ -66,6 +67,9 @@ def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]
     size = A.shape[0]
     if size == 1:
         return A[0], vectors
+    # Collinear coordinates get a tiny positive eigenvalue. With zero, the rounding error in their
+    # slope would pass for a likelihood that rises without limit.
+    A = A * (1 + RIDGE * jnp.finfo(A.dtype).eps * jnp.eye(size, dtype=A.dtype)[:, :, None])
     if size % 2:
         A = jnp.pad(A, ((0, 1), (0, 1), (0, 0)))
         vectors = jnp.pad(vectors, ((0, 1), (0, 0), (0, 0)))
@@ -106,4 +110,4 @@ def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]
 
     _, A, vectors = lax.while_loop(unfinished, sweep, (jnp.int32(0), A, vectors))
     # The padding row is never mixed with another, and a whole sweep returns it to its seat.
-    return jnp.maximum(entries(A, np.arange(size), np.arange(size)), 0), vectors[:size]
+    return jnp.abs(entries(A, np.arange(size), np.arange(size))), vectors[:size]

@@ -26,9 +26,9 @@ GROUP = 8  # eigenvalues that share one logarithm
 class Rule:
     """How finely to integrate."""
 
-    points: int = 24  # in each scan
-    peaks: int = 1
-    nodes: int = 40  # about each peak
+    points: int  # in each scan
+    peaks: int
+    nodes: int  # about each peak
 
 
 class Rays(NamedTuple):
@@ -122,7 +122,10 @@ def integrate(
         after = jnp.concatenate([value[1:], value[-1:]])
         summit = ((value > before) | (index == 0)) & (value >= after)
         rise = jnp.where(summit, (2 * value - before - after) / 4, -1)
-        matters = value + rise > jnp.max(value, axis=0, keepdims=True) - NEGLIGIBLE
+        level = jnp.max(value, axis=0, keepdims=True)
+        if rule.peaks > 1:  # a twin of the highest peak may have been sampled as badly
+            level -= 4 * jnp.max(jnp.where(value == level, rise, 0), axis=0, keepdims=True)
+        matters = value + rise > level - NEGLIGIBLE
         first = jnp.min(jnp.where(matters, s, high[None]), axis=0)
         last = jnp.max(jnp.where(matters, s, low[None]), axis=0)
         return first - step, last + step, s, value, rise

@@ -43,7 +43,7 @@ def log_likelihood(drift: jax.Array, dx: jax.Array, dt: jax.Array, sigma: jax.Ar
 
 def with_intercept(g: jax.Array) -> jax.Array:
     """Put a row of ones above covariates of shape (p, ...)."""
-    return jnp.concatenate([jnp.ones((1, *g.shape[1:]), g.dtype), g])
+    return jnp.concatenate([jnp.ones_like(g, shape=(1, *g.shape[1:])), g])
 
 
 def sufficient_statistics(

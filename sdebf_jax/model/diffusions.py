@@ -19,6 +19,7 @@ from jax.tree_util import Partial
 
 __all__ = [
     "Diffusion",
+    "auto",
     "column",
     "constant",
     "function",
@@ -109,6 +110,11 @@ def power(exponent: float | None = None, scale: float | None = None) -> Diffusio
     return Diffusion("power", scale, exponent)
 
 
+def auto() -> Diffusion:
+    """The family that fits best by the full Euler likelihood, among those that apply."""
+    return Diffusion("auto")
+
+
 def function(sigma: Callable[[jax.Array], Any], scale: float | None = 1.0) -> Diffusion:
     """scale * sigma(x), for a JAX function of one state. With `scale=None` it is estimated."""
     return Diffusion("function", scale, of_state=sigma)
@@ -121,6 +127,7 @@ _NAMED: dict[str, Callable[[], Diffusion]] = {
     "proportional": proportional,
     "power": power,
     "column": column,
+    "auto": auto,
 }
 
 DiffusionLike = Diffusion | str | float | Callable[[jax.Array], Any]
