@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from sdebf_jax.data.panel import Panel as Panel
     from sdebf_jax.data.reading import read_panel as read_panel
     from sdebf_jax.inference import methods as methods
+    from sdebf_jax.inference.diagnosis import Diagnosis as Diagnosis
+    from sdebf_jax.inference.diagnosis import check as check
+    from sdebf_jax.inference.diffusion_choice import compare_diffusions as compare_diffusions
     from sdebf_jax.inference.evidence import BayesFactor as BayesFactor
     from sdebf_jax.inference.evidence import Evidence as Evidence
     from sdebf_jax.inference.evidence import bayes_factor as bayes_factor
@@ -44,6 +47,9 @@ _HOMES = {
     "Panel": "data.panel",
     "read_panel": "data.reading",
     "methods": "inference.methods",
+    "Diagnosis": "inference.diagnosis",
+    "check": "inference.diagnosis",
+    "compare_diffusions": "inference.diffusion_choice",
     "BayesFactor": "inference.evidence",
     "Evidence": "inference.evidence",
     "bayes_factor": "inference.evidence",

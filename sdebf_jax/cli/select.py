@@ -1,16 +1,48 @@
 """`sdebf select`."""
 
-from typing import Annotated
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from sdebf_jax.cli import model_options as options
 from sdebf_jax.cli.model_options import flag, listed
 from sdebf_jax.cli.output import JsonFlag, emit
 from sdebf_jax.cli.table_options import TableOptions, with_table_options
+from sdebf_jax.report.files import check_page
+from sdebf_jax.report.text import printable
+
+if TYPE_CHECKING:
+    from sdebf_jax.inference.ranking import Ranking
 
 PRIORS = "default, normal:MEAN,SD, uniform:LO,HI, truncated:MEAN,SD,LO,HI or paper:SD."
 MODEL_PRIORS = "beta-binomial (the default), uniform or bernoulli:P."
 METHODS = "auto (the default), quadrature, importance, prior or smc."
 STRATEGIES = "How to cover the models: auto (the default), exact, enumeration or search."
+
+
+def switch(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+class Output:
+    """A ranking and the extras that were asked for, as one result."""
+
+    def __init__(self, ranking: "Ranking", extras: dict[str, Any], as_json: bool) -> None:
+        self.ranking, self.extras = ranking, extras
+        every = [notice for part in (ranking, *extras.values()) for notice in part.warnings]
+        # The text form states the checks' findings itself, under the verdict.
+        stated = () if as_json else ranking.diagnosis.warnings
+        self.warnings = [notice for notice in dict.fromkeys(every) if notice not in stated]
+
+    def to_dict(self) -> dict[str, Any]:
+        extras = {name: part.to_dict() for name, part in self.extras.items()}
+        return self.ranking.to_dict() | extras | {"warnings": self.warnings}
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, [self.ranking, *self.extras.values()]))
 
 
 @with_table_options
@@ -30,9 +62,17 @@ def select(
     strategy: Annotated[str, flag(STRATEGIES, "S")] = "auto",
     seed: options.Seed = 0,
     top: Annotated[int, flag("Models to list. Default: 20.", "N")] = 20,
+    report: Annotated[Path | None, flag("Write a self-contained web page.", "FILE.html")] = None,
+    stability: Annotated[bool, switch("--stability", "Resample the individuals.")] = False,
+    sensitivity: Annotated[bool, switch("--sensitivity", "Vary the prior's scale.")] = False,
+    posterior: Annotated[bool, switch("--posterior", "Give model-averaged intervals.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Rank drifts and covariate subsets by Bayes factor."""
+    if report is not None:
+        report = report.expanduser()
+        check_page(report, [file, table.covariate_table])
+
     from sdebf_jax.inference import selection
 
     multipliers, forced = options.candidates(file, covariates, shifts), listed(always)
@@ -52,4 +92,9 @@ def select(
         top=top,
         strategy=strategy,
     )
-    emit(ranking, as_json)
+    wanted = {"stability": stability, "sensitivity": sensitivity, "posterior": posterior}
+    extras = {name: getattr(ranking.dossier, name) for name, asked in wanted.items() if asked}
+    emit(Output(ranking, extras, as_json), as_json)
+    if report is not None:
+        ranking.report(report, shlex.join(["sdebf", *sys.argv[1:]]))
+        print(f"Wrote {printable(report)}", file=sys.stderr)

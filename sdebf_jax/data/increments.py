@@ -1,5 +1,6 @@
 """The increments of a panel that every model in one comparison is scored on."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -70,14 +71,7 @@ class Increments:
         needed = [*columns.items(), *([] if panel.sigma is None else [("sigma", panel.sigma)])]
         for name, column in needed:
             self.dropped |= exclude(self.used, {f"{name} missing": is_missing(column)})
-        self.count = int(np.count_nonzero(self.used))
-        if not self.count:
-            why = [tally(self.dropped, "increment") or "no individual is observed at two times"]
-            why += [tally(panel.skipped, "row")] if panel.skipped else []
-            raise ValueError(f"Nothing is left to analyse: {', '.join(why)}.")
-        active = np.logical_or.reduceat(self.used, panel.offsets[:-1])
-        self.individuals = int(np.count_nonzero(active))
-        self.idle = panel.ids[~active]
+        self._count()
 
         for name in transforms:
             find(name, panel.covariates, "covariate")
@@ -94,7 +88,7 @@ class Increments:
                 self._regressors.append(self._numbers(name, column, functions.get(fold(name))))
             self.groups[name] = tuple(range(start, len(self._regressors)))
         self.names = tuple(regressor.name for regressor in self._regressors)
-        self._filler = self._gather(np.array([self.used.argmax()]))
+        self._filler = self.at(np.array([self.used.argmax()]))
 
     def blocks(self, size: int) -> Sequence[Block]:
         """All the increments, in blocks of exactly `size` that are built when they are indexed.
@@ -110,9 +104,35 @@ class Increments:
         ranks = (2 * np.arange(size) + 1) * self.count // (2 * size)
         # The used row of rank r lies past r by the number of unused rows before it.
         unused = np.flatnonzero(~self.used)
-        return self._gather(
-            ranks + np.searchsorted(unused - np.arange(len(unused)), ranks, "right")
+        return self.at(ranks + np.searchsorted(unused - np.arange(len(unused)), ranks, "right"))
+
+    def at(self, rows: np.ndarray) -> Block:
+        """The increments that start at these rows of the panel, which must be used ones."""
+        panel = self.panel
+        g = np.array([regressor.at(rows) for regressor in self._regressors], np.float64)
+        return Block(
+            x=panel.state[rows],
+            dx=panel.state[rows + 1] - panel.state[rows],
+            dt=panel.time[rows + 1] - panel.time[rows],
+            g=g.reshape(len(self._regressors), len(rows)),
+            sigma=np.ones(len(rows)) if panel.sigma is None else panel.sigma[rows],
+            individual=(np.searchsorted(panel.offsets, rows, "right") - 1).astype(np.int32),
         )
+
+    def extremes(self, line: int) -> np.ndarray:
+        """The used rows at which one line of `Block.g` is least and greatest."""
+        values = self._regressors[line].at(slice(None))
+        first = values[self.used.argmax()]
+        ends = (end(where=self.used, initial=first) for end in (values.min, values.max))
+        return np.array([((values == end) & self.used).argmax() for end in ends])
+
+    def without(self, start: int, stop: int) -> "Increments":
+        """The same columns, less the increments that start at rows `start:stop`."""
+        rest = copy.copy(self)
+        rest.used = self.used.copy()
+        rest.used[start:stop] = False
+        rest._count()
+        return rest
 
     def describe(self, row: int) -> str:
         """Name the increment that starts at a row of the panel."""
@@ -122,6 +142,17 @@ class Increments:
         owners = f"{self.individuals:,} individual{'s' * (self.individuals != 1)}"
         dropped = f"; {tally(self.dropped, 'increment')}" if self.dropped else ""
         return f"Increments({self.count:,} used, of {owners}{dropped})"
+
+    def _count(self) -> None:
+        panel = self.panel
+        self.count = int(np.count_nonzero(self.used))
+        if not self.count:
+            why = [tally(self.dropped, "increment") or "no individual is observed at two times"]
+            why += [tally(panel.skipped, "row")] if panel.skipped else []
+            raise ValueError(f"Nothing is left to analyse: {', '.join(why)}.")
+        active = np.logical_or.reduceat(self.used, panel.offsets[:-1])
+        self.individuals = int(np.count_nonzero(active))
+        self.idle = panel.ids[~active]
 
     def _indicators(self, name: str, column: Categories) -> list[_Regressor]:
         seen = np.zeros(len(column.levels), bool)
@@ -154,18 +185,6 @@ class Increments:
                 "Covariates must be finite."
             )
         return _Regressor(name, values)
-
-    def _gather(self, rows: np.ndarray) -> Block:
-        panel = self.panel
-        g = np.array([regressor.at(rows) for regressor in self._regressors], np.float64)
-        return Block(
-            x=panel.state[rows],
-            dx=panel.state[rows + 1] - panel.state[rows],
-            dt=panel.time[rows + 1] - panel.time[rows],
-            g=g.reshape(len(self._regressors), len(rows)),
-            sigma=np.ones(len(rows)) if panel.sigma is None else panel.sigma[rows],
-            individual=(np.searchsorted(panel.offsets, rows, "right") - 1).astype(np.int32),
-        )
 
     def _block(self, start: int, size: int) -> Block:
         panel = self.panel

@@ -1,8 +1,9 @@
 """A ranking as tables."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from sdebf_jax.report.text import table
+from sdebf_jax.report.cells import Cells
+from sdebf_jax.report.diffusions import comparison_text
 
 if TYPE_CHECKING:
     from sdebf_jax.inference.ranking import Ranking
@@ -12,14 +13,6 @@ EFFECTS = (
     "covariates' means."
 )
 SHIFTS = " A shift's is the drift that it adds."
-
-
-class Cells(NamedTuple):
-    """A table's text, ready for a terminal or a page."""
-
-    headers: list[str]
-    rows: list[list[str]]
-    align: str
 
 
 def model_cells(ranking: "Ranking") -> Cells:
@@ -70,6 +63,10 @@ def drift_cells(ranking: "Ranking") -> Cells:
     return Cells(["drift", "probability"], [[name, _probability(p)] for name, p in ordered], "<")
 
 
+def effects_note(ranking: "Ranking") -> str:
+    return (EFFECTS + SHIFTS * bool(ranking.best.shifts)) * bool(ranking.effects)
+
+
 def coverage(ranking: "Ranking") -> str:
     """How many models there are, and how they were covered."""
     count = f"{ranking.count:,}" if ranking.count < 10**9 else f"{ranking.count:.2e}"
@@ -82,12 +79,14 @@ def coverage(ranking: "Ranking") -> str:
 
 
 def ranking_text(ranking: "Ranking") -> str:
-    parts = [f"{ranking.prepared}\n{coverage(ranking)}", table(*model_cells(ranking))]
+    parts = [str(ranking.diagnosis), f"{ranking.prepared}\n{coverage(ranking)}"]
+    parts.append(model_cells(ranking).text())
     if len(ranking.drift_probability) > 1:
-        parts.append(table(*drift_cells(ranking)))
+        parts.append(drift_cells(ranking).text())
     if (terms := term_cells(ranking)).rows:
-        note = EFFECTS + SHIFTS * bool(ranking.best.shifts)
-        parts += [table(*terms), *([note] if ranking.effects else [])]
+        parts += filter(None, [terms.text(), effects_note(ranking)])
+    if comparison := getattr(ranking.prepared.noise, "comparison", None):
+        parts.append(comparison_text(comparison))
     return "\n\n".join(parts)
 
 

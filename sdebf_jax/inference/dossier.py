@@ -1,0 +1,111 @@
+"""What the plots and the report show of a ranking, each part computed when it is first wanted."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from sdebf_jax.inference import sensitivity, stability
+from sdebf_jax.inference.bands import Band
+from sdebf_jax.inference.examined import Examined
+from sdebf_jax.inference.parts import Parts, split
+from sdebf_jax.inference.posterior import Posterior
+from sdebf_jax.inference.ranking import Ranking
+from sdebf_jax.inference.residuals import Fitted
+from sdebf_jax.runtime import float64
+
+PATHS = 8
+PATH_POINTS = 600
+BINS = 15
+
+
+class Binned(NamedTuple):
+    """The data's own drift in bins of the state, moved to the covariates' means."""
+
+    x: np.ndarray
+    drift: np.ndarray
+    error: np.ndarray
+
+
+class Trace(NamedTuple):
+    """One individual's path, with NaN where an increment is left out."""
+
+    label: str
+    time: np.ndarray
+    state: np.ndarray
+
+
+class Dossier:
+    """The costlier companions of one ranking."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        self.ranking, self.seed = ranking, ranking.settings.seed
+
+    @functools.cached_property
+    def parts(self) -> Parts:
+        return split(self.ranking.prepared)
+
+    @functools.cached_property
+    def stability(self) -> stability.Stability:
+        return stability.stability(self.ranking, None, self.seed, self.parts)
+
+    @functools.cached_property
+    def accumulation(self) -> "stability.Accumulation":
+        return stability.accumulation(self.ranking, self.parts)
+
+    @functools.cached_property
+    def sensitivity(self) -> sensitivity.Sensitivity:
+        return self.ranking.sensitivity()
+
+    @functools.cached_property
+    def posterior(self) -> Posterior:
+        return self.ranking.posterior(seed=self.seed)
+
+    @functools.cached_property
+    def band(self) -> Band:
+        return self.posterior.drift_curve()
+
+    @functools.cached_property
+    @float64()
+    def examined(self) -> Examined:
+        prepared = self.ranking.prepared
+        return Examined(prepared, Fitted.best(prepared.reduction, prepared.largest))
+
+    @functools.cached_property
+    def binned(self) -> Binned:
+        data = self.examined
+        block, fitted = data.block, data.fitted
+        means = np.broadcast_to(fitted.summary.centre[:, None], block.g.shape)
+        seen = fitted.drift(block.x, means) + fitted.innovations(block) / np.sqrt(block.dt)
+        count = min(max(len(seen) // 10, 1), BINS)
+        bins = np.searchsorted(np.quantile(block.x, np.arange(1, count) / count), block.x)
+        weights = block.dt / data.sigma**2
+        total, x, drift = (np.bincount(bins, weights * value) for value in (1, block.x, seen))
+        total, x, drift = total[total > 0], x[total > 0], drift[total > 0]
+        return Binned(x / total, drift / total, total**-0.5)
+
+    @functools.cached_property
+    def traces(self) -> list[Trace]:
+        increments = self.ranking.prepared.increments
+        panel = increments.panel
+        active = np.flatnonzero(np.logical_or.reduceat(increments.used, panel.offsets[:-1]))
+        found = []
+        for i in np.unique(active[np.linspace(0, len(active) - 1, PATHS).astype(int)]):
+            span = slice(panel.offsets[i], panel.offsets[i + 1])
+            time, state = panel.time[span], panel.state[span]
+            if len(time) > PATH_POINTS:
+                kept = _envelope(state)
+                time, state = time[kept], state[kept]
+            else:
+                breaks = np.flatnonzero(~increments.used[span][:-1]) + 1
+                time, state = np.insert(time, breaks, np.nan), np.insert(state, breaks, np.nan)
+            found.append(Trace(str(panel.ids[i]), time, state))
+        return found
+
+
+def _envelope(state: np.ndarray) -> np.ndarray:
+    """The lowest and highest point of each short stretch, so that thinning hides no spike."""
+    width = -(-len(state) // (PATH_POINTS // 2))
+    table = np.pad(state, (0, -len(state) % width), "edge").reshape(-1, width)
+    starts = np.arange(len(table)) * width
+    return np.union1d(starts + table.argmin(axis=1), starts + table.argmax(axis=1))

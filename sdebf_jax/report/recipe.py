@@ -1,0 +1,44 @@
+"""The Python call that reproduces a ranking."""
+
+from typing import TYPE_CHECKING
+
+from sdebf_jax.model import diffusions, priors
+
+if TYPE_CHECKING:
+    from sdebf_jax.inference.ranking import Ranking
+
+
+def recipe(ranking: "Ranking") -> str:
+    """Code that runs as it stands, given `panel` and any functions of the user's own."""
+    settings, model = ranking.settings, ranking.settings.largest[0]
+    arguments: dict[str, object] = {
+        "covariates": [term.covariate for term in settings.terms if not term.shift],
+        "drifts": [one.drift.name for one in settings.largest],
+        "shifts": [term.covariate for term in settings.terms if term.shift],
+        "always": [str(term) for term in settings.forced],
+        "model_prior": settings.model_prior,
+        "seed": settings.seed,
+        "top": settings.top,
+        "strategy": settings.strategy,
+    }
+    lines = [f"{name}={value!r}" for name, value in arguments.items() if value != []]
+    imports = ["import sdebf_jax as sb"]
+    if isinstance(model.prior, priors.Each):
+        imports += ["from math import inf", "from sdebf_jax.model.priors import Marginal"]
+    lines.append(f"prior=sb.priors.{model.prior!r}")
+    lines.append(f"diffusion=sb.diffusions.{model.diffusion or _implied(ranking)!r}")
+    lines.append(f"method=sb.methods.{settings.method!r}")
+    if model.transforms:
+        named = (f"{name!r}: {getattr(g, '__name__', 'g')}" for name, g in model.transforms.items())
+        lines.append(f"transforms={{{', '.join(named)}}}")
+    call = "".join(f"    {line},\n" for line in ["panel", *lines])
+    header = [*imports, "", f"# panel is {ranking.prepared.increments.panel!r}".replace("\n", " ")]
+    return "\n".join([*header, f"ranking = sb.select(\n{call})"])
+
+
+def _implied(ranking: "Ranking") -> diffusions.Diffusion:
+    """The diffusion that the data were prepared under."""
+    noise = ranking.prepared.noise
+    given = not noise.estimated or getattr(noise, "scale_given", False)
+    power = None if getattr(noise, "power_error", None) else noise.power
+    return diffusions.Diffusion(noise.family, noise.scale if given else None, power)
