@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
@@ -217,7 +216,7 @@ class Walk:
         """Mean over time and 1 / sd of the chosen processes, from a first pass over their noise."""
 
         def two_steps(pair: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            now, span, first, second = carry
+            (now, span, first, second), pair = carry, jnp.uint32(pair)
             draws = self._draws(self._process_keys, pair)
             for half, part in enumerate((jnp.real, jnp.imag)):
                 dt, root_dt = self._clock(2 * pair + half)
@@ -227,8 +226,8 @@ class Walk:
                 now = self._move_processes(now, dt, root_dt, part(draws))
             return now, span, first, second
 
-        pairs, zero = jnp.uint32((self.system.steps + 1) // 2), jnp.zeros_like(z)
-        _, span, first, second = lax.fori_loop(jnp.uint32(0), pairs, two_steps, (z, *[zero] * 3))
+        pairs, zero = (self.system.steps + 1) // 2, jnp.zeros_like(z)
+        _, span, first, second = lax.fori_loop(0, pairs, two_steps, (z, *[zero] * 3))
         variance = second / span - (first / span) ** 2
         inverse_sd = lax.rsqrt(jnp.where(chosen & (variance > 0), variance, 1))
         return jnp.where(chosen, z + first / span, 0), inverse_sd
@@ -333,7 +332,7 @@ def sample_paths(
         kept = {name: getattr(into, "state" if name == "x" else name) for name in shapes}
 
     def two_points(pair: jax.Array, carry: tuple[State, Any]) -> tuple[State, Any]:
-        state, kept = carry
+        (state, kept), pair = carry, jnp.uint32(pair)
         state, steps = walk.advance(state, pair)
         for half, step in enumerate(steps):  # a point past the last repeats it, in its place
             kept = {
@@ -344,8 +343,7 @@ def sample_paths(
             }
         return state, kept
 
-    pairs = np.uint32((points + 1) // 2)
-    end, kept = lax.fori_loop(np.uint32(0), pairs, two_points, (walk.start, kept))
+    end, kept = lax.fori_loop(0, (points + 1) // 2, two_points, (walk.start, kept))
     return Paths(
         state=kept["x"],
         g=kept["g"] if walk.shared is None else walk.shared[..., None],

@@ -17,7 +17,7 @@ def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
     every reader, the noise included. It does not fuse across a branch.
     """
     return lax.platform_dependent(
-        cpu=lambda: lax.cond(index < jnp.uint32(2**31), compute, lambda: zeros_like(compute)),
+        cpu=lambda: lax.cond(jnp.int32(index) >= 0, compute, lambda: zeros_like(compute)),
         default=compute,
     )
 

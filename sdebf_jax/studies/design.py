@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from sdebf_jax.data.columns import find
+from sdebf_jax.data.columns import find, fold
 from sdebf_jax.model import diffusions, drifts
 
 INTERCEPT = "intercept"
@@ -112,6 +112,7 @@ class Design:
         settle("diffusion", diffusions.get(self.diffusion))
         if _range(self.x0, "x0")[0] <= 0 and self.reflects:
             raise ValueError(f"This diffusion needs a positive x0, got {self.x0!r}.")
+        _check_elementwise(self.diffusion.shape, "The diffusion")
         if self.times is not None:
             settle("times", _grids(self.times))
             longest = max(map(len, self.times)) - 1
@@ -119,10 +120,11 @@ class Design:
                 raise ValueError("Give either times, or steps and horizon, but not both.")
             settle("steps", longest)
         settle("covariates", {n: self._covariate(n, c) for n, c in self.covariates.items()})
+        if len({fold(name) for name in self.names}) < len(self.names):
+            raise ValueError(f"Two covariates' names are too like each other: {self.names}.")
         settle("transforms", _by_covariate(self.transforms, self.names))
         for name, transform in self.transforms.items():
-            if not callable(transform):
-                raise ValueError(f"The transform of {name!r} is not a function: {transform!r}.")
+            _check_elementwise(transform, f"The transform of {name!r}")
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -141,7 +143,7 @@ class Design:
         return min(grid[0] for grid in self.times), max(grid[-1] for grid in self.times)
 
     def _covariate(self, name: str, given: Any) -> CovariateSDE | np.ndarray | list[np.ndarray]:
-        if not isinstance(name, str) or name == INTERCEPT:
+        if not isinstance(name, str) or fold(name) == INTERCEPT:
             raise ValueError(f"A covariate cannot be named {name!r}.")
         if isinstance(given, CovariateSDE):
             return given
@@ -213,6 +215,15 @@ def check_count(value: Any, name: str, least: int, most: int = MAX_INDIVIDUALS) 
     whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
     if not whole or not least <= value <= most:
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}, got {value!r}.")
+
+
+def _check_elementwise(function: Any, name: str) -> None:
+    try:
+        shape = jax.eval_shape(lambda z: function(z), np.ones(2, np.float32)).shape
+    except (TypeError, AttributeError):
+        shape = None
+    if shape != (2,):
+        raise ValueError(f"{name} must be an elementwise function, written with jax.numpy.")
 
 
 def _by_covariate(values: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:

@@ -42,6 +42,11 @@ def capacity(device: Any = None) -> Capacity:
     return Capacity(lanes=2**21, memory=memory // (4 * cores()), path_steps=2**32)
 
 
+def whole_vectors(size: int) -> int:
+    """Round a batch size down to fill vector registers, and up to 1."""
+    return size - size % 16 if size > 16 else max(size, 1)
+
+
 def start_processes(
     coordinator: str | None = None, count: int | None = None, rank: int | None = None
 ) -> None:

@@ -13,7 +13,7 @@ from sdebf_jax.kernels.paths import Paths, sample_paths
 from sdebf_jax.kernels.staging import compiler_options
 from sdebf_jax.runtime import bucket, concurrently, float64
 from sdebf_jax.studies.design import Design, Truth, check_count
-from sdebf_jax.studies.devices import capacity
+from sdebf_jax.studies.devices import capacity, whole_vectors
 from sdebf_jax.studies.system import build_system
 
 MAX_VALUES = 2**33  # 64 GiB of float64
@@ -87,7 +87,8 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
             "More steps make that rarer.",
             stacklevel=2,
         )
-    lengths = np.resize([points] if design.times is None else [len(t) for t in design.times], n)
+    lengths = np.array([len(grid) for grid in design.times] if design.times else [points])
+    lengths = lengths[np.arange(n) % len(lengths)]
     kept = (
         slice(None) if lengths.min() == points else (np.arange(points) < lengths[:, None]).ravel()
     )
@@ -104,10 +105,9 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
 
 def _block_size(n: int, points: int, p: int) -> int:
     room = capacity()
-    fitting = room.memory // (8 * points * (1 + p))
-    largest = max(min(room.lanes, fitting), 1)
+    largest = whole_vectors(room.memory // (80 * (points + 16) * (1 + p)))
     # Short paths are cheap enough to share one compiled width, whatever n is.
-    return bucket(n, max(min(2**17 // points, largest), 1), largest)
+    return bucket(n, whole_vectors(min(2**17 // points, largest)), largest)
 
 
 @functools.cache

@@ -14,7 +14,13 @@ from sdebf_jax.kernels.table import ORDER
 from sdebf_jax.model.placed import Basis, Curve
 from sdebf_jax.runtime import bucket, float64
 from sdebf_jax.studies.design import MAX_INDIVIDUALS, Design, Truth, check_count
-from sdebf_jax.studies.devices import Capacity, capacity, distribute, from_first_process
+from sdebf_jax.studies.devices import (
+    Capacity,
+    capacity,
+    distribute,
+    from_first_process,
+    whole_vectors,
+)
 from sdebf_jax.studies.system import build_system
 
 __all__ = [
@@ -82,8 +88,9 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
     g = np.broadcast_to(paths.g, (*paths.g.shape[:2], count))
     sound = np.isfinite(paths.state[-1])
     if not sound.any():
+        step = np.isfinite(paths.state[:, 0]).argmin()
         raise ValueError(
-            f"Every trial path exploded, the first at step {np.isfinite(paths.state[:, 0]).argmin()}. "
+            f"Every trial path exploded, the first at step {step}. "
             "Take more steps or a shorter horizon, or check the true drift."
         )
     states, g = paths.state.T[sound].ravel(), g[:-1, :, sound]
@@ -235,7 +242,7 @@ def _block_size(
     if cells:
         per_lane += 8 * min(system.steps, STRETCH) * ORDER * (q + pairs + 2)
     groups = min(room.lanes // GROUP, room.memory // (3 * per_span + GROUP * per_lane))
-    groups = max(groups - groups % 8 * (groups > 8), 1)
+    groups = whole_vectors(groups)
     if system.steps > _LONG:
         groups = bucket(int(_groups(spans).sum()), 1, groups)
     return groups, max(min(4 * groups, room.memory // (8 * per_span), 2**13), 1)

@@ -16,8 +16,11 @@ from sdebf_jax.kernels.paths import (
     Tabulated,
     euler_paths,
 )
+from sdebf_jax.model.families import polynomial
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.design import Constant, CovariateSDE, Design, Truth, Uniform
+
+_paths = jax.jit(euler_paths)
 
 
 def build_system(
@@ -108,8 +111,8 @@ def build_system(
 def _shared_path(sde: CovariateSDE, time: np.ndarray, seed: int, name: str) -> np.ndarray:
     z0 = sde.z0.low if isinstance(sde.z0, Uniform) else np.ravel(sde.z0)[0]
     key = noise.stream_key(seed, f"shared covariate {name}")
-    path = np.asarray(euler_paths(key, _linear, sde.drift, np.array([z0], float), time, sde.sigma))
-    path = path[0]
+    drift, start = np.array(sde.drift, np.float64), np.array([z0], np.float64)
+    path = np.asarray(_paths(key, Partial(polynomial), drift, start, time, float(sde.sigma)))[0]
     if not np.isfinite(path).all():
         raise ValueError(
             f"Covariate {name!r} exploded at step {np.isfinite(path).argmin()}. "
@@ -120,10 +123,6 @@ def _shared_path(sde: CovariateSDE, time: np.ndarray, seed: int, name: str) -> n
     centred = path - np.average(path[:-1], weights=np.diff(time))
     sd = np.sqrt(np.average(centred[:-1] ** 2, weights=np.diff(time)))
     return centred / sd if np.ptp(path[:-1]) else centred
-
-
-def _linear(z: jax.Array, drift: jax.Array) -> jax.Array:
-    return drift[0] + drift[1] * z
 
 
 def _columns(rows: Sequence[np.ndarray]) -> np.ndarray:

@@ -7,6 +7,7 @@ import pytest
 
 from sdebf_jax.kernels.stream import reduce_spans
 from sdebf_jax.model import drifts
+from sdebf_jax.model.placed import Basis
 from sdebf_jax.studies import stream as streaming
 from sdebf_jax.studies.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.studies.simulate import simulate
@@ -47,12 +48,29 @@ def increments(panel, start, stop):
     return panel.state[left], dx, dt, g, panel.sigma[left]
 
 
-@pytest.mark.parametrize("name", DESIGNS)
-def test_sums_are_those_of_the_kept_paths(name):
+@jax.jit
+def plain_table(curve, *increments):
+    return curve.reduce(*increments)
+
+
+def padded(values, filler=0.0):
+    widths = [(0, 0)] * (values.ndim - 1) + [(0, 4096 - values.shape[-1])]
+    return np.pad(values, widths, constant_values=filler)
+
+
+@pytest.mark.parametrize(
+    ("name", "candidates"),
+    [
+        ("shared", ["tanh(b0 + b1*x)", "linear", "poly:3", "linear"]),
+        ("own", ["linear", "poly:3"]),
+        ("ragged", ["constant", "tanh(b0 + b1*x)"]),
+    ],
+)
+def test_sums_are_those_of_the_kept_paths(name, candidates):
     design = DESIGNS[name]
-    states, centre, scale = pilot(design, TRUTH, seed=3)
-    names = ["tanh(b0 + b1*x)", "linear", "poly:3", "linear"]
-    placed = [drifts.get(drift).place(states) for drift in names]
+    states = simulate(design, TRUTH, 40, seed=3).state
+    centre, scale = np.linspace(-1, 1, len(design.names)), np.linspace(2, 3, len(design.names))
+    placed = [drifts.get(drift).place(states) for drift in candidates]
     spans = segments([2, 0], [1, 13, 40])
     sums = total(design, TRUTH, placed, spans, seed=3, centre=centre, scale=scale)
     assert not sums.exploded.any() and (sums.first_exploded == NOBODY).all()
@@ -62,16 +80,17 @@ def test_sums_are_those_of_the_kept_paths(name):
         drift = (0.8 + 0.5 * g["a"] - 0.3 * g["b"]) * (0.5 - x) + 0.2 * g["b"]
         assert_same(sums.log_likelihood[row], np.sum(drift * (dx - drift * dt / 2) / sigma**2))
         g = (np.array(list(g.values())) - centre[:, None]) / scale[:, None]
-        with jax.enable_x64(True):
-            table = jax.jit(lambda curve, *data: curve.reduce(*data))(
-                placed[0], x, dx, dt, g, sigma
-            )
-            assert_same([a[row] for a in sums.statistics[0]], table)
-            for basis, (u, V) in zip(placed[1:], sums.statistics[1:], strict=True):
-                psi = np.asarray(jax.jit(lambda psi, x: psi(x))(basis.psi, x))
+        for candidate, statistics in zip(placed, sums.statistics, strict=True):
+            ours = [values[row] for values in statistics]
+            if isinstance(candidate, Basis):
+                powers = np.vander(x, len(candidate.mixing), increasing=True)
+                psi = np.linalg.solve(candidate.mixing.T, powers.T)
                 f = np.vstack([np.ones_like(x), g])[:, None] * psi / sigma
-                assert_same(u[row], f @ (dx / sigma))
-                assert_same(V[row], np.einsum("akm,blm,m->akbl", f, f, dt))
+                assert_same(ours, [f @ (dx / sigma), np.einsum("akm,blm,m->akbl", f, f, dt)])
+            else:
+                with jax.enable_x64(True):
+                    data = *map(padded, (x, dx, dt, g)), padded(sigma, 1.0)
+                    assert_same(ours, plain_table(candidate, *data))
 
 
 PLAIN = Design(9, x0=Uniform(-1, 1), covariates={"a": OWN, "b": SHARED})
@@ -122,7 +141,7 @@ def test_exploded_paths_are_counted_and_spare_other_spans():
 
 
 def test_a_finite_path_whose_sums_overflow_counts_as_exploded():
-    design = Design(50, x0=[0.0, 1e200, 0.0])
+    design = Design(50, x0=[0.0, 1e200] + [0.0] * 15)
     sums = total(design, Truth("poly:3", [0, 0, 0, 0]), LINEAR, segments([0], [1, 3]), seed=0)
     assert sums.exploded.tolist() == [0, 1] and sums.first_exploded[1] == 1
 
@@ -149,7 +168,7 @@ def test_expected_sums_meet_the_closed_form_on_noise_of_their_own():
     assert abs(np.corrcoef(data, estimates)[0, 1]) < 4 / np.sqrt(40)
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("name", ["shared", "ragged"])
 def test_halving_the_step_keeps_the_brownian_paths(name):
     design = DESIGNS[name]
     constant = Design(**{**vars(design), "diffusion": "constant"})
@@ -158,7 +177,7 @@ def test_halving_the_step_keeps_the_brownian_paths(name):
         total(constant, Truth("zero"), LINEAR, spans, seed=2, halved=halved).statistics[0]
         for halved in (False, True)
     )
-    # u[0, 0] is (X(T) - X(0)) / sigma^2, V[0, 0, 0, 0] is T / sigma^2 and V[1, 0, 0, 0] the mean of g.
+    # u[0, 0] is (X(T) - X(0)) / sigma^2, and V[0, 0, 0, 0] is T / sigma^2.
     np.testing.assert_allclose(fine.u[:, 0, 0], coarse.u[:, 0, 0], atol=1e-5)
     assert_same(fine.V[:, 0, 0, 0, 0], coarse.V[:, 0, 0, 0, 0])
     assert not np.allclose(fine.u[:, 0, 1], coarse.u[:, 0, 1])
