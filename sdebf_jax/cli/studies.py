@@ -105,13 +105,15 @@ def _together(coordinator: str | None, processes: int | None, rank: int | None) 
     try:
         start_processes(coordinator, processes, rank)
         yield jax.process_index()
-    except (KeyboardInterrupt, OSError, jax.errors.JaxRuntimeError) as error:
-        interrupted = isinstance(error, KeyboardInterrupt)
-        if not interrupted:
-            cause = str(error).partition("\n")[0]
-            print(f"error: The processes cannot go on together: {cause}", file=sys.stderr)
-        print("With --out, the same commands resume the run.", file=sys.stderr, flush=True)
-        os._exit(130 if interrupted else 2)  # an orderly exit would wait for the others
+    except KeyboardInterrupt:
+        os._exit(130)  # an orderly exit would wait for the others
+    except (ValueError, OSError, jax.errors.JaxRuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        if isinstance(error, ValueError) and "Gloo" not in cause:
+            raise  # bad input, which every process meets together
+        advice = "With --out, the same commands resume the run."
+        print(f"error: The processes cannot go on: {cause}\n{advice}", file=sys.stderr, flush=True)
+        os._exit(2)
     finally:
         os.dup2(stdout, 1)
         os.close(stdout)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from sdebf_jax.report.text import printable, table
 
 if TYPE_CHECKING:
     from sdebf_jax.studies.limit import Limit
-    from sdebf_jax.studies.rates import Estimate
     from sdebf_jax.studies.result import Sweep, Trajectories
 
 _MOST_ROWS = 13  # of a table by n
@@ -84,8 +86,7 @@ def _choices(result: Sweep) -> str:
     choices, count = result.choices(), len(result.n)
     shown = range(count - 1, -1, -math.ceil(count / _MOST_ROWS))[::-1]
     rows = [
-        [f"{result.n[j]:,}"]
-        + [_interval(type(chance)(*(a[j] for a in chance)), 2) for chance in choices.values()]
+        [f"{result.n[j]:,}"] + [_interval(np.array(chance)[:, j], 2) for chance in choices.values()]
         for j in shown
     ]
     return "Chance that each model has the highest evidence\n" + table(["n", *choices], rows)
@@ -135,9 +136,10 @@ def _with_error(value: float, error: float) -> str:
     return f"{_fixed(value, decimals)} +/- {_fixed(error, decimals)}"
 
 
-def _interval(estimate: Estimate, decimals: int | None = None) -> str:
-    if not math.isfinite(estimate.value):
+def _interval(estimate: Sequence[float] | np.ndarray, decimals: int | None = None) -> str:
+    value, low, high = estimate
+    if not math.isfinite(value):
         return "-"
-    decimals = decimals or _decimals(estimate.value, (estimate.high - estimate.low) / 2)
-    value, low, high = (_fixed(number, decimals) for number in estimate)
-    return f"{value} [{low}, {high}]" if math.isfinite(estimate.low) else value
+    decimals = decimals or _decimals(value, (high - low) / 2)
+    ends = f" [{_fixed(low, decimals)}, {_fixed(high, decimals)}]" if math.isfinite(low) else ""
+    return _fixed(value, decimals) + ends

@@ -29,7 +29,7 @@ def figure(result: Sweep) -> Figure:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    styles = {
+    styles: Styles = {
         model.name: {"color": _COLOURS[i % 7], "marker": _MARKERS[i % 5], "markersize": 3}
         for i, model in enumerate(result.models)
     }

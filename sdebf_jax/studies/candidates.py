@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from sdebf_jax.data.columns import find
@@ -14,10 +15,14 @@ from sdebf_jax.model import priors
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.runtime import float64
 from sdebf_jax.studies.design import Design, Truth
 from sdebf_jax.studies.stream import pilot
 
+CELLS = 48  # of a non-linear drift's table, which cannot be refined once the paths are gone
 MARGIN = 1.5  # room in a table for the states that a pilot is too small to reach
+
+_evaluate = jax.jit(lambda psi, x: psi(x))
 
 
 def checked(design: Design, models: Model | str | Sequence[Model | str]) -> tuple[Model, ...]:
@@ -54,6 +59,16 @@ def refuse_paper_prior(prior: priors.Prior) -> None:
         )
 
 
+@float64()
+def _refuse_undefined(drift: Drift, placed: Basis | Curve, states: np.ndarray) -> None:
+    """Such a basis would spoil the sums of every model, just as a path that explodes does."""
+    if isinstance(placed, Basis) and not np.isfinite(_evaluate(placed.psi, states)).all():
+        raise ValueError(
+            f"The drift {drift.name!r} is not finite on all the states that the truth reaches, "
+            f"which run from {states.min():.3g} to {states.max():.3g}."
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class Candidates:
     """Models, and the distinct drifts whose statistics one simulation gathers for them all."""
@@ -73,7 +88,9 @@ class Candidates:
         states, centre, scale = pilot(design, truth, seed=seed)
         drifts = tuple(dict.fromkeys(model.drift for model in models))
         shifted = {model.drift for model in models if model.shifts}
-        placed = tuple(drift.place(states, drift in shifted, margin=MARGIN) for drift in drifts)
+        placed = tuple(drift.place(states, drift in shifted, CELLS, MARGIN) for drift in drifts)
+        for drift, basis in zip(drifts, placed, strict=True):
+            _refuse_undefined(drift, basis, states)
         candidates = cls(models, design.names, drifts, placed, centre, scale)
         for model in models:
             check_names(model.prior, [candidates.summary(model)])

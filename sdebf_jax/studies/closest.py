@@ -13,12 +13,12 @@ from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import ORDER, nodes
 from sdebf_jax.model import priors
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.model.placed import Basis
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.design import Truth
-from sdebf_jax.studies.divergence import Divergence, Family, descend, identified, minimise
-from sdebf_jax.studies.support import Support, support
+from sdebf_jax.studies.divergence import ROUNDING, Divergence, Family, descend, identified, minimise
+from sdebf_jax.studies.support import Support, joined, support
 
 STARTS = 96
 _ROWS = 48  # a drift is evaluated at this many coefficients at once, so it compiles once
@@ -80,7 +80,7 @@ def closest(
     best, settled = minimise(whole, space.family, space.starts)
     theta, _ = descend(samples, space.family, np.repeat(best, count + 1, axis=0), 50)
     W = space.family(theta)[0]
-    dimension = max(identified(whole, space.family, start[None]) for start in space.starts[1:9])
+    dimension = max(identified(whole, space.family, at[None]) for at in space.starts[1:17])
     xi, shifts, beta = space.blocks(theta)
     if isinstance(summary.placed, Basis):
         sizes = np.append(1, np.hypot(summary.centre, summary.scale)[columns[0]])
@@ -88,14 +88,19 @@ def closest(
     else:
         given = [xi, shifts, beta] if isinstance(model.prior, priors.Each) else None
         xi, shifts, beta = _restated(whole.towards(W), space_of, given)
+    least_rank = identified(whole, space.family, _snapped(whole, space.family, best))
+    divergence, error = samples.K(W), float(whole.error(W[:1])[0])
+    if whole.vanishes(W[:1]):
+        rest = abs(divergence[0])
+        divergence, error = np.zeros(count + 1), rest * (rest > ROUNDING * whole.size)
     return Closest(
-        np.zeros(count + 1) if whole.vanishes(W[:1]) else samples.K(W),
+        divergence,
         xi,
         shifts,
         beta,
-        table_error=float(whole.error(W[:1])[0]),
+        table_error=error,
         dimension=dimension,
-        regular=identified(whole, space.family, _snapped(whole, space.family, best)) == dimension,
+        regular=settled and least_rank >= dimension,
         settled=settled,
         box=space.box,
     )
@@ -127,11 +132,11 @@ def _space(summary: Summary, columns: list[list[int]], truth: Truth, prior: prio
         weight = np.asarray(summary.statistics.V)[:, :, 0, 0, 0].sum(axis=0)
         rare = np.repeat(weight < _RARE * weight.sum(), ORDER)
         b = placed.b if laws is prior else placed.standard
-        shape = functools.partial(_curved, b, _nodes(placed), rare)
+        shape = functools.partial(_curved, b, nodes(placed.grid).ravel(), rare)
         constant, beta_unit = np.ones(len(rare)), np.eye(len(beta.low))
-    low, high, points, box = zip(xi, shifts, beta, strict=True)
-    family = Family(multipliers, added, constant, shape, np.hstack(low), np.hstack(high))
-    return _Space(family, np.hstack(points), [xi_unit, shift_unit, beta_unit], all(box))
+    low, high, points, box = joined([xi, shifts, beta])
+    family = Family(multipliers, added, constant, shape, low, high)
+    return _Space(family, points, [xi_unit, shift_unit, beta_unit], box)
 
 
 def _coordinates(matrix: np.ndarray, within: Support) -> tuple[np.ndarray, np.ndarray]:
@@ -147,10 +152,6 @@ def _coordinates(matrix: np.ndarray, within: Support) -> tuple[np.ndarray, np.nd
 
 def _linear(mixing: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return beta @ mixing.T, np.broadcast_to(mixing, (len(beta), *mixing.shape))
-
-
-def _nodes(curve: Curve) -> np.ndarray:
-    return np.ravel(np.asarray(nodes(curve.grid)))
 
 
 @jax.jit
@@ -205,7 +206,7 @@ def _restated(
     for prior in (priors.each(intercept=priors.fixed(1)), priors.each())[: 1 if given else 2]:
         space = space_of(prior)
         if given:
-            space.starts[0, -given[2].shape[1] :] = given[2][0]
+            space.family.split(space.starts)[2][0] = given[2][0]
         best, settled = minimise(first, space.family, space.starts)
         theta, _ = descend(found, space.family, np.repeat(best, len(found.K.u), axis=0), 50)
         if first.vanishes(space.family(best)[0]) and settled:

@@ -15,7 +15,7 @@ from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.kernels.table import ORDER, Table, node_weights
 
 ROUNDING = 1e-11  # a divergence below this share of the zero drift's is zero
-_ROUGHEST = 0.02  # share of that divergence by which a table may misjudge a drift
+_ROUGHEST = 1e-3  # the largest share that a table's error may excuse
 
 
 class Quadratic(NamedTuple):
@@ -52,9 +52,9 @@ class Divergence(NamedTuple):
             return cls(Quadratic(truth, u, V), Quadratic(0 * truth, 0 * u, 0 * V))
 
         def on_nodes(order: int) -> list[np.ndarray]:
-            joined = (a.reshape(-1, *a.shape[2:]) for a in means[:2])
-            weights = node_weights(Table(*joined, means.outside), order)
-            return [np.reshape(a, (len(truth), -1, *a.shape[2:])) for a in weights[:2]]
+            u, V = (a.reshape(-1, *a.shape[2:]) for a in means[:2])
+            weights = node_weights(means._replace(u=u, V=V), order)
+            return [np.reshape(a, (len(truth), -1, *a.shape[1:])) for a in weights]
 
         (u, V), (coarse_u, coarse_V) = on_nodes(ORDER), on_nodes(ORDER - 2)
         return cls(Quadratic(truth, u, V), Quadratic(0 * truth, u - coarse_u, V - coarse_V))
@@ -77,12 +77,16 @@ class Divergence(NamedTuple):
         return max(float(self.K.constant[0]), 1e-9)
 
     def error(self, W: np.ndarray) -> np.ndarray:
-        """The error of interpolating W on a table; zero for a basis."""
-        return np.abs(self.roughness(W))
+        """The error of interpolating W on a table, summed over cells; zero for a basis."""
+        terms = (W * self.roughness.slope(W / 2)).reshape(
+            len(W), len(self.K.u[0]) // ORDER or 1, -1
+        )
+        return 3 * np.abs(terms.sum(axis=2)).sum(axis=1)
 
     def vanishes(self, W: np.ndarray) -> bool:
         """Whether the single drift W is the truth, as far as the arithmetic can tell."""
-        return bool(self.K(W)[0] <= ROUNDING * self.size + 3 * self.error(W)[0])
+        excused = min(self.error(W)[0], _ROUGHEST * self.size)
+        return bool(abs(self.K(W)[0]) <= ROUNDING * self.size + excused)
 
 
 class Family(NamedTuple):
@@ -121,6 +125,7 @@ def descend(
     K, (count, size) = divergence.K, theta.shape
     W, J = family(theta)
     damping, settled = np.full(count, 1e-3), np.zeros(count, bool)
+    tolerated = 2 * np.minimum(divergence.error(W), _ROUGHEST * divergence.size)
     for _ in range(steps):
         flat = J.reshape(count, -1, size).mT
         gradient = (flat @ K.slope(W).reshape(count, -1, 1))[:, :, 0]
@@ -137,7 +142,8 @@ def descend(
         trial = np.clip(theta - step, family.low, family.high)
         new_W, new_J = family(trial)
         gain = np.sum((W - new_W) * K.slope((W + new_W) / 2), axis=(1, 2))  # without cancellation
-        allowed = np.maximum(_ROUGHEST * divergence.size, divergence.error(W))
+        # A drift that is too rough for its table can seem to gain what it does not.
+        allowed = np.maximum(divergence.error(W) + gain, tolerated)
         better = (gain > 0) & (divergence.error(new_W) <= allowed) & ~settled
         theta = np.where(better[:, None], trial, theta)
         W[better], J[better] = new_W[better], new_J[better]
@@ -155,8 +161,9 @@ def minimise(divergence: Divergence, family: Family, starts: np.ndarray) -> tupl
 
     def ranked(theta: np.ndarray) -> np.ndarray:
         W = family(theta)[0]
-        value = divergence.K(W) + 3 * divergence.error(W)
-        return np.argsort(np.maximum(value, ROUNDING * divergence.size / 1e3), kind="stable")
+        value = np.nan_to_num(np.abs(divergence.K(W)) + divergence.error(W), nan=np.inf)
+        tied = value.min() + ROUNDING * divergence.size / 10  # the earliest start wins a tie
+        return np.argsort(np.maximum(value, tied), kind="stable")
 
     linear = np.arange(starts.shape[1]) < family.multipliers.shape[1] + family.shifts.shape[1]
     theta, _ = descend(divergence, family, np.clip(starts, family.low, family.high), 4, linear)
@@ -169,12 +176,19 @@ def minimise(divergence: Divergence, family: Family, starts: np.ndarray) -> tupl
 @np.errstate(all="ignore")
 def identified(divergence: Divergence, family: Family, theta: np.ndarray) -> int:
     """The rank of the Fisher information at theta (1, coefficients), whatever their units."""
-    J = family(theta)[1][..., family.low < family.high]
-    flat = np.nan_to_num(J.reshape(np.prod(J.shape[:3]), -1), posinf=0, neginf=0)
-    if not flat.any():
+    K = divergence.K
+    information = np.abs(np.diagonal(K.V, 0, 2, 3)).reshape(-1, 1)
+    seen = information > 1e-14 * information.max()
+    scale = np.sqrt(np.where(seen, information, 1))
+    W, J = family(np.vstack([theta, theta * (1 + np.sin(np.arange(1, theta.size + 1)) / 20)]))
+    flat, nearby = np.where(seen, scale * J.reshape(2, len(scale), -1), 0)
+    sizes = np.abs(flat).max(axis=0)
+    # On a table, a derivative that cancels does so only to the accuracy of the search.
+    least = 1e-4 * np.nan_to_num(np.abs(nearby).max(axis=0)) * (K.V.shape[1] > 1)
+    active = (family.low < family.high) & (sizes > least)
+    if not (active.any() and np.isfinite(flat).all()):
         return 0
-    span, lengths, _ = np.linalg.svd(flat / np.maximum(np.abs(flat).max(0), 1e-300), False)
-    span = span[:, lengths > 1e-10 * lengths[0]]
-    weighted = divergence.K.times(span.reshape(*J.shape[:3], -1)).reshape(span.shape)
-    values = np.linalg.eigvalsh(span.T @ weighted)
-    return int(np.sum(values > 1e-10 * np.abs(divergence.K.V).max()))
+    span, lengths, _ = np.linalg.svd(flat[:, active] / sizes[active], full_matrices=False)
+    span = span[:, lengths > 1e-10 * lengths[0]] / scale
+    weighted = K.times(span.reshape(*W[:1].shape, -1)).reshape(span.shape)
+    return int(np.sum(np.linalg.eigvalsh(span.T @ weighted) > 1e-10))

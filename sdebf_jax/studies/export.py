@@ -6,8 +6,8 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from sdebf_jax.data.panel import Panel
+from sdebf_jax.report.files import replacing
 from sdebf_jax.studies.progress import stage
-from sdebf_jax.studies.store import replacing
 
 _ROWS = 2**20  # written at a time
 _COMPRESSED = (".gz", ".bz2", ".zst")

@@ -69,7 +69,7 @@ def _plain(value: Any) -> Any:
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if not np.iterable(value):
+    if isinstance(value, int | float | np.number) or getattr(value, "ndim", 1) == 0:
         return float(value) if math.isfinite(value) else str(float(value))
     if len(value) > _LONGEST and isinstance(value[0], np.ndarray | np.number | int | float):
         rows = value if np.ndim(value[0]) else [value]

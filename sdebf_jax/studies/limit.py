@@ -178,7 +178,7 @@ def _limit(work: Work, model: Model, runs: list[Sums], size: int) -> Limit:
     return Limit(
         name=model.name,
         delta=delta,
-        delta_error=math.hypot(error, best.table_error, 1e-13 * delta) if delta else 0.0,
+        delta_error=math.hypot(error, best.table_error, 1e-13 * delta),
         closest=coefficients(lambda block: block[0]),
         closest_error=coefficients(lambda block: jackknife_error(block[1:])),
         dimension=best.dimension,
@@ -203,17 +203,18 @@ def _warnings(
     if exploded:
         message = (
             f"{exploded:,} of the {paths:,} paths simulated for delta exploded, so delta is not "
-            "known. Take more steps or a shorter horizon, or check the true drift."
+            "known. Take more steps or a shorter horizon, or check where each drift is finite."
         )
         return [Notice("exploded", message)]
     if np.isnan(delta):
         message = f"Model {name!r} has no delta: its drift is not finite on the truth's states."
         return [Notice("undefined-drift", message)]
     notices = []
-    if not found.settled and delta > 0:
+    if not found.settled:
         message = (
             f"Model {name!r} comes ever closer to the truth as its coefficients grow, so its "
-            "delta is an upper bound. A prior with bounds gives it a closest drift."
+            "delta is an upper bound and the usual rates do not hold. A prior with bounds gives it "
+            "a closest drift."
         )
         notices.append(Notice("no-minimum", message))
     if not found.box:
@@ -222,7 +223,7 @@ def _warnings(
             "over a box that approximates it, and may be too high or too low."
         )
         notices.append(Notice("support", message))
-    if not found.regular and delta == 0:
+    if found.settled and not found.regular and delta == 0:
         message = (
             f"The truth is a singular point of model {name!r}: some of its {found.dimension} "
             "parameters are not identified there, so log I_n falls more slowly than -(d/2) log n."

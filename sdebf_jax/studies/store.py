@@ -3,36 +3,19 @@
 import contextlib
 import importlib.metadata
 import json
-import os
 import platform
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sdebf_jax.kernels.noise import NOISE_VERSION
+from sdebf_jax.report.files import replacing
 from sdebf_jax.studies.identity import difference
 
 FORMAT_VERSION = 1
 MANIFEST, STATE, SOURCE = "study.json", "state.npz", "study.toml"
 TABLE, SUMMARY, PLOTS = "results.parquet", "summary.json", ("convergence.png", "convergence.pdf")
 _PACKAGES = ("sdebf_jax", "jax", "jaxlib", "numpy")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to fill, which takes the place of `path` once it is complete and on the disk."""
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 class Store:

@@ -34,6 +34,11 @@ def support(laws: list[priors.Law], count: int, rng: np.random.Generator) -> Sup
         if len(part.low) > 1:
             raise ValueError(f"A prior on {len(part.low)} values was given for {len(laws)}.")
         parts.append(part)
+    return joined(parts)
+
+
+def joined(parts: list[Support]) -> Support:
+    """The support of several independent blocks."""
     low, high, points, box = zip(*parts, strict=True)
     return Support(np.hstack(low), np.hstack(high), np.hstack(points), all(box))
 
@@ -50,14 +55,15 @@ def _marginal(law: Any, count: int, rng: np.random.Generator) -> Support:
     return Support(np.array([low]), np.array([high]), np.clip(points, low, high)[:, None])
 
 
+@jax.numpy_rank_promotion("allow")
 def _probed(law: Any, count: int, rng: np.random.Generator) -> Support:
     """Find the ends of a user's law by bisection, outwards from two of its draws."""
     key = jax.random.key(rng.integers(2**31), impl="threefry2x32")
-    draws = np.asarray(law.sample(key, (count,)), float)
+    draws = np.array(law.sample(key, (count,)), float)
     points = draws.reshape(count, -1)
     size = points.shape[1]
 
-    def inside(values: np.ndarray) -> np.ndarray:
+    def inside(values: np.ndarray) -> Any:
         batch = values.reshape(-1, *draws.shape[1:])
         stated = callable(getattr(law, "support", None))
         found = law.support(batch) if stated else law.log_prob(batch) > -np.inf

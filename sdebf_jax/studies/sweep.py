@@ -206,7 +206,8 @@ def _warnings(
             f"{sums.exploded[:, -1].sum():,} paths exploded, in {spoiled.sum()} of {len(spoiled)} "
             f"replicates; the first is individual {sums.first_exploded[first, -1]} of replicate "
             f"{first}. log I_n is NaN from there on, and the rates describe only the replicates "
-            "that survive. Take more steps or a shorter horizon, or check the true drift.",
+            "that survive. Take more steps or a shorter horizon, or check where each drift is "
+            "finite.",
         )
     if reflections := sums.reflections[:, -1].sum():
         yield Notice(
@@ -235,14 +236,15 @@ def _model_warnings(model: Trajectories, sound: np.ndarray) -> Iterator[Notice]:
         yield Notice(
             "not-scored",
             f"Model {model.name!r} could not be scored on {failed.sum():,} of {failed.size:,} data "
-            f"sets, up to n = {model.n[failed.any(axis=0)][-1]:,}. {reasons[0].removeprefix(FAILED)}",
+            f"sets, up to n = {model.n[failed.any(axis=0)][-1]:,}. "
+            + reasons[0].removeprefix(FAILED),
         )
     if (doubtful := sound & ~failed & ~model.reliable).any():
         yield Notice(
             "unreliable",
             f"{doubtful.sum():,} of the {doubtful.size:,} values of log I_n of model "
-            f"{model.name!r} are not reliable; their errors reach {model.error[doubtful].max():.2g} "
-            "nats, and the rates use them as they are.",
+            f"{model.name!r} are not reliable; their errors reach "
+            f"{model.error[doubtful].max():.2g} nats, and the rates use them as they are.",
         )
     if model.delta > 0 and len(model.n) > 1 and not model.rates.asymptotic:
         yield Notice(

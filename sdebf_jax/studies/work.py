@@ -51,7 +51,7 @@ class Work:
         self.progress = self.progress and jax.process_index() == 0
 
     def sums(self, kind: str, replicates: int, n: Sequence[int]) -> Sums:
-        """(replicates, len(n)) sums over the first n individuals: "data", "expected" or "halved"."""
+        """Sums (replicates, len(n)) of the first n individuals: "data", "expected" or "halved"."""
         extension = Extension(self.ledgers.get(kind, Ledger()), replicates, n)
         paths = int(np.sum(extension.spans.stop - extension.spans.start))
 
@@ -122,19 +122,20 @@ class Work:
         )
 
     def restore(self, checkpoint: bytes) -> None:
-        """Continue from a checkpoint, in its bases and scalings: its sums mean nothing in others."""
+        """Continue from a checkpoint, in its bases and scalings: its sums hold in no others."""
         leaves: dict[str, list[np.ndarray]] = {}
         for label, array in messages.unpack(checkpoint).items():
             leaves.setdefault(label.rpartition("/")[0], []).append(array)
-        placed, centre, scale = jax.tree.structure(self._frame()).unflatten(leaves.pop("frame"))
+        placed, centre, scale = _like(self._frame(), leaves.pop("frame"))
         self.candidates = dataclasses.replace(
             self.candidates, placed=placed, centre=centre, scale=scale
         )
         kinds = (Statistics if isinstance(drift, Basis) else Table for drift in placed)
         sums = _blank(Sums)._replace(statistics=tuple(map(_blank, kinds)))
         for name, (key, *rows) in leaves.items():
-            structure = jax.tree.structure(sums if name in _STAGES else _blank(Scores))
-            self.ledgers[name] = Ledger(key, structure.unflatten(rows))
+            self.ledgers[name] = Ledger(
+                key, _like(sums if name in _STAGES else _blank(Scores), rows)
+            )
         self._saved = dict(self.ledgers)
 
     def _frame(self) -> tuple[Any, ...]:
@@ -198,6 +199,10 @@ class Work:
 
 def _score_name(method: Method, group: list[int]) -> str:
     return f"scores of models {group} by {method!r}"
+
+
+def _like(tree: Any, leaves: list[np.ndarray]) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def _blank(kind: Any) -> Any:

@@ -1,0 +1,190 @@
+"""Nothing is lost: interrupted runs resume, finished ones extend, and strangers are refused."""
+
+import errno
+import json
+import pathlib
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+from sdebf_jax.model import drifts
+from sdebf_jax.model.model import Model
+from sdebf_jax.studies import result, store, work
+from sdebf_jax.studies.design import Design, Truth
+from sdebf_jax.studies.identity import describe, difference
+from sdebf_jax.studies.sweep import sweep
+
+pytest.importorskip("filelock")
+
+STUDY = {
+    "design": Design(steps=4),
+    "truth": Truth("linear", [0.5, -1.0]),
+    "models": [Model("constant", prior="normal:0,1")],
+    "n": [10, 1000],
+    "replicates": 3,
+    "seed": 5,
+    "delta_paths": 320,
+    "chunk": 100,
+}
+
+
+def run(out=None, **changes):
+    return sweep(**STUDY | changes, out=out)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(autouse=True)
+def blank_plots(monkeypatch):
+    from matplotlib.figure import Figure
+
+    monkeypatch.setattr(result.Sweep, "plot", lambda _: Figure((1, 1)))
+
+
+@pytest.fixture
+def meter(monkeypatch):
+    """Counts the data's simulated paths, and raises `error` once they reach `limit`."""
+
+    class Meter:
+        paths, limit, error = 0, np.inf, KeyboardInterrupt
+
+    def stream(*arguments, original=work.stream, **options):
+        for unit in original(*arguments, **options):
+            if not options["expected"]:
+                if Meter.paths >= Meter.limit:
+                    raise Meter.error
+                Meter.paths += unit.individuals
+            yield unit
+
+    monkeypatch.setattr(work, "stream", stream)
+    return Meter
+
+
+def assert_same(found, expected):
+    assert found[0].log_in == pytest.approx(expected[0].log_in, abs=1e-9)
+    assert found[0].delta == pytest.approx(expected[0].delta, rel=1e-10)
+
+
+def test_folder_holds_the_study_versions_results_and_plots(tmp_path):
+    found = run(tmp_path / "new" / "run", source=b"seed = 5")
+    files = contents(tmp_path / "new" / "run")
+    assert set(files) - {".lock"} == {
+        *("study.json", "study.toml", "state.npz", "summary.json", "results.parquet"),
+        *("convergence.png", "convergence.pdf"),
+    }
+    manifest = json.loads(files["study.json"])
+    assert (manifest["format"], manifest["seed"]) == (1, 5) and "jax" in manifest["versions"][0]
+    table = pd.read_parquet(tmp_path / "new" / "run" / "results.parquet")
+    pd.testing.assert_frame_equal(table, found.to_frame())
+
+
+def test_interrupts_inside_a_replicate_resume_without_repeating_a_path(tmp_path, meter):
+    for meter.limit in (300, 700, 1500):
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path)
+    meter.limit = np.inf
+    found = run(tmp_path, chunk=70)
+    assert meter.paths == 3000
+    assert_same(found, run())
+
+
+def test_a_finished_run_is_neither_simulated_nor_scored_again(tmp_path, meter, monkeypatch):
+    first = run(tmp_path)
+    monkeypatch.setattr(work, "score", None)
+    assert_same(run(tmp_path), first)
+    assert meter.paths == 3000
+
+
+def test_more_replicates_and_other_n_extend_a_run(tmp_path, meter):
+    run(tmp_path)
+    larger = {"n": [5, 10, 40, 60, 1000, 1500, 2000], "replicates": 4, "delta_paths": 640}
+    found = run(tmp_path, **larger)
+    assert meter.paths == 3000 + 3 * (5 + 50 + 1000) + 2000
+    assert_same(found, run(**larger))
+    run(tmp_path, n=[10], replicates=1)
+    assert len(pd.read_parquet(tmp_path / "results.parquet")) == 28
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, meter, monkeypatch):
+    def write_bytes(path, content, original=pathlib.Path.write_bytes):
+        if meter.paths < 500:
+            return original(path, content)
+        original(path, content[:100])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(work, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(work, "CHECKPOINT_SHARE", np.inf)
+        patch.setattr(pathlib.Path, "write_bytes", write_bytes)
+        with pytest.raises(OSError, match=r"state\.npz: No space left"):
+            run(tmp_path)
+    assert not list(tmp_path.glob(".partial*"))
+    found = run(tmp_path)
+    assert meter.paths == 3100
+    assert_same(found, run())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 6}, "seed is 5 there and 6 here"),
+        ({"design": Design(steps=4, x0=0.1)}, r"design\.x0"),
+        ({"truth": Truth("linear", [0.5, -1.1])}, r"truth\.beta\[1\]"),
+        ({"models": [Model("constant", prior="normal:0,2")]}, r"models\[0\]\.prior"),
+    ],
+)
+def test_a_different_study_is_refused(tmp_path, change, message):
+    run(tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=f"different study: {message}"):
+        run(tmp_path, **change, source=b"other")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["NOISE_VERSION", "FORMAT_VERSION"])
+def test_another_version_is_refused(tmp_path, monkeypatch, name):
+    run(tmp_path)
+    before = contents(tmp_path)
+    monkeypatch.setattr(store, name, 99)
+    with pytest.raises(ValueError, match="version 99"):
+        run(tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_second_writer_is_refused(tmp_path):
+    writer = store.Store(tmp_path, {}, None)
+    with pytest.raises(ValueError, match="Another run is writing"):
+        run(tmp_path)
+    writer.close()
+
+
+@pytest.mark.parametrize("name", ["results.parquet", "study.json", "study.toml"])
+def test_somebody_elses_file_is_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_bytes(b"mine")
+    with pytest.raises(ValueError, match=name):
+        run(tmp_path, source=b"seed = 5")
+    assert (tmp_path / name).read_bytes() == b"mine"
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    run(tmp_path)
+    (tmp_path / "state.npz").write_bytes((tmp_path / "state.npz").read_bytes()[:-99])
+    with pytest.raises(ValueError, match=r"state\.npz is damaged"):
+        run(tmp_path)
+
+
+def test_functions_and_long_lists_are_told_apart_by_their_values():
+    def study(b, g, last):
+        design = Design(steps=99, covariates={"z": [*range(99), last]}, transforms={"z": g})
+        models = [Model(drifts.function(b, 1))]
+        return json.loads(json.dumps(describe(design, Truth("zero"), models, 0)))
+
+    first = study(lambda x, b: b[0] * x, jnp.log, 0)
+    assert difference(first, study(lambda x, b: x * b[0], jnp.log, 0)) is None
+    assert "drift" in difference(first, study(lambda x, b: b[0] + x, jnp.log, 0))
+    assert "transforms.z" in difference(first, study(lambda x, b: b[0] * x, jnp.sqrt, 0))
+    assert "covariates.z" in difference(first, study(lambda x, b: b[0] * x, jnp.log, 1))
