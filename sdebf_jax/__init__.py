@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from sdebf_jax.inference.evidence import Evidence as Evidence
     from sdebf_jax.inference.evidence import bayes_factor as bayes_factor
     from sdebf_jax.inference.evidence import evidence as evidence
+    from sdebf_jax.inference.fitting import Fit as Fit
+    from sdebf_jax.inference.fitting import fit as fit
     from sdebf_jax.inference.likelihood import log_likelihood as log_likelihood
+    from sdebf_jax.inference.posterior import Posterior as Posterior
+    from sdebf_jax.inference.posterior import posterior as posterior
     from sdebf_jax.inference.prepared import prepare as prepare
     from sdebf_jax.inference.ranking import Ranking as Ranking
     from sdebf_jax.inference.selection import select as select
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from sdebf_jax.studies.design import Uniform as Uniform
     from sdebf_jax.studies.limit import Limit as Limit
     from sdebf_jax.studies.limit import kl_rate as kl_rate
+    from sdebf_jax.studies.paper import paper as paper
     from sdebf_jax.studies.result import Sweep as Sweep
     from sdebf_jax.studies.simulate import simulate as simulate
     from sdebf_jax.studies.study_file import Study as Study
@@ -55,6 +60,11 @@ _HOMES = {
     "bayes_factor": "inference.evidence",
     "evidence": "inference.evidence",
     "log_likelihood": "inference.likelihood",
+    "Fit": "inference.fitting",
+    "fit": "inference.fitting",
+    "Posterior": "inference.posterior",
+    "posterior": "inference.posterior",
+    "paper": "studies.paper",
     "Ranking": "inference.ranking",
     "select": "inference.selection",
     "prepare": "inference.prepared",

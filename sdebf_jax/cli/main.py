@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sdebf_jax.cli import cache, select, studies
+from sdebf_jax.cli import cache, fit, paper, select, studies
 from sdebf_jax.report.text import printable
 
 app = typer.Typer(
@@ -15,6 +15,8 @@ app = typer.Typer(
 )
 for command in (
     select.select,
+    fit.fit,
+    paper.paper,
     studies.sweep,
     studies.simulate,
 ):

@@ -15,12 +15,13 @@ from sdebf_jax.inference.draws import Draws, posterior_draws
 from sdebf_jax.inference.prediction import Prediction, predict
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.reduction import PILOT
+from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.inference.units import raw_columns, raw_terms
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.report.notices import Notice
-from sdebf_jax.report.posterior import posterior_text
+from sdebf_jax.report.posterior import posterior_cells, posterior_heading, posterior_text
 from sdebf_jax.runtime import float64
 
 if TYPE_CHECKING:
@@ -161,6 +162,11 @@ class Posterior:
     def __repr__(self) -> str:
         return posterior_text(self)
 
+    def _repr_html_(self) -> str:
+        from sdebf_jax.report.page import fragment
+
+        return fragment(posterior_cells(self), [posterior_heading(self)])
+
 
 @float64()
 def posterior(
@@ -231,9 +237,12 @@ def _mixture(
 ) -> Posterior:
     by_drift: dict[Drift, list[Draws]] = {}
     total, variance, doubtful = sum(count for _, count in counts), 0.0, []
-    for model, count in counts:
+    models = [model for model, _ in counts]
+    # Laid out together, models of different sizes share their compiled kernels.
+    subsets = Subsets(*np.concatenate([prepared.subset(model) for model in models], axis=1))
+    for index, (model, count) in enumerate(counts):
         summary, prior = prepared.summary(model.drift), prepared.prior(model.prior, model.drift)
-        part = posterior_draws(summary, prepared.subset(model), prior, count, seed)
+        part = posterior_draws(summary, subsets, prior, count, seed, index)
         by_drift.setdefault(model.drift, []).append(part)
         variance += (count / total) ** 2 * (1 / part.ess + 1 / count)  # weighting, then resampling
         doubtful += [] if part.reliable else [model.name]
@@ -245,8 +254,7 @@ def _mixture(
         notices = [*notices, Notice("unreliable_posterior", message)]
 
     drifts = tuple(_joined(parts) for parts in by_drift.values())
-    models = [model for model, _ in counts]
-    draws = _identified(prepared, models, drifts)
+    draws = _identified(prepared, prepared.summary(models[0].drift), subsets, drifts)
     order = np.random.default_rng(seed).permutation(total)  # so that any slice is a fair sample
     return Posterior(
         draws={name: values[order] for name, values in draws.items()},
@@ -267,10 +275,9 @@ def _joined(parts: list[Draws]) -> Draws:
 
 
 def _identified(
-    prepared: Prepared, models: list[Model], drifts: tuple[Draws, ...]
+    prepared: Prepared, summary: Summary, subsets: Subsets, drifts: tuple[Draws, ...]
 ) -> dict[str, np.ndarray]:
-    summary = prepared.summary(models[0].drift)
-    multiplied, shifted = np.any([prepared.subset(model) for model in models], axis=0)[:, 0]
+    multiplied, shifted = np.any(subsets, axis=1)
     multipliers = np.concatenate([part.multipliers for part in drifts])
     xi = raw_columns(summary, multipliers)
     shifts = raw_columns(summary, np.concatenate([part.shifts for part in drifts]))
@@ -279,7 +286,7 @@ def _identified(
         if not base.all():  # a prior that fixes the intercept at zero
             return {}
         lines = np.flatnonzero(multiplied)
-        return {f"{prefix}:{summary.names[j]}": xi[:, 1 + j] / base for j in lines}
+        return {f"{prefix}:{summary.names[j]}": xi[:, 1 + j] / base + 0.0 for j in lines}
 
     found = ratios("effect", multipliers[:, 0]) | ratios("xi", xi[:, 0])
     found |= {f"shift:{summary.names[j]}": shifts[:, 1 + j] for j in np.flatnonzero(shifted)}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sdebf_jax.inference.ranking import Ranking
 from sdebf_jax.inference.selection import rank
 from sdebf_jax.report.notices import Notice
-from sdebf_jax.report.posterior import sensitivity_text
+from sdebf_jax.report.posterior import sensitivity_cells, sensitivity_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,6 +69,11 @@ class Sensitivity:
 
     def __repr__(self) -> str:
         return sensitivity_text(self)
+
+    def _repr_html_(self) -> str:
+        from sdebf_jax.report.page import fragment
+
+        return fragment(sensitivity_cells(self), [notice.message for notice in self.warnings])
 
 
 def sensitivity(ranking: Ranking, factors: Sequence[float] = FACTORS) -> Sensitivity:

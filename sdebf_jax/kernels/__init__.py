@@ -2,6 +2,7 @@
 
 from sdebf_jax.kernels.gaussian import integrate_out, project
 from sdebf_jax.kernels.noise import normals, replicate_key, stream_key
+from sdebf_jax.kernels.optimise import maximum_likelihood
 from sdebf_jax.kernels.paths import euler_paths
 from sdebf_jax.kernels.statistics import (
     Statistics,
@@ -18,6 +19,7 @@ __all__ = [
     "integrate_out",
     "ito_sums",
     "log_likelihood",
+    "maximum_likelihood",
     "normals",
     "project",
     "replicate_key",

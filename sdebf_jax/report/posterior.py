@@ -3,8 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
-from sdebf_jax.report.ranking import Cells
-from sdebf_jax.report.text import printable, table
+from sdebf_jax.report.cells import Cells
+from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
     from sdebf_jax.inference.posterior import Posterior
@@ -48,7 +48,7 @@ def posterior_text(posterior: "Posterior") -> str:
         if any(name.startswith(prefix) for name in posterior.draws)
     ]
     heading = printable(posterior_heading(posterior))
-    return "\n\n".join([heading, table(*posterior_cells(posterior)), "\n".join(legend)])
+    return "\n\n".join([heading, posterior_cells(posterior).text(), "\n".join(legend)])
 
 
 def sensitivity_cells(sensitivity: "Sensitivity") -> Cells:
@@ -65,4 +65,4 @@ def sensitivity_cells(sensitivity: "Sensitivity") -> Cells:
 def sensitivity_text(sensitivity: "Sensitivity") -> str:
     verdict = "is the same throughout" if sensitivity.stable else "changes"
     heading = f"With the prior's scale multiplied, the best model (*) {verdict}."
-    return f"{heading}\n\n{table(*sensitivity_cells(sensitivity))}"
+    return f"{heading}\n\n{sensitivity_cells(sensitivity).text()}"
