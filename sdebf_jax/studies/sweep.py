@@ -106,6 +106,8 @@ def sweep(
         found = limits(work, delta_paths, step_check)
         sums = work.sums("data", replicates, grid.tolist())
         values = _trajectories(work, keys(replicates, grid), estimator, found, grid)
+        if all(text.startswith(FAILED) for model in values for text in model.method.flat):
+            raise ValueError(values[0].method[0, -1].removeprefix(FAILED))
         warnings = dict.fromkeys(_warnings(values, sums, placed))
         result = Sweep(grid, values, seed, sums.exploded, (*warnings,), bayes_factor, probability)
         if folder:

@@ -126,6 +126,7 @@ def test_a_data_set_that_cannot_be_scored_spares_the_others():
         ({"n": [2.5]}, "Each n must be a whole number"),
         ({"replicates": 0}, "replicates must be"),
         ({"replicates": 10**9}, "the limit is 2 GiB"),
+        ({"method": "exact"}, "Unknown method"),
         ({"probability": 90}, "between 0 and 1"),
     ],
 )
