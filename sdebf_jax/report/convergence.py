@@ -38,7 +38,7 @@ def sweep_text(result: Sweep) -> str:
     """The limits, the rates, the choices and the n needed, each beside what the theory says."""
     n = result.n
     sections = [
-        f"{result.replicates:,} replicates, n from {n[0]:,} to {n[-1]:,}, seed {result.seed}. "
+        f"Replicates: {result.replicates:,}. n: {n[0]:,} to {n[-1]:,}. Seed: {result.seed}. "
         "Brackets hold 95% intervals; +/- is one standard error.",
         _limits(result),
     ]
