@@ -15,6 +15,7 @@ from sdebf_jax.inference.examined import (
     normal_bound,
     weighted_bound,
 )
+from sdebf_jax.inference.excerpt import ramps
 from sdebf_jax.report.verdict import Check
 
 # The sizes at which each effect is a caution, and a failure.
@@ -24,6 +25,7 @@ SPREAD_RATIO = (1.25, 2.5)
 SIGMA_RATIO = (1.1, 1.5)
 RATE_STEP = (0.25, 0.5)
 ERROR_RATIO = (1.3, 3.0)
+OWN_LEVEL = (0.2, 0.5)
 SIGMA_VARIATION = (0.15, 0.6)
 
 JUMP = 5.0  # standard deviations
@@ -82,7 +84,7 @@ def autocorrelation(data: Examined) -> Check:
 
 def _noise_explains_reversion(data: Examined, noise: float) -> bool:
     """Noise of variance v lowers both sum dx_t dx_(t+1) and sum x dx by v for each increment."""
-    block, rate = data.block, _rates(data)[0]
+    block, rate = data.block, data.rates[0]
     weights = 1 / ((data.sigma * data.size) ** 2 * block.dt)
     spread = weights * (block.x - np.average(block.x, weights=weights)) ** 2
     pull, error = -rate @ spread, math.sqrt(spread.sum())
@@ -105,7 +107,8 @@ def tails(data: Examined) -> Check:
     share = np.average(squares * (squares > JUMP**2), weights=weights)
     if significant and excess >= KURTOSIS[0]:
         where = data.increments.describe(int(rows[squares.argmax()]))
-        finding += f" The largest is {math.sqrt(squares.max()):.3g} standard deviations, in the step from {where}."
+        largest = f"{math.sqrt(squares.max()):.1f} standard deviations"
+        finding += f" The largest, of {largest}, is the step from {where}."
         finding += f" Jumps carry {share:.0%} of the variance." * bool(share >= 0.1)
     remedy = "Mark any false readings as missing, and try the diffusion 'auto'."
     size = excess if share >= JUMP_SHARE else min(excess, KURTOSIS[0])
@@ -167,7 +170,7 @@ def given_sigma(data: Examined) -> Check:
 def sampling(data: Examined) -> Check:
     """The mean of |d drift / dx| dt, for the fitted drift and for a cubic that may fit better."""
     found = []
-    for rate, error in (_rates(data), _cubic_rates(data)):
+    for rate, error in (data.rates, _cubic_rates(data)):
         size = float(np.mean(np.abs(rate)))
         found.append((size - 3 * error > 0.4 * RATE_STEP[0], size))
     significant, size = max(found) if any(flag for flag, _ in found) else found[0]
@@ -180,24 +183,8 @@ def sampling(data: Examined) -> Check:
     return graded("coarse_sampling", size, RATE_STEP, significant, finding, remedy)
 
 
-def _rates(data: Examined) -> tuple[np.ndarray, float]:
-    """d drift / dx times dt at each increment, and its typical standard error."""
-    block, fitted = data.block, data.fitted
-    # Step towards the mean, so as to stay within the drift's domain.
-    step = np.where(block.x > block.x.mean(), -1e-3, 1e-3) * block.x.std()
-    if not step.all():
-        return np.zeros(len(step)), 0.0
-    rate = (
-        (fitted.drift(block.x + step, block.g) - fitted.drift(block.x, block.g)) * block.dt / step
-    )
-    some = slice(None, None, max(len(step) // 1024, 1))
-    x, g = block.x[some], block.g[:, some]
-    slopes = (fitted.tangents(x + step[some], g) - fitted.tangents(x, g)) * (block.dt / step)[some]
-    return rate, math.sqrt(np.sum((data.root.T @ slopes) ** 2) / len(x))
-
-
 def _cubic_rates(data: Examined) -> tuple[np.ndarray, float]:
-    """The same for a cubic in the state, with errors that allow for any variance."""
+    """`Examined.rates` for a cubic in the state, with errors that allow for any variance."""
     block, spread = data.block, data.block.x.std()
     if not spread:
         return np.zeros(1), 0.0
@@ -241,6 +228,41 @@ def individual_drifts(data: Examined) -> Check:
     return graded(
         "individual_drifts", ratios[worst], ERROR_RATIO, significant[worst], finding, remedy
     )
+
+
+def individual_levels(data: Examined) -> Check:
+    """The share of the mean reversion that is towards each individual's own past mean.
+
+    Pooling individuals whose levels differ biases the rate, and can leave clustered errors as they
+    were. The past mean is known before each step, so under the model it predicts nothing.
+    """
+    block, counts = data.block, np.diff(data.starts, append=len(data.z))
+    if len(counts) < 5 or len(data.z) < 3 * len(counts):
+        return skipped("individual_levels", "This needs five individuals with a few increments.")
+    x, unit = block.x - block.x.mean(), np.sqrt(block.dt) / (data.sigma * data.size)
+    sums = np.cumsum(x)
+    past = (sums - np.repeat((sums - x)[data.starts], counts)) / (ramps(counts) + 1)
+    others, pull = np.vstack([data.design, unit, x * unit]), (past - x) * unit
+    root = inverse_root(others @ others.T)
+    pull -= (root @ (root.T @ (others @ pull))) @ others
+    if not pull.any():
+        return skipped("individual_levels", "The states do not move.")
+    products = pull * data.z
+    # Like a unit-root statistic, this one is biased upward by about 1 / sqrt(individuals).
+    bound = normal_bound() + 2 / math.sqrt(len(counts))
+    significant = products.sum() > bound * math.sqrt(products @ products)
+    own = max(products.sum() / (pull @ pull), 0)
+    # A pull too slow to act within the length of a path has no effect.
+    pooled = max(
+        abs(float(np.mean(data.rates[0] / block.dt))), len(counts) / block.dt.sum() / data.weight
+    )
+    share = own / (own + pooled)
+    finding = f"About {share:.0%} of the mean reversion is to each individual's own level."
+    remedy = (
+        "A common level makes the rate too low. Subtract each individual's baseline, or add "
+        "covariates that explain it as shifts."
+    )
+    return graded("individual_levels", share, OWN_LEVEL, significant, finding, remedy)
 
 
 def individual_sigmas(data: Examined) -> Check:
@@ -298,6 +320,7 @@ CHECKS = {
     "sigma": given_sigma,
     "coarse_sampling": sampling,
     "individual_drifts": individual_drifts,
+    "individual_levels": individual_levels,
     "individual_sigmas": individual_sigmas,
     "dependence": dependence,
 }

@@ -91,7 +91,8 @@ def compare_diffusions(
             the panel's own sigma if it has one.
 
     >>> from sdebf_jax import example_panel
-    >>> comparison = compare_diffusions(example_panel(), families=["constant", "individual", "sqrt"])
+    >>> families = ["constant", "individual", "sqrt"]
+    >>> comparison = compare_diffusions(example_panel(), families=families)
     >>> comparison.best.name, list(comparison.refused)
     ('individual', ['sqrt'])
     """
@@ -108,7 +109,8 @@ def choose(
 ) -> tuple[Noise, Reduction]:
     """`settle` under the best family, with the comparison attached to it."""
     comparison, reduction = _compare(increments, drifts, largest, None)
-    return Estimated(**vars(comparison.candidates[0].noise) | {"comparison": comparison}), reduction
+    noise = Estimated(**vars(comparison.candidates[0].noise))
+    return dataclasses.replace(noise, comparison=comparison), reduction
 
 
 def _compare(

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdebf_jax.inference import sensitivity, stability
 from sdebf_jax.inference.bands import Band
 from sdebf_jax.inference.examined import Examined
 from sdebf_jax.inference.parts import Parts, split
 from sdebf_jax.inference.posterior import Posterior
 from sdebf_jax.inference.ranking import Ranking
 from sdebf_jax.inference.residuals import Fitted
+from sdebf_jax.inference.sensitivity import Sensitivity
+from sdebf_jax.inference.stability import Accumulation, Stability, accumulation, stability
 from sdebf_jax.runtime import float64
 
 PATHS = 8
@@ -46,15 +47,15 @@ class Dossier:
         return split(self.ranking.prepared)
 
     @functools.cached_property
-    def stability(self) -> stability.Stability:
-        return stability.stability(self.ranking, None, self.seed, self.parts)
+    def stability(self) -> Stability:
+        return stability(self.ranking, None, self.seed, self.parts)
 
     @functools.cached_property
-    def accumulation(self) -> "stability.Accumulation":
-        return stability.accumulation(self.ranking, self.parts)
+    def accumulation(self) -> Accumulation:
+        return accumulation(self.ranking, self.parts)
 
     @functools.cached_property
-    def sensitivity(self) -> sensitivity.Sensitivity:
+    def sensitivity(self) -> Sensitivity:
         return self.ranking.sensitivity()
 
     @functools.cached_property

@@ -63,6 +63,26 @@ class Examined:
         return inverse_root(self.information)
 
     @functools.cached_property
+    def rates(self) -> tuple[np.ndarray, float]:
+        """d drift / dx times dt at each increment, and its typical standard error."""
+        block, fitted = self.block, self.fitted
+        # Step towards the mean, so as to stay within the drift's domain.
+        step = np.where(block.x > block.x.mean(), -1e-3, 1e-3) * block.x.std()
+        if not step.all():
+            return np.zeros(len(step)), 0.0
+        rate = (
+            (fitted.drift(block.x + step, block.g) - fitted.drift(block.x, block.g))
+            * block.dt
+            / step
+        )
+        some = slice(None, None, max(len(step) // 1024, 1))
+        x, g = block.x[some], block.g[:, some]
+        slopes = (fitted.tangents(x + step[some], g) - fitted.tangents(x, g)) * (block.dt / step)[
+            some
+        ]
+        return rate, math.sqrt(np.sum((self.root.T @ slopes) ** 2) / len(x))
+
+    @functools.cached_property
     def kurtosis(self) -> float:
         """The excerpt's mean fourth power of `z`, and at least the normal law's."""
         return max(float(np.mean(np.square(self.z**2))), 3.0)

@@ -43,7 +43,9 @@ def excerpt(increments: Increments, noise: Noise, summary: Summary) -> Excerpt:
     block = increments.at(rows)
     # A column whose variance the sample misses, or exaggerates, owes it to a few rows.
     squares = np.mean((block.g - summary.centre[:, None]) ** 2, axis=1) / summary.scale**2
-    outlying = [increments.extremes(line) for line in np.flatnonzero(np.abs(squares - 1) > 0.3)]
+    outlying = [
+        increments.extremes(int(line)) for line in np.flatnonzero(np.abs(squares - 1) > 0.3)
+    ]
     if outlying:
         extremes = np.unique(np.concatenate([extremes, *outlying]))
         rows = rows[~np.isin(rows, extremes, kind="sort")]

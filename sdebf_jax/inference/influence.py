@@ -18,12 +18,12 @@ from sdebf_jax.inference.excerpt import SUSPECTS, largest
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.residuals import pieces
 from sdebf_jax.inference.variation import under
-from sdebf_jax.report.verdict import LEVELS, Check
+from sdebf_jax.report.verdict import LEVELS, Check, Level
 
 Claims = dict[str, float]  # the log odds of each conclusion, by what it is the probability of
 
 MOVE = 0.4  # in a probability that crosses one half: a caution
-SWING = 7.0  # in its log odds, through an outlier: a failure
+SWING = 7.0  # in its log odds: a failure
 LEVERAGE = 0.95
 FEWEST = {"individual": 3, "observation": 30}  # with fewer, each one rightly matters
 FEWEST_FOR_LEVERAGE = 8
@@ -47,7 +47,7 @@ def influence(data: Examined, claims: Claims, redo: Callable[[Prepared], Claims]
     worst = Check("influence", "ok", 0.0, "No one individual or observation decides the result.")
     for units in (_observations(data), _individuals(data, claims)):
         suspects = [unit for unit in units if (unit.outlying and unit.shift >= 1) or unit.alone]
-        for unit in sorted(suspects, key=lambda unit: -unit.shift)[:2]:
+        for unit in sorted(suspects, key=lambda unit: (not unit.alone, -unit.shift))[:2]:
             try:
                 found = _compared(unit, claims, redo(_without(data.prepared, unit)))
             except ValueError:  # nothing can be fitted to the rest
@@ -74,8 +74,8 @@ def _compared(unit: Unit, before: Claims, after: Claims) -> Check | None:
         f"{_chance(before[claim]):.2f} to {_chance(after[claim]):.2f}."
     )
     remedy = "Look at it for an error. If it is sound, report the result with and without it."
-    level = "fail" if unit.outlying and swing >= SWING else "caution"
-    return Check("influence", level, move, finding, remedy)  # type: ignore[arg-type]
+    level: Level = "fail" if swing >= SWING else "caution"
+    return Check("influence", level, move, finding, remedy)
 
 
 def _without(prepared: Prepared, unit: Unit) -> Prepared:

@@ -48,7 +48,7 @@ class Parts:
     def log_evidence(self, weights: np.ndarray, models: Sequence[Model], seed: int) -> np.ndarray:
         """(data sets, models), for data sets that hold part j `weights[i, j]` times.
 
-        It is NaN where a data set is too poor to define the prior.
+        It is NaN where a data set is too poor to define the prior, or to be scored within one nat.
         """
         found = np.full((len(weights), len(models)), np.nan)
         for drift in dict.fromkeys(model.drift for model in models):
@@ -63,7 +63,9 @@ class Parts:
                 rows = pending.pop()
                 try:
                     scores = score(self._summed(drift, weights[rows]), subsets, prior, method, seed)
-                    found[np.ix_(rows, places)] = scores.log_evidence
+                    found[rows[:, None], places] = np.where(
+                        scores.error < 1, scores.log_evidence, np.nan
+                    )
                 except ValueError:
                     pending += np.array_split(rows, 2) if len(rows) > 1 else []
         return found

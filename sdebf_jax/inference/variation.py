@@ -90,7 +90,7 @@ def under(
 
 def residual_scale(increments: Increments, reduction: Reduction, largest: Subsets) -> float:
     """The maximum likelihood factor on sigma."""
-    # Start from the quadratic variation, so that a non-linear fit sees data of about the right size.
+    # Start from the quadratic variation, so that a non-linear fit sees data of the right size.
     count, rough = increments.count, math.sqrt(reduction.totals.variation / increments.count)
     if rough == 0:
         raise ValueError("The state never changes, so there is nothing to analyse.")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_BARS = 20
-SIZE = (5.6, 3.6)  # of one plot, in inches
+SIZE = (5.3, 3.5)  # of one plot, in inches
 
 
 class Plot(Figure):

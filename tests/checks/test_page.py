@@ -1,0 +1,181 @@
+"""The report, the plots and the notebook view, with names that try to become markup."""
+
+import html.parser
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import matplotlib
+import numpy as np
+import pytest
+from checks.paths import euler, panel
+
+import sdebf_jax as sb
+from sdebf_jax.cli.main import main
+from sdebf_jax.report import page, plots
+
+NAMES = ["<script>document.title='run'</script>", "_$\\oops{$ 雨 {{7*7}}"]
+BROWSER = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+)
+SECTIONS = "verdict ranking inclusion drift accumulation paths checks stability sensitivity command"
+
+
+class Parsed(html.parser.HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def all(self, name):
+        return [attrs for tag, attrs in self.tags if tag == name]
+
+
+@pytest.fixture(scope="module")
+def ranking():
+    data = euler(0, 12, 200, effect=2)
+    data["state"][3, 100:] += 2  # so that a finding names an individual
+    data["covariates"] = dict(zip(NAMES, data["covariates"].values(), strict=True))
+    ids = [f'"><img src=x onerror=alert({i})> $^$' for i in range(12)]
+    return sb.select(sb.Panel.from_arrays(**data, id=ids), NAMES)
+
+
+@pytest.fixture(scope="module")
+def report(ranking, tmp_path_factory):
+    return ranking.report(tmp_path_factory.mktemp("report") / "report.html")
+
+
+def command(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["sdebf", "select", *map(str, arguments)])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    return stop.value.code
+
+
+def test_the_page_is_whole_self_contained_and_escaped(report):
+    parsed = Parsed(report.read_text(encoding="utf-8"))
+    assert [section["id"] for section in parsed.all("section")] == SECTIONS.split()
+    assert [image["src"][:19] for image in parsed.all("img")] == ["data:image/svg+xml;"] * 8
+    assert not parsed.all("script") and not parsed.all("link")
+    assert all(name in parsed.text for name in NAMES) and "onerror=alert(3)" in parsed.text
+    assert "Not available" not in parsed.text
+
+
+def test_the_pages_code_reproduces_the_ranking(ranking):
+    scope = {"panel": ranking.prepared.increments.panel}
+    exec(page.recipe(ranking), scope)
+    assert scope["ranking"].inclusion == ranking.inclusion
+
+
+@pytest.mark.skipif(BROWSER is None, reason="no Chromium is installed")
+def test_a_browser_shows_every_plot(report, tmp_path):
+    # A frame round the page can read what the browser made of it.
+    probe = """<iframe src="report.html" width="1200" height="800" onload="
+        const page = this.contentDocument;
+        document.body.textContent = JSON.stringify({
+          title: page.title, widths: [...page.images].map(image => image.naturalWidth),
+          verdict: page.querySelector('#verdict').innerText,
+          overflow: page.documentElement.scrollWidth > 1200})"></iframe>"""
+    shutil.copy(report, tmp_path / "report.html")
+    (tmp_path / "probe.html").write_text(probe)
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
+    flags += "disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    arguments = [*(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'user'}"]
+    shown = subprocess.run(
+        [BROWSER, *arguments, (tmp_path / "probe.html").as_uri()], capture_output=True, timeout=120
+    )
+    found = json.loads(Parsed(shown.stdout.decode()).text)
+    assert found["title"] == "What drives x" and found["verdict"].startswith("Verdict:")
+    assert len(found["widths"]) == 8 and min(found["widths"]) > 300 and not found["overflow"]
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_plots_are_figures_and_leave_matplotlib_alone(ranking):
+    before = dict.copy(matplotlib.rcParams)
+    assert len(ranking.plot().axes) == 4 and ranking.plot()._repr_png_().startswith(b"\x89PNG")
+    bars = ranking.plot("inclusion").axes[0].patches
+    assert [bar.get_width() for bar in bars] == sorted(ranking.term_inclusion.values())[::-1]
+    assert dict.copy(matplotlib.rcParams) == before
+    with pytest.raises(ValueError, match=", ".join(plots.PLOTS)):
+        ranking.plot("nothing")
+
+
+def test_the_notebook_views_are_escaped(ranking):
+    for result in (ranking, ranking.diagnosis, ranking.dossier.stability):
+        parsed = Parsed(result._repr_html_())
+        assert parsed.all("table") and not parsed.all("script") and not parsed.all("img")
+
+
+def test_a_failed_report_leaves_the_earlier_one(ranking, tmp_path, monkeypatch):
+    (path := tmp_path / "report.html").write_text("earlier")
+    monkeypatch.setattr(page, "render", lambda *_: "new")
+    monkeypatch.setattr(os, "fsync", lambda _: os.close(-1))
+    with pytest.raises(OSError, match="Cannot write"):
+        ranking.report(path)
+    assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("data.html", "replace the input"), ("other.csv", "end in .html"), ("no/r.html", "no folder")],
+)
+def test_a_bad_destination_is_refused_before_reading(name, cause, tmp_path, monkeypatch, capsys):
+    (data := tmp_path / "data.html").write_text("not a table")
+    assert command(monkeypatch, data, "--report", tmp_path / name) == 2
+    assert cause in capsys.readouterr().err and data.read_text() == "not a table"
+
+
+def test_the_command_gives_extras_and_a_report(tmp_path, monkeypatch, capsys):
+    panel(0, 12, 200, effect=2).to_frame().to_csv(data := tmp_path / "my data.csv", index=False)
+    extras = ["--stability", "--sensitivity", "--posterior", "--report", tmp_path / "r.html"]
+    assert command(monkeypatch, data, "--covariates", "a,b", "--json", *extras) == 0
+    document = json.loads(capsys.readouterr().out)
+    assert document["verdict"]["level"] == "ok" and document["stability"]["replicates"] == 200
+    assert min(document["sensitivity"]["inclusion"]["a"]) > 0.99
+    assert document["posterior"]["quantities"][0]["median"] == pytest.approx(2, abs=0.8)
+    assert (
+        f"sdebf select '{data}' --covariates a,b" in Parsed((tmp_path / "r.html").read_text()).text
+    )
+
+
+def wide():
+    data = euler(0, 30, 100)
+    extra = np.random.default_rng(1).normal(size=(18, 30, 101))
+    data["covariates"] |= {f"z{j}": values for j, values in enumerate(extra)}
+    return sb.Panel.from_arrays(**data), {"covariates": list(data["covariates"])}
+
+
+def positive(**options):
+    return panel(0, 10, 100, level=6.0), {"covariates": ["a"], **options}
+
+
+CASES = {
+    "one path": lambda: (panel(0, 1, 500), {}),
+    "two points": lambda: (sb.Panel.from_arrays([0, 1], [0, 1], sigma=1), {"drifts": "constant"}),
+    "a million": lambda: (panel(0, 10**6, 2), {"covariates": ["a", "b"]}),
+    "twenty covariates": wide,
+    "several drifts": lambda: positive(drifts=["zero", "logistic", "poly:3"], shifts=["b"]),
+    "no drift": lambda: positive(drifts="zero"),
+    "non-linear": lambda: positive(drifts="tanh(b0 + b1*x)", diffusion="power"),
+    "uniform prior": lambda: positive(prior="uniform:-10,10", diffusion="individual"),
+    "the paper's prior": lambda: positive(prior="paper:0.8", diffusion=lambda x: 1 + 0 * x),
+    "auto": lambda: positive(diffusion="auto", always=["b"]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_the_page_suits_any_analysis(case, tmp_path):
+    data, options = CASES[case]()
+    parsed = Parsed(sb.select(data, **options).report(tmp_path / "r.html").read_text("utf-8"))
+    assert set(SECTIONS.split()) <= {section["id"] for section in parsed.all("section")}
+    assert "Not available" not in parsed.text and len(parsed.all("img")) >= 6
