@@ -56,13 +56,20 @@ def step_moments(
 def _in_registers(
     index: jax.Array, psi: Callable[[jax.Array], jax.Array], increment: Callable[[], Increment]
 ) -> list[jax.Array]:
-    def factors() -> tuple[list[jax.Array], list[jax.Array], jax.Array]:
-        x, dx, dt, g, weight = increment()
-        basis = list(psi(x))
+    def factors(basis: Sequence[jax.Array]) -> tuple[list[jax.Array], list[jax.Array], jax.Array]:
+        _, dx, dt, g, weight = increment()
         second = [weight * dt * a * b for a, b in combinations_with_replacement(basis, 2)]
         return [weight * dx * value for value in basis], second, g
 
-    first, second, g = stage(index, factors) if len(jax.eval_shape(increment).g) else factors()
+    # LLVM vectorises a reduction only if its body is short, so all but the least work is stored.
+    step = increment()
+    if len(step.g):
+        first, second, g = stage(index, lambda: factors(list(psi(step.x))))
+    else:
+        basis = list(psi(step.x))
+        first, second, g = factors(
+            stage(index, lambda: list(psi(step.x))) if len(basis) > 2 else basis
+        )
     ones_g = [1.0, *g]
     terms = [a * term for a in ones_g for term in first]
     terms += [a * b * term for a, b in combinations_with_replacement(ones_g, 2) for term in second]
@@ -73,7 +80,14 @@ def _as_arrays(
     index: jax.Array, psi: Callable[[jax.Array], jax.Array], increment: Callable[[], Increment]
 ) -> list[jax.Array]:
     x, dx, dt, g, weight = increment()
-    basis, ones_g = stage(index, lambda: (psi(x), with_intercept(g)))
+    # Rows that are stacked as they are computed would not vectorise.
+    rows = stage(index, lambda: [row.ravel() for row in psi(x)])
+    basis = stage(index, lambda: jnp.concatenate(rows)).reshape(len(rows), *x.shape)
+    if not len(g):
+        changes, weighted = stage(index, lambda: ((weight * dx)[None], basis * (weight * dt)[None]))
+        u, V = stage(index, lambda: (_outer_sum(changes, basis), _outer_sum(weighted, basis)))
+        return [u.ravel(), V[np.triu_indices(len(basis))].ravel()]
+    ones_g = stage(index, lambda: with_intercept(g))
     first, second, products_g = stage(
         index,
         lambda: (

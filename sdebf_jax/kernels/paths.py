@@ -5,7 +5,6 @@ through time, and is the one scheme behind both kept paths and streamed sums.
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -104,6 +103,12 @@ class System:
         """The number of steps on the longest grid."""
         return jnp.shape(self.grid)[0] - 1
 
+    @property
+    def shares_covariates(self) -> bool:
+        """Whether all individuals have the same covariates at each step."""
+        sources = [covariate.source for covariate in self.covariates]
+        return all(isinstance(s, Tabulated) and jnp.shape(s.values)[1] == 1 for s in sources)
+
 
 class State(NamedTuple):
     """Where a walk has got to."""
@@ -169,9 +174,10 @@ class Walk:
             self._process_keys = self._replicate_keys(jnp.asarray(processes.key))
             if processes.standardise is not None:
                 self._standard = self._time_moments(z, rows(processes.standardise, z))
-        points = jnp.arange(system.steps + 1, dtype=jnp.uint32)
-        covariates = functools.partial(jax.vmap(self._covariates, (None, 0)), self.start.z, points)
-        self.shared = covariates() if jax.eval_shape(covariates).ndim == 2 else None
+        self.shared = None
+        if system.shares_covariates:
+            points = jnp.arange(system.steps + 1, dtype=jnp.uint32)
+            self.shared = jax.vmap(lambda point: self._covariates(None, point))(points)
 
     def advance(self, state: State, pair: jax.Array) -> tuple[State, list[Step]]:
         """Take steps 2 pair and 2 pair + 1, whose normals are drawn together."""
@@ -248,7 +254,9 @@ class Walk:
             else:
                 value = self._look_up(source.values, point)
             values.append(value if transform is None else transform(value).astype(value.dtype))
-        return jnp.stack(jnp.broadcast_arrays(*values)) if values else jnp.zeros(0, time.dtype)
+        if not self.system.shares_covariates:
+            values = [self._to_all(value) for value in values]
+        return jnp.stack(values) if values else jnp.zeros(0, time.dtype)
 
     def _clock(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The step from a point, and its square root."""
@@ -321,7 +329,7 @@ def sample_paths(
     """
     walk = Walk(system, replicate, individual)
     points, n, p = system.steps + 1, len(walk.individual), len(system.covariates)
-    shapes = {"x": (n,)}
+    shapes: dict[str, tuple[int, ...]] = {"x": (n,)}
     if walk.shared is None:
         shapes["g"] = (p, n)
     if system.shape is not None:

@@ -1,10 +1,9 @@
 """Where work runs: on every local device, and in several processes through `jax.distributed`."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -18,8 +17,7 @@ Share = TypeVar("Share")
 _AXIS = "devices"
 
 
-@dataclasses.dataclass(frozen=True)
-class Capacity:
+class Capacity(NamedTuple):
     """How much one device should be given at a time.
 
     Attributes:

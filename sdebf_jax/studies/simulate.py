@@ -127,7 +127,7 @@ def _check(first: int, paths: Paths, names: Sequence[str]) -> None:
     checks = {"exploded": np.isfinite(paths.state[i])}
     for name, values in zip(names, paths.g[i % len(paths.g)], strict=True):
         checks[f"has a covariate {name!r} that is not finite"] = np.isfinite(values)
-    checks["has a diffusion coefficient that is not a positive number"] = valid[i]
+    checks["has a diffusion coefficient that is not a positive number"] = np.asarray(valid[i])
     steps = {fault: int(fine.argmin()) for fault, fine in checks.items() if not fine.all()}
     fault = min(steps, key=steps.__getitem__)
     raise ValueError(

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from sdebf_jax.kernels.moments import moment_count
 from sdebf_jax.kernels.paths import sample_paths
 from sdebf_jax.kernels.stream import GROUP, NOBODY, STRETCH, Reduction, Spans, Sums, reduce_spans
 from sdebf_jax.kernels.table import ORDER
@@ -37,6 +38,7 @@ __all__ = [
 ]
 
 _PILOT_INDIVIDUALS, _PILOT_POINTS, _PILOT_STATES = 256, 2**21, 2**16
+_LIGHT = 48  # numbers for each individual and step that a device's `lanes` allows for
 _LONG = 20_000  # steps beyond which idle lanes cost more than compiling a narrower block
 
 
@@ -51,7 +53,7 @@ class Pilot(NamedTuple):
 class Unit(NamedTuple):
     """One piece of a stream: the next individuals of some consecutive spans."""
 
-    index: np.ndarray  # (m,) increasing positions in the spans that were asked for
+    index: np.ndarray  # type: ignore[assignment]  # (m,) positions in the spans asked for
     spans: Spans  # the individuals summed here; a span is finished once `stop` is its own
     sums: Sums  # m rows
 
@@ -144,14 +146,14 @@ def stream(
         check_count(chunk, "chunk", 1)
     system = build_system(design, truth, seed, purpose="expected" * expected, halved=halved)
     bases, curves, order = _distinct(placed)
-    centre, scale = (np.broadcast_to(np.float64(v), len(design.names)) for v in (centre, scale))
-    reduction = Reduction(system, bases, curves, centre, scale)
-    room = capacity(devices[0] if devices else None)
-    groups, width = _block_size(reduction, placed, spans, room)
-    if chunk is None:
-        paths = 1 + sum(covariate.source is None for covariate in system.covariates)
-        limit = groups * max(room.path_steps // (groups * GROUP * paths * (system.steps + 8)), 1)
-    else:
+    centre, scale = (
+        np.broadcast_to(np.asarray(v, float), len(design.names)) for v in (centre, scale)
+    )
+    reduction = Reduction(system, tuple(basis.psi for basis in bases), curves, centre, scale)
+    device = devices[0] if devices else None
+    room = Capacity(*map(int, from_first_process(np.array(capacity(device)))))
+    groups, width, limit = _sizes(reduction, [len(b.mixing) for b in bases], spans, room)
+    if chunk is not None:
         limit = -(-chunk // GROUP)
 
     idle = (np.full(width, -1), Spans(*np.zeros((3, width), np.int64)))
@@ -221,31 +223,39 @@ def _distinct(
         leaves, structure = jax.tree.flatten(drift.psi if isinstance(drift, Basis) else drift.grid)
         return structure, *((np.shape(a), np.asarray(a).tobytes()) for a in leaves)
 
-    bases = {identity(drift): drift.psi for drift in placed if isinstance(drift, Basis)}
+    bases = {identity(drift): drift for drift in placed if isinstance(drift, Basis)}
     curves = {identity(drift): drift for drift in placed if not isinstance(drift, Basis)}
     known = [*bases, *curves]
     order = [known.index(identity(drift)) for drift in placed]
     return tuple(bases.values()), tuple(curves.values()), order
 
 
-def _block_size(
-    reduction: Reduction, placed: Sequence[Basis | Curve], spans: Spans, room: Capacity
-) -> tuple[int, int]:
-    """Groups in a block and spans in a unit. Only on very long paths does the grid matter."""
+def _sizes(
+    reduction: Reduction, sizes: Sequence[int], spans: Spans, room: Capacity
+) -> tuple[int, int, int]:
+    """Groups in a block, spans in a unit and groups in a unit, from rough counts of float64s.
+
+    `sizes` are those of the bases. The first two results are compiled in, so they depend on the
+    spans only when paths are very long.
+    """
     system = reduction.system
     q = 1 + len(system.covariates)
-    pairs = q * (q + 1) // 2
-    sizes = [len(drift.mixing) for drift in placed if isinstance(drift, Basis)]
-    cells = sum(len(curve.grid.edges) for curve in reduction.others)
-    per_span = 8 * (4 + (q + q * q) * (sum(k * k for k in sizes) + cells * ORDER))
-    per_lane = 8 * (8 + 4 * q + pairs + sum(k * k for k in sizes))
-    if cells:
-        per_lane += 8 * min(system.steps, STRETCH) * ORDER * (q + pairs + 2)
-    groups = min(room.lanes // GROUP, room.memory // (3 * per_span + GROUP * per_lane))
-    groups = whole_vectors(groups)
+    nodes = ORDER * sum(len(curve.grid.edges) for curve in reduction.others)
+    per_span = 4 + (q + q * q) * (sum(k * k for k in sizes) + nodes)
+    per_step = (
+        6 + sum(k + k * k for k in sizes) + (0 if system.shares_covariates else 3 * q + q * q)
+    )
+    tabulated = len(reduction.others) * ORDER * (moment_count(q, 1) + 2)
+    stored = GROUP * tabulated + sum(moment_count(1, k) for k in sizes)
+    per_group = 3 * per_span + GROUP * per_step + min(system.steps, STRETCH) * stored
+
+    cached = max(room.lanes // GROUP * _LIGHT // max(per_step, _LIGHT), 16)
+    groups = whole_vectors(min(cached, room.memory // (8 * per_group)))
     if system.steps > _LONG:
         groups = bucket(int(_groups(spans).sum()), 1, groups)
-    return groups, max(min(4 * groups, room.memory // (8 * per_span), 2**13), 1)
+    width = max(min(4 * groups, room.memory // (64 * per_span), 2**13), 1)
+    block_cost = groups * GROUP * (system.steps + 8) * max((per_step + 4 * tabulated) // 12, 1)
+    return groups, width, groups * max(room.path_steps // block_cost, 1)
 
 
 def _groups(spans: Spans) -> np.ndarray:
@@ -260,7 +270,7 @@ def _shares(spans: Spans, limit: int, block: int, width: int) -> Iterator[tuple[
     done = 0
     while done < edges[-1]:
         first = np.searchsorted(edges, done, side="right") - 1
-        reach = min(done + limit, edges[min(first + width, len(index))])
+        reach = min(done + limit, edges[min(int(first) + width, len(index))])
         if reach < edges[-1] and reach - done > block:
             reach -= (reach - done) % block
         these = slice(first, np.searchsorted(edges, reach))

@@ -26,7 +26,7 @@ _paths = jax.jit(euler_paths)
 def build_system(
     design: Design, truth: Truth, seed: int, *, purpose: str = "", halved: bool = False
 ) -> System:
-    """The `System` that `kernels.sample_paths` simulates.
+    """The `System` that `kernels.paths.sample_paths` simulates.
 
     Streams of noise go by name, so adding or reordering covariates changes no other draw.
 
@@ -82,7 +82,9 @@ def build_system(
     if own:
         standardise = np.array([sde.standardise for sde in own.values()])
         processes = Processes(
-            *np.array([[*sde.drift, sde.sigma] for sde in own.values()], np.float64).T,
+            intercept=np.array([sde.drift[0] for sde in own.values()], np.float64),
+            slope=np.array([sde.drift[1] for sde in own.values()], np.float64),
+            sigma=np.array([sde.sigma for sde in own.values()], np.float64),
             start=tuple(spread(sde.z0, f"start of {name}") for name, sde in own.items()),
             key=np.stack([key(f"covariate {name}") for name in own], axis=1),
             standardise=standardise if standardise.any() else None,

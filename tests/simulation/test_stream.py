@@ -49,8 +49,8 @@ def increments(panel, start, stop):
 
 
 @jax.jit
-def plain_table(curve, *increments):
-    return curve.reduce(*increments)
+def plain_sums(placed, *increments):
+    return placed.reduce(*increments)
 
 
 def padded(values, filler=0.0):
@@ -61,7 +61,7 @@ def padded(values, filler=0.0):
 @pytest.mark.parametrize(
     ("name", "candidates"),
     [
-        ("shared", ["tanh(b0 + b1*x)", "linear", "poly:3", "linear"]),
+        ("shared", ["tanh(b0 + b1*x)", "linear", "poly:3", "poly:9", "linear"]),
         ("own", ["linear", "poly:3"]),
         ("ragged", ["constant", "tanh(b0 + b1*x)"]),
     ],
@@ -82,7 +82,7 @@ def test_sums_are_those_of_the_kept_paths(name, candidates):
         g = (np.array(list(g.values())) - centre[:, None]) / scale[:, None]
         for candidate, statistics in zip(placed, sums.statistics, strict=True):
             ours = [values[row] for values in statistics]
-            if isinstance(candidate, Basis):
+            if isinstance(candidate, Basis) and len(candidate.mixing) <= 4:
                 powers = np.vander(x, len(candidate.mixing), increasing=True)
                 psi = np.linalg.solve(candidate.mixing.T, powers.T)
                 f = np.vstack([np.ones_like(x), g])[:, None] * psi / sigma
@@ -90,7 +90,7 @@ def test_sums_are_those_of_the_kept_paths(name, candidates):
             else:
                 with jax.enable_x64(True):
                     data = *map(padded, (x, dx, dt, g)), padded(sigma, 1.0)
-                    assert_same(ours, plain_table(candidate, *data))
+                    assert_same(ours, plain_sums(candidate, *data))
 
 
 PLAIN = Design(9, x0=Uniform(-1, 1), covariates={"a": OWN, "b": SHARED})
