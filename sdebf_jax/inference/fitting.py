@@ -31,7 +31,7 @@ WEAK = 3.0  # standard errors
 WEAK_INTERCEPT = Notice(
     "weak_intercept",
     "Where every covariate is zero the drift is not clearly different from zero, so xi, which is "
-    "relative to it, is unstable and its errors mislead. Use the effects, or centre the covariates.",
+    "relative to it, is unstable and its errors mislead. Use the effects, or centre covariates.",
 )
 
 

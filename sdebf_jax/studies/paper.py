@@ -111,7 +111,7 @@ class PaperStudy:
 
 
 def paper_panel(seed: int = 0, replicate: int = 0) -> tuple[Panel, Truth]:
-    """One draw of the whole design: the true coefficients, the covariates (7.2) and the paths (7.1)."""
+    """One draw of the whole design: true coefficients, covariates (7.2) and paths (7.1)."""
     rng = np.random.default_rng([seed, replicate])
     xi = rng.normal(rng.normal(size=6), 0.001)
     theta = rng.normal(0, 0.01, 4)
