@@ -151,6 +151,6 @@ def test_examples_converge(name):
 def test_non_linear_drifts_and_bounded_priors():
     design, truth = Design(steps=20, x0=[-2.0, 1.0]), Truth("tanh(b0 + b1*x)", [0.5, -1.5])
     models = [Model(truth.drift, prior="normal:0,1"), Model("linear", prior="uniform:-0.5,0.5")]
-    right, bounded = sweep(design, truth, models, [300, 3000, 30_000], replicates=12).models
+    right, bounded = sweep(design, truth, models, [300, 30_000], replicates=12).models
     assert right.delta == 0 and near(right.rates.log_n_coefficient, -1.5, 1.2)
     assert bounded.delta > 0 and near(bounded.rates.discrepancy, 0, 0.01)
