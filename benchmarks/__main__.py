@@ -40,11 +40,12 @@ def run(name: str, scale: Scale) -> bool:
             continue
         theirs = measure(call, 0 if scale.quick else peer.repeats)
         same = bool(peer.agree(ours.answer, theirs.answer))
-        ratio = theirs.warm / ours.warm
+        seconds = peer.seconds(theirs.answer) if peer.seconds else theirs.warm / peer.work
+        ratio = seconds / ours.warm
         verdict = "met" if ratio >= peer.target else "MISSED"
         speed = "" if scale.quick else f"{ratio:,.2f}x, target {peer.target:,.4g}x {verdict}, "
         answer = "same answer" if same else "DIFFERENT ANSWER"
-        print(f"  {label:<28}{theirs.warm:>10.4g} s   {speed}{answer}", flush=True)
+        print(f"  {label:<28}{seconds:>10.4g} s   {speed}{answer}", flush=True)
         agreed &= same
     return agreed
 

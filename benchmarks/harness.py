@@ -31,6 +31,8 @@ class Peer:
     agree: Callable[[Any, Any], bool]  # (our answer, the peer's answer)
     target: float  # least ratio of the peer's time to ours
     repeats: int = 3
+    work: float = 1.0  # the share of the job that the timed call does, for peers too slow for all
+    seconds: Callable[[Any], float] | None = None  # from the answer, for peers that time themselves
 
 
 @dataclasses.dataclass(frozen=True)

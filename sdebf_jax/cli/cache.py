@@ -1,8 +1,8 @@
 """Keep compiled kernels between commands."""
 
+import importlib.util
 import os
-
-import platformdirs
+from pathlib import Path
 
 MAX_BYTES = 256 * 2**20
 
@@ -16,7 +16,9 @@ def enable() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if os.environ.get("SDEBF_NO_CACHE") or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
-    folder = platformdirs.user_cache_path("sdebf_jax")
+    if importlib.util.find_spec("filelock") is None:  # JAX needs it to bound the cache
+        return
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "sdebf_jax"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError:

@@ -1,5 +1,6 @@
 """The entry point. Nothing heavy is imported until a command runs, so `--help` is quick."""
 
+import gc
 import sys
 
 import typer
@@ -26,6 +27,7 @@ for command in (
 @app.callback()
 def before_any_command() -> None:
     cache.enable()
+    gc.set_threshold(100_000)  # importing and tracing make many objects and little garbage
 
 
 def main() -> None:

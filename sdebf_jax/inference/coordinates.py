@@ -12,6 +12,7 @@ from jax.scipy.special import ndtr, ndtri
 
 from sdebf_jax.inference.problems import Laws, Problems
 from sdebf_jax.kernels import noise
+from sdebf_jax.kernels.staging import stage
 from sdebf_jax.model import priors
 
 PILOT_DRAWS = 2048
@@ -78,10 +79,10 @@ class Coordinates:
         bounded = bool(np.isfinite(laws.low).any() or np.isfinite(laws.high).any())
         return cls(laws, bounded, tuple(foreign))
 
-    def coefficients(self, z: jax.Array) -> jax.Array:
+    def coefficients(self, z: jax.Array | np.ndarray) -> jax.Array:
         mean, sd, low, high = (field[:, None] for field in self.laws)
         if not self.bounded:
-            return mean + sd * z
+            return jnp.asarray(mean + sd * z)
         flip, start, stop = self._levels()
         level = ndtr(z * flip)
         cut = mean + sd * flip * ndtri(start + level * (stop - start))
@@ -111,9 +112,9 @@ class Coordinates:
         """Draws number `start` to `start + count` of z, for a key from `noise.stream_key`."""
         size = self.laws.mean.shape[0]
         number = jnp.uint32(start) + jnp.arange(count, dtype=jnp.uint32)
-        pairs = noise.normal_pairs(key, number[None, :], np.arange((size + 1) // 2)[:, None])
-        pairs = jax.lax.optimization_barrier(pairs)  # or XLA runs the cipher again for each use
-        z = jnp.stack([pairs.real, pairs.imag], axis=1).reshape(-1, count)[:size].astype(float)
+        columns = np.arange((size + 1) // 2)[:, None]
+        pairs = stage(number[0] >> 1, lambda: noise.normal_pairs(key, number[None, :], columns))
+        z = jnp.concatenate([pairs.real, pairs.imag])[:size].astype(float)
         for j, foreign in enumerate(self.foreign):
             rows = np.array(foreign.rows)
             theta = foreign.sample(

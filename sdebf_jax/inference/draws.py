@@ -65,7 +65,7 @@ def posterior_draws(
 def _unfold(
     problem: Problems, points: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The inner and outer blocks at a target's points, drawing the first if it was integrated out."""
+    """The inner and outer blocks at a target's points. A collapsed inner block is drawn."""
     density = target(problem)
     theta, (a, A, unit, outer) = in_batches(Partial(_quadratic, density), density.embed(points))
     eta = theta[: density.slots].T

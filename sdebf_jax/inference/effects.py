@@ -26,7 +26,7 @@ def effects(summary: Summary, subset: Subsets) -> list[Effect]:
     fit, q = least_squares(summary, subset), 1 + len(summary.names)
     base, found = fit.multipliers[0], []
     for shift, mask in enumerate(subset):
-        for column in np.flatnonzero(mask[0]):
+        for column in np.flatnonzero(mask[0]).tolist():
             gradient = np.zeros(2 * q)
             if shift:
                 value, gradient[q + 1 + column] = fit.shifts[1 + column], 1

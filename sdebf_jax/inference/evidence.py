@@ -1,6 +1,7 @@
 """The evidence of one model, and the Bayes factor between two."""
 
 import dataclasses
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference import methods
+from sdebf_jax.inference.diagnosis import Diagnosis, check
 from sdebf_jax.inference.likelihood import log_likelihood
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.problems import check_names
@@ -34,15 +36,27 @@ class Evidence:
     reliable: bool  # False: the error is too large, or is itself not to be believed
     method: str
     ess: float  # effective number of draws, or NaN
-    warnings: tuple[Notice, ...]
+    notices: tuple[Notice, ...]
     fingerprint: tuple[float, ...] = dataclasses.field(repr=False)  # of increments and diffusion
+    prepared: Prepared | None = dataclasses.field(default=None, repr=False, compare=False)
+
+    @functools.cached_property
+    def diagnosis(self) -> Diagnosis:
+        """Whether the model applies to the data. The checks run when this is first read."""
+        found = Diagnosis(()) if self.prepared is None else check(self.prepared, self.model)
+        return found.including(self.notices)
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        """The checks' findings, and the notices."""
+        return tuple(dict.fromkeys((*self.diagnosis.warnings, *self.notices)))
 
     def __float__(self) -> float:
         return self.log_evidence
 
     def __str__(self) -> str:
         value = _with_error(self.log_evidence, self.error, self.reliable)
-        return f"log evidence of {self.model.name}: {value} ({self.method})"
+        return f"{_doubts(self)}log evidence of {self.model.name}: {value} ({self.method})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,16 +71,22 @@ class BayesFactor:
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
-        return tuple(dict.fromkeys(self.first.warnings + self.second.warnings))
+        """The checks of the better model, and the notices of both."""
+        return tuple(
+            dict.fromkeys(self._better.warnings + self.first.notices + self.second.notices)
+        )
+
+    @property
+    def _better(self) -> Evidence:
+        return self.first if self.log_value >= 0 else self.second
 
     def __float__(self) -> float:
         return self.log_value
 
     def __str__(self) -> str:
         value = _with_error(self.log_value, self.error, self.reliable)
-        return (
-            f"log Bayes factor of {self.first.model.name} against {self.second.model.name}: {value}"
-        )
+        names = f"{self.first.model.name} against {self.second.model.name}"
+        return f"{_doubts(self._better)}log Bayes factor of {names}: {value}"
 
 
 @float64()
@@ -95,10 +115,14 @@ def evidence(
     """
     model, estimator = model or Model(), methods.get(method, draws)
     prior: priors.Prior
+    fingerprint: tuple[float, ...]
     if isinstance(data, Statistics):
         summary, subset = _own_statistics(data, model)
-        prior, notices = model.prior, []
-        fingerprint = (float(summary.statistics.u[0, 0, 0]), float(summary.statistics.V.flat[0]))
+        prior, notices, prepared = model.prior, [], None
+        fingerprint = (
+            float(summary.statistics.u[0, 0, 0]),
+            float(summary.statistics.V[0, 0, 0, 0, 0]),
+        )
     else:
         prepared = prepared_for(data, model)
         summary, subset = prepared.summary(model.drift), prepared.subset(model)
@@ -108,7 +132,7 @@ def evidence(
     if not ok:
         message = f"The evidence of {model.name} is unreliable. {advice(name)}"
         notices.append(Notice("unreliable", message))
-    return Evidence(model, value, error, ok, name, ess, tuple(notices), fingerprint)
+    return Evidence(model, value, error, ok, name, ess, tuple(notices), fingerprint, prepared)
 
 
 def bayes_factor(
@@ -192,6 +216,11 @@ def _own_statistics(stats: Statistics, model: Model) -> tuple[Summary, Subsets]:
     )
     check_names(model.prior, [summary])
     return summary, Subsets.of(np.ones(p))
+
+
+def _doubts(result: Evidence) -> str:
+    """The verdict, as a heading, if the checks found anything."""
+    return f"{result.diagnosis}\n" if result.diagnosis.warnings else ""
 
 
 def _with_error(value: float, error: float, reliable: bool) -> str:

@@ -16,7 +16,8 @@ from sdebf_jax.model.placed import Curve
 
 CANDIDATES = 2048
 STARTS = 48
-MAX_SEARCHES = 4
+MAX_SEARCHES = 6
+CORRECTABLE, SAME_MODES = 0.08, 3.0  # interpolation errors, in nats
 
 
 def search(density: Target, rng: np.random.Generator) -> tuple[Modes, bool]:
@@ -29,7 +30,7 @@ def search(density: Target, rng: np.random.Generator) -> tuple[Modes, bool]:
         key = rng.integers(2**32, size=2, dtype=np.uint32)
         z = np.asarray(coordinates.draw(density.coordinates, key, CANDIDATES)[0])[density.free].T
         # The data can carry a mode far into the prior's tails.
-        z = np.vstack([z, 2.5 * rng.standard_normal((CANDIDATES * 2**attempt, d))])
+        z = np.vstack([z, 2.5 * rng.standard_normal((CANDIDATES * 2 ** min(attempt, 3), d))])
         height = density.log_posterior(z)
         likely = np.argsort(-(height + np.sum(z**2, axis=1) / 2))[: STARTS // 2]
         finite = np.flatnonzero(np.isfinite(height))
@@ -50,35 +51,61 @@ def search(density: Target, rng: np.random.Generator) -> tuple[Modes, bool]:
 
 
 def sample_target(
-    problem: Problems, rng: np.random.Generator, goal: float, most: int, least: int = 2048
+    problem: Problems,
+    rng: np.random.Generator,
+    goal: float,
+    most: int,
+    least: int = 2048,
+    found: tuple[Modes, bool] | None = None,
 ) -> tuple[Sample, Problems]:
     """Estimate the evidence of the only problem, keeping draws of the free rows of z.
 
+    A non-linear drift's table is refined until it is close; a finer one corrects what remains.
+    `found` is the result of `search` on a coarser table.
+
     Returns:
-        The sample, and the problem on the table that was fine enough for it.
+        The sample, and the problem on the table that it was drawn for.
     """
     density = target(problem)
+
+    def labelled(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return density.log_posterior(points), points
+
     complete = True
     if density.dimension == 0:
         point = np.zeros((1, 0))
-        pilot = Sample(point, np.ones(1), density.log_posterior(point)[0], 0.0, math.nan, True)
+        sample = Sample(point, np.ones(1), density.log_posterior(point)[0], 0.0, math.nan, True)
     else:
-        modes, complete = search(density, rng)
+        modes, complete = found or search(density, rng)
+        if found:
+            modes = find_modes(density.log_posterior, modes.point)
         mixture = importance.adapt(density.log_posterior, Mixture.about(modes, axes=False), rng)
-
-        def labelled(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return density.log_posterior(points), points
-
-        pilot = importance.integrate(labelled, mixture, rng, goal, 1024, 1024)
-    interpolation = interpolation_error(problem, pilot.resampled(256, rng))
-    if interpolation > goal and problem.summary.refine is not None:
-        finer = dataclasses.replace(problem, summary=problem.summary.refine())
-        return sample_target(finer, rng, goal, most, least)
-    sample = pilot
+        sample = importance.integrate(labelled, mixture, rng, goal, 1024, 1024)
+    probes = sample.resampled(256, rng)
+    finest, interpolation = problem, interpolation_error(problem, probes)
+    if interpolation > CORRECTABLE and problem.summary.refine is not None:
+        keep = density.dimension > 0 and interpolation < SAME_MODES
+        return sample_target(
+            _finer(problem), rng, goal, most, least, (modes, complete) if keep else None
+        )
     if density.dimension:
         sample = importance.integrate(labelled, mixture, rng, goal, most, least)
-    error = math.hypot(sample.error, interpolation)
-    return sample._replace(error=error, sound=sample.sound and complete), problem
+    while interpolation > goal and finest.summary.refine is not None:
+        finest = _finer(finest)
+        interpolation = interpolation_error(finest, probes)
+
+    value, error = sample.log_value, math.hypot(sample.error, interpolation)
+    if finest is not problem:
+        points = sample.resampled(2048, rng)
+        ratios = np.exp(target(finest).log_posterior(points) - density.log_posterior(points))
+        value += math.log(ratios.mean())
+        error = math.hypot(error, ratios.std() / math.sqrt(min(len(ratios), sample.ess)))
+    return sample._replace(log_value=value, error=error, sound=sample.sound and complete), problem
+
+
+def _finer(problem: Problems) -> Problems:
+    assert problem.summary.refine is not None
+    return dataclasses.replace(problem, summary=problem.summary.refine())
 
 
 def interpolation_error(problem: Problems, points: np.ndarray, collapse: bool = True) -> float:

@@ -145,7 +145,7 @@ class Auto:
             return scores._replace(reliable=scores.error <= self.tolerance / 2)
         scores = Importance(self.draws, self.tolerance)._score(problems, form, seed)
         # SMC's own error is a few hundredths, so it can help only a result that is worse.
-        for j in np.flatnonzero(~scores.reliable & ~(scores.error < 0.02)):
+        for j in np.flatnonzero(~scores.reliable & ~(scores.error < 0.02)).tolist():
             fallback = SMC(min(self.draws, SMC.draws))(problems.take([j]), seed)
             if fallback.reliable[0] and fallback.error[0] < 2 * scores.error[j]:
                 scores.put([j], fallback._replace(reliable=fallback.error <= self.tolerance / 2))

@@ -34,7 +34,7 @@ class Mixture:
             frame = np.linalg.qr(point[:, :, None], "complete")[0]
             root = frame[:, :, 1:].mT @ root / np.linalg.norm(point, axis=1)[:, None, None]
             point = np.zeros(root.shape[:2])
-        root = np.linalg.qr(root.mT, "r").mT
+        root = np.asarray(np.linalg.qr(root.mT, "r")).mT
         freedom = np.full(len(share), 8.0 + 2 * point.shape[1])
         return cls(share / share.sum(), point, root, freedom, frame)
 
@@ -81,7 +81,7 @@ class Mixture:
         return top + np.log(np.exp(parts - top).sum(axis=0))
 
     def refitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
-        """One step of EM towards weighted points. A component that few points inform moves little."""
+        """An EM step towards weighted points. A component that few points inform moves little."""
         d, count = self.dimension, len(self.share)
         parts = [self._component(j, points) for j in range(count)]
         owned = special.softmax([part[0] for part in parts], axis=0) * weights
@@ -119,7 +119,7 @@ class Mixture:
 
     def _component(self, j: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A component's share times its density, and the points in its standard coordinates."""
-        d, freedom, log_jacobian = self.dimension, self.freedom[j], 0.0
+        d, freedom, log_jacobian = self.dimension, self.freedom[j], np.zeros(1)
         if self.frame is not None:
             turned = points @ self.frame[j]
             pole = np.where(np.abs(turned[:, 0]) > 1e-50, turned[:, 0], 1e-50)

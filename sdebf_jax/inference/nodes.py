@@ -66,6 +66,7 @@ def shared_nodes(
     # The optional terms from last to first, and then the slots that every model has.
     used = largest.slots[0]
     role = (np.arange(len(used)) >= largest.multipliers).astype(int)
+    used = np.where((used == 0) & (role == 1), np.roll(used, 1), used)  # origins follow shifts
     owner = np.where(
         used > 0, space.columns[:, role, np.maximum(used - 1, 0)].argmax(axis=0), len(space)
     )

@@ -7,7 +7,6 @@ the posterior round. The inner block integrates out exactly and r by `kernels.ra
 """
 
 import dataclasses
-import functools
 import math
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from sdebf_jax.inference.problems import Laws, Problems
 from sdebf_jax.kernels import gaussian, radial
+from sdebf_jax.kernels.staging import batch_jit
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.placed import Basis
 
@@ -63,7 +63,7 @@ class Polar(NamedTuple):
         return self._replace(kind=dataclasses.replace(self.kind, rule=FINE))
 
     def rays(self, index: np.ndarray | slice, omega: np.ndarray) -> jax.Array:
-        """(2, rows, rays): log value and log error, for `omega` (rows, rays, K) of problem `index`."""
+        """Log value and log error (2, rows, rays), at `omega` (rows, rays, K) of problems `index`."""
         return _rays(self.kind, Arrays(*(field[index] for field in self.arrays)), omega)
 
     def draw_radii(self, omega: np.ndarray, uniforms: np.ndarray) -> jax.Array:
@@ -86,7 +86,7 @@ def polar(problems: Problems, laws: Laws | None = None, swap: bool = False) -> P
     sd = laws.widths()
     mean = laws.mean / np.where(sd > 0, sd, 1)
     inner_sd, free = sd[:, :T], (sd[:, T:] > 0).any(axis=0)
-    outer_sd = (np.eye(len(free)) * sd[:, None, T:])[:, :, free]
+    outer_sd = (np.eye(sd.shape[1] - T) * sd[:, None, T:])[:, :, free]
     inner_mean, outer_mean = mean[:, :T], mean[:, T:][:, free]
     inner = problems.columns() * inner_sd[:, :, None]
     outer = problems.outer_map() @ outer_sd
@@ -109,11 +109,11 @@ def polar(problems: Problems, laws: Laws | None = None, swap: bool = False) -> P
     root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]).transpose(0, 2, 1) @ outer
     identity = np.broadcast_to(np.eye(outer.shape[2]), (count, outer.shape[2], outer.shape[2]))
     W = np.linalg.inv(np.linalg.qr(np.concatenate([root, identity], axis=1), "r"))
-    u, V = restrict(Statistics(u, V), outer @ W, unit, S)
+    arrays = Arrays(*restrict(Statistics(u, V), outer @ W, unit, S), inner_mean, outer_mean, W)
 
     centred = not (inner_mean.any() or outer_mean.any())
     kind = Kind(problems.default, centred, S, CENTRED if centred else OFF_CENTRE)
-    return Polar(Arrays(u, V, inner_mean, outer_mean, W), kind, inner_sd, outer_sd)
+    return Polar(arrays, kind, inner_sd, outer_sd)
 
 
 def in_slots(stats: Statistics, inner: np.ndarray) -> Statistics:
@@ -182,13 +182,13 @@ def _nodes(kind: Kind, arrays: Arrays, omega: jax.Array, offset: jax.Array | flo
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@batch_jit(0)
 def _rays(kind: Kind, arrays: Arrays, omega: jax.Array) -> jax.Array:
     nodes = _nodes(kind, arrays, omega, 0.5)
     return jnp.stack([nodes.log_value, nodes.log_error]).reshape(2, *omega.shape[:2])
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@batch_jit(0)
 def _draw_radii(kind: Kind, arrays: Arrays, omega: jax.Array, uniforms: jax.Array) -> jax.Array:
     nodes = _nodes(kind, arrays, omega, uniforms[0])
     chosen = jnp.argmax(jnp.cumsum(nodes.share, axis=0) > uniforms[1:], axis=0)

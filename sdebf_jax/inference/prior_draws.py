@@ -1,6 +1,5 @@
 """The evidence as the mean likelihood of prior draws, in memory that follows the batch."""
 
-import functools
 import math
 
 import jax
@@ -13,6 +12,7 @@ from sdebf_jax.inference.problems import Problems
 from sdebf_jax.inference.summary import Scores
 from sdebf_jax.inference.target import Target, target
 from sdebf_jax.kernels import noise
+from sdebf_jax.kernels.staging import batch_jit, stage
 from sdebf_jax.runtime import concurrently
 
 MIN_ESS = 200
@@ -44,7 +44,7 @@ def prior_draws(problem: Problems, draws: int, seed: int) -> Scores:
     return Scores.of(highest + math.log(total / draws), error, ok, "prior", ess)
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@batch_jit(4)
 def _sums(
     density: Target, key: jax.Array, start: jax.Array, stop: jax.Array, batch: int
 ) -> tuple[jax.Array, ...]:
@@ -53,8 +53,9 @@ def _sums(
     def add(index: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         top, first, second, best = state
         begin = start + index * batch
-        values = density.log_likelihood(density.coordinates.draw(key, begin, batch))
-        values = jnp.where(jnp.arange(batch) < stop - begin, values, -jnp.inf)
+        z = density.coordinates.draw(key, begin, batch)
+        wanted = jnp.arange(batch, dtype=jnp.int32) < jnp.int32(stop - begin)
+        values = stage(index, lambda: jnp.where(wanted, density.log_likelihood(z), -jnp.inf))
         highest = jnp.maximum(top, jnp.max(values))
         weights, fade = jnp.exp(values - highest), jnp.exp(top - highest)
         best = jnp.where(highest > top, begin, best)

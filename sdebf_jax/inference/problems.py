@@ -50,6 +50,8 @@ class Problems:
     ) -> "Problems":
         """Every data set with every model, models varying fastest."""
         multipliers, shifts = (_pack(masks) for masks in subsets)
+        if isinstance(prior, priors.Default):  # a shift's origin is unknown: a slot for a constant
+            shifts = np.stack([shifts, np.minimum(shifts, 0)], axis=2).reshape(len(shifts), -1)
         slots = np.hstack([np.zeros((len(shifts), 1), int), multipliers, shifts])
         data = np.repeat(np.arange(len(summary)), len(slots))
         return cls(summary, prior, data, np.tile(slots, (len(summary), 1)), shifts.shape[1])
@@ -149,7 +151,7 @@ class Problems:
         ):
             raise ValueError(
                 f"The terms of the drift {self.summary.drift.name!r} are collinear on these "
-                "states, so the default prior is not defined. Use fewer terms, or poly:K for powers."
+                "states, so the default prior is undefined. Use fewer terms, or poly:K for powers."
             )
         return span @ (vectors / scale[:, :, None] / np.sqrt(values)[:, None])
 

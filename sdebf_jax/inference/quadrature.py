@@ -58,15 +58,20 @@ def quadrature(polar: Polar) -> tuple[np.ndarray, np.ndarray]:
 
 def _evaluate(polar: Polar, problem: np.ndarray, omega: np.ndarray) -> np.ndarray:
     """`Polar.rays`, in batches of a size that depends only on the number of problems."""
-    many = 64 if jax.default_backend() == "cpu" else 2048
-    size = 4 if len(polar.inner_sd) <= 2 or polar.kind.rule == FINE else many
+    count, slots = polar.inner_sd.shape
+    if count <= 2:
+        size = 4
+    elif jax.default_backend() == "cpu":  # what stays in a core's cache
+        size = 16 if slots <= 6 and polar.kind.rule != FINE else 4
+    else:
+        size = 2048 if slots <= 6 else 256
 
     def batch(start: int) -> jax.Array:
         rows = np.minimum(np.arange(start, start + size), len(problem) - 1)
         return polar.rays(problem[rows], omega[rows])
 
     starts = range(0, len(problem), size)
-    results = [batch(start) for start in starts] if size == 4 else concurrently(batch, starts)
+    results = [batch(start) for start in starts] if len(starts) < 8 else concurrently(batch, starts)
     return np.concatenate(list(results), axis=1)[:, : len(problem)]
 
 

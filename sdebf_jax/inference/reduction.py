@@ -14,6 +14,7 @@ from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Block, Increments
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels import table
+from sdebf_jax.kernels.staging import batch_jit
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.placed import Basis, Curve
@@ -115,7 +116,10 @@ def reduce(
         for one in placed
     )
     blocks = increments.blocks(block_size(increments, width))
-    constants = jax.device_put((placed, noise.shape, centre, scale))
+    # The highest polynomial's sums hold those of the others.
+    highest = max(range(len(drifts)), key=lambda j: (drifts[j].polynomial, drifts[j].size))
+    sources = [highest if drift.polynomial else j for j, drift in enumerate(drifts)]
+    constants = jax.device_put(({j: placed[j] for j in sources}, noise.shape, centre, scale))
 
     def one_block(index: int) -> tuple:
         block = blocks[index]
@@ -135,7 +139,12 @@ def reduce(
     change = np.diag(np.append(1.0, varies / spread))
     change[1:, 0] = -mean * varies / spread
 
-    def summary(drift: Drift, one: Basis | Curve, sums: Statistics | table.Table) -> Summary:
+    def summary(drift: Drift, one: Basis | Curve, source: int) -> Summary:
+        sums = statistics[source]
+        if isinstance(one, Basis):
+            k = len(one.mixing)
+            sums = Statistics(sums.u[:, :k], sums.V[:, :k, :, :k])
+
         @functools.cache
         def refine() -> Summary:
             return reduce(increments, [drift], shifts, noise, level + 1).summaries[0]
@@ -151,12 +160,12 @@ def reduce(
             refine if isinstance(one, Curve) and level + 1 < len(CELLS) else None,
         )
 
-    return Reduction(tuple(map(summary, drifts, placed, statistics)), Totals(*map(float, totals)))
+    return Reduction(tuple(map(summary, drifts, placed, sources)), Totals(*map(float, totals)))
 
 
-@jax.jit
+@batch_jit()
 def _sums(
-    placed: tuple[Basis | Curve, ...],
+    placed: dict[int, Basis | Curve],
     shape: Partial,
     centre: jax.Array,
     scale: jax.Array,
@@ -172,7 +181,7 @@ def _sums(
     g = jnp.where(used[None], (g - centre[:, None]) * (1 / scale[:, None]), 0)
     totals = [dx**2 / jnp.where(used, dt, 1), dt, jnp.abs(x) * dt]
     return (
-        tuple(one.reduce(x, dx, dt, g, sigma) for one in placed),
+        {j: one.reduce(x, dx, dt, g, sigma) for j, one in placed.items()},
         tuple(jnp.vdot(total, weight) for total in totals),
         jnp.sum(g, axis=1),
         jnp.sum(g**2, axis=1),

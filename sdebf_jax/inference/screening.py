@@ -121,7 +121,10 @@ def screen(
         scored = special.logsumexp(np.where(among, mass[:, None], -np.inf), axis=0)
         masses.append(np.where(sampled < log_total - 7, np.maximum(sampled, scored), sampled))
     error = math.hypot(misfit / 2, _chain_error(log_odds))
-    return Survey(models, scores, log_total, *masses, strategy, error, total_error)
+    with_term, without, neither = masses
+    return Survey(
+        models, scores, log_total, with_term, without, neither, strategy, error, total_error
+    )
 
 
 def _settled_nodes(
@@ -180,20 +183,20 @@ def _every_model(nodes: Nodes, space: Space) -> np.ndarray:
         return _enumerate(Nodes(*some, nodes.mean), space.sizes)  # type: ignore[call-arg]
 
     parts = concurrently(part, range(0, len(nodes.a), PART))
-    return np.array(functools.reduce(np.logaddexp, parts))
+    return functools.reduce(np.logaddexp, map(np.array, parts))
 
 
 def _search(
     nodes: Nodes, space: Space, rng: np.random.Generator, stretches: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Models and conditional log odds (chains, passes, terms), from starts between empty and full."""
+    """Models and conditional log odds (chains, passes, terms), from empty to full starts."""
     on_device = jax.device_put((nodes, space.log_prior))
-    states = [
+    states: list[tuple] = [
         (rng.random(len(space)) < density, rng.integers(len(nodes.a)))
         for density in np.linspace(0, 1, CHAINS)[np.argsort(np.arange(CHAINS) % 2, kind="stable")]
     ]
 
-    def advance(job: tuple[np.ndarray, tuple]) -> subsets.Chain:
+    def advance(job: tuple) -> subsets.Chain:
         key = jax.random.wrap_key_data(job[0], impl="threefry2x32")
         return _gibbs(key, *on_device, *job[1], space.sizes, PASSES)
 

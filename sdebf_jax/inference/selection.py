@@ -178,7 +178,8 @@ def _inclusion(
     settings: Settings, spaces: list[Space], surveys: list[Survey], log_total: float
 ) -> tuple[dict[Term, tuple[float, float]], dict[str, float]]:
     """Each optional term's posterior and prior log odds, and each covariate's probability."""
-    log_odds, absent = {}, {}
+    log_odds = {}
+    absent: dict[str, float] = {}
     for term in settings.terms:
         parts = []
         for space, found in zip(spaces, surveys, strict=True):

@@ -46,7 +46,7 @@ def tempered(problem: Problems, rng: np.random.Generator, particles: int) -> Sam
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _run(density: Target, words: jax.Array, particles: int, moves: int) -> tuple[jax.Array, ...]:
+def _run(density: Target, words: jax.Array, particles: int, moves: int) -> tuple:
     free = jnp.asarray(density.free)
 
     def step(carry: tuple) -> tuple:

@@ -32,6 +32,7 @@ class Space:
     forced: tuple[Term, ...]
     columns: np.ndarray  # (terms + 1, 2, p) bool: those of each term, then of the forced ones
     log_prior: np.ndarray  # (terms + 1,): of one model, by its number of optional terms
+    origins: bool = False  # each shift has a second coefficient, as under the default prior
 
     @classmethod
     def of(
@@ -46,8 +47,8 @@ class Space:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """The number of columns of each optional term."""
-        return tuple(self.columns[:-1].sum(axis=(1, 2)).tolist())
+        """The number of coefficients of each optional term."""
+        return tuple((self.columns[:-1].sum(axis=2) @ [1, 1 + self.origins]).tolist())
 
     def subsets(self, models: np.ndarray) -> Subsets:
         """The columns of `models` (count, terms)."""

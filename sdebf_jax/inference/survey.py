@@ -1,5 +1,7 @@
 """Survey a space of models: score each one if they are few, or else screen them."""
 
+import dataclasses
+
 import numpy as np
 
 from sdebf_jax.inference import methods
@@ -40,6 +42,7 @@ def survey(
 
         if strategy == "enumeration" and count > ENUMERATED + 3:
             raise ValueError(f"At most {ENUMERATED + 3} terms can be enumerated, not {count}.")
+        space = dataclasses.replace(space, origins=largest.default)
         return screen(largest, space, method, seed, top, strategy)
     if count > EXACT_AT_MOST:
         raise ValueError(

@@ -5,7 +5,8 @@ The rows of z are the inner slots, the outer block and, under the default prior,
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +18,16 @@ from sdebf_jax.inference.coordinates import Coordinates
 from sdebf_jax.inference.polar import in_slots, restrict
 from sdebf_jax.inference.problems import Problems
 from sdebf_jax.kernels import gaussian, table
-from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.kernels.statistics import Statistics, bilinear_log_likelihood
 from sdebf_jax.model.placed import Basis
 
 BATCH = 512
+UNROLLED = 16
 _STATIC = {"static": True}
 
 
 class Quadratic(NamedTuple):
-    """The log likelihood a.eta - eta'A eta / 2 of the inner block, whose coefficients are unit x eta."""
+    """The log likelihood a.eta - eta'A eta / 2 of an inner block with coefficients unit x eta."""
 
     a: jax.Array  # (T, points)
     A: jax.Array  # (T, T, points)
@@ -40,6 +42,7 @@ class Target:
 
     coordinates: Coordinates
     project: Partial  # the outer block -> a and A of the slots' coefficients
+    small: Statistics | None  # the statistics, where summing them term by term is faster
     free: np.ndarray  # which rows of z matter
     sizes: np.ndarray | None  # the default prior's scales for the drift and for a shift
     slots: int = dataclasses.field(metadata=_STATIC)
@@ -56,8 +59,8 @@ class Target:
         outer = theta[self.slots :]
         if self.sizes is None:
             a, A = self.project(outer)
-            unit = self.coordinates.laws.sd[: self.slots, None] if self.collapsed else 1
-            unit = jnp.broadcast_to(unit, a.shape)
+            sd = self.coordinates.laws.sd[: self.slots, None]
+            unit = jnp.broadcast_to(sd if self.collapsed else 1, a.shape)
         else:
             outer, last = outer[:-1], outer[-1]
             a, A = self.project(outer)
@@ -72,6 +75,11 @@ class Target:
     def log_likelihood(self, z: jax.Array) -> jax.Array:
         """Zero likelihood where the drift is undefined on the data."""
         theta = self.coordinates.coefficients(z)
+        if self.small is not None:
+            eta, outer = theta[: self.slots], theta[self.slots :]
+            if self.sizes is not None:
+                outer = outer[:-1] * (self.sizes[0] / jnp.abs(outer[-1:]))
+            return bilinear_log_likelihood(self.small, eta, outer)
         a, A, _, _ = self.quadratic(theta)
         if self.collapsed:
             value = gaussian.integrate_out(a, A, self.inner_mean()[:, None], self.slots)[0]
@@ -137,10 +145,12 @@ def target(problem: Problems, collapse: bool = True, order: int = table.ORDER) -
         shift = problem.shift_unit()[0] if S else 0.0
         sizes = problem.typical_size()[0] * np.array([1.0, shift])
     spherical = isinstance(placed, Basis) and size > 0
-    return Target(coordinates, project, free, sizes, T, S, spherical, collapsed)
+    unrolled = spherical and not (collapsed or S) and T * size <= UNROLLED
+    small = project.args[0] if unrolled else None
+    return Target(coordinates, project, small, free, sizes, T, S, spherical, collapsed)
 
 
-def in_batches(kernel: Partial | functools.partial, *arrays: np.ndarray) -> np.ndarray:
+def in_batches(kernel: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     """Apply a kernel along the last axis, `BATCH` points at a time, so that it compiles once."""
     count = arrays[0].shape[-1]
     batches = (np.minimum(np.arange(s, s + BATCH), count - 1) for s in range(0, count, BATCH))

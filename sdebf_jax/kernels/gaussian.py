@@ -105,7 +105,7 @@ def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]
         limit = jnp.finfo(A.dtype).eps ** 2 * diagonal[:, None] * diagonal[None, :]
         return (sweeps < MAX_SWEEPS) & jnp.any((limit < A**2) & ~np.eye(q, dtype=bool)[:, :, None])
 
-    def sweep(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def sweep(state: tuple) -> tuple:
         return (state[0] + 1, *lax.fori_loop(0, q - 1, rotate, state[1:]))
 
     _, A, vectors = lax.while_loop(unfinished, sweep, (jnp.int32(0), A, vectors))

@@ -134,7 +134,8 @@ def integrate(
     low, high, s, value, rise = lax.fori_loop(0, 2, scan, (low, high, empty, empty, empty))
     spacing = (s[1] - s[0])[None]
 
-    starts, picked = [], jnp.zeros(s.shape, bool)
+    starts: list[jax.Array] = []
+    picked = jnp.zeros(s.shape, bool)
     for _ in range(rule.peaks):  # a ray with too few summits repeats its highest point
         height = jnp.where((rise >= 0) & ~picked, value + rise, -jnp.inf)
         best = jnp.max(height, axis=0, keepdims=True)

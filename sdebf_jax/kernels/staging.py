@@ -1,5 +1,6 @@
 """Keep XLA from repeating or scattering the work in a simulation's loop."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -33,3 +34,20 @@ def compiler_options(platform: str) -> dict[str, Any]:
     XLA would split single steps between threads, which then wait for each other.
     """
     return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if platform == "cpu" else {}
+
+
+def batch_jit(*static: int) -> Callable[[Callable[..., Tree]], Callable[..., Tree]]:
+    """`jax.jit` with `compiler_options`, for a kernel that only host code calls.
+
+    The back end is looked up at the first call, so importing starts no device.
+    """
+
+    def decorate(kernel: Callable[..., Tree]) -> Callable[..., Tree]:
+        @functools.cache
+        def compiled() -> Callable[..., Tree]:
+            options = compiler_options(jax.default_backend())
+            return jax.jit(kernel, static_argnums=static, compiler_options=options)
+
+        return lambda *arguments: compiled()(*arguments)
+
+    return decorate

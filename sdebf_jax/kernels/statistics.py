@@ -73,6 +73,21 @@ def sufficient_statistics(
 
 
 def bilinear_log_likelihood(stats: Statistics, xi: jax.Array, beta: jax.Array) -> jax.Array:
-    """log L at w = xi (x) beta, from the statistics alone."""
-    w = xi[:, None] * beta[None, :]
-    return jnp.sum(w * (stats.u - jnp.sum(stats.V * w[None, None], axis=(2, 3)) / 2))
+    """log L at w = xi (x) beta, from the statistics alone.
+
+    `xi` is (q, ...) and `beta` (k, ...), with any batch along the trailing axes. The sums are
+    written out over each pair once, so that a small model fuses into a single vectorised loop.
+    """
+    (q, k), (u, V) = stats.u.shape, stats
+    V = V + V.transpose(0, 3, 2, 1)
+    pairs = [
+        (i, j, beta[i] * beta[j] / (2 if i == j else 1)) for i in range(k) for j in range(i, k)
+    ]
+    total = jnp.zeros_like(xi[0])
+    for a in range(q):
+        row = sum(u[a, i] * beta[i] for i in range(k))
+        for b in range(a, q):
+            weight = sum(V[a, i, b, j] * pair for i, j, pair in pairs)
+            row -= weight * xi[b] / (2 if a == b else 1)
+        total += row * xi[a]
+    return total

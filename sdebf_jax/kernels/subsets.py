@@ -14,7 +14,7 @@ from sdebf_jax.kernels.gaussian import integrate_out
 
 
 class Nodes(NamedTuple):
-    """A subset's evidence is sum_j exp(log_weight_j) E exp(a_j.e - e'A_j e / 2), over its columns."""
+    """A subset's evidence is sum_j exp(log_weight_j) E exp(a_j.e - e'A_j e / 2) on its columns."""
 
     log_weight: jax.Array  # (nodes,)
     a: jax.Array  # (nodes, m)
@@ -106,7 +106,7 @@ def gibbs(
     members = first[:, None] + np.minimum(np.arange(widest), np.array(sizes)[:, None] - 1)
     members, counts = jnp.asarray(np.insert(members, widest, m, axis=1)), jnp.asarray(sizes)
 
-    def swept(M: jax.Array, mean: jax.Array, columns: jax.Array, count: jax.Array) -> tuple:
+    def swept(M: jax.Array, mean: jax.Array, columns: jax.Array, count: jax.Array | int) -> tuple:
         def one(i: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             M, gain = _sweep(state[0], mean, columns[i])
             return M, state[1] + gain
@@ -143,5 +143,5 @@ def gibbs(
         -jax.random.exponential(keys[1], (passes,)),
         jax.random.logistic(keys[2], (passes, len(sizes))),
     )
-    end, path = lax.scan(one_pass, (*build(node, model), model, node), draws)
-    return Chain(*path, end[3])
+    end, (models, log_odds) = lax.scan(one_pass, (*build(node, model), model, node), draws)
+    return Chain(models, log_odds, end[3])

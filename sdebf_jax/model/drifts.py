@@ -65,6 +65,11 @@ class Drift:
         """Whether b is linear in beta, so that the statistics (u, V) are sufficient."""
         return self._standard is None
 
+    @property
+    def polynomial(self) -> bool:
+        """Whether b is a polynomial, whose basis then begins with that of any lower degree."""
+        return self.linear and self._features is None
+
     def function(self, states: np.ndarray | None = None) -> Partial:
         """b(x, beta), elementwise in x. Families whose knots follow the data need `states`."""
         if self._features is not None and self._function is None:
@@ -89,7 +94,7 @@ class Drift:
             return Curve(
                 self.function(), standard, np.zeros(size), placed.grid(states, cells, margin)
             )
-        if self._features is None:
+        if self._features is None:  # a polynomial
             full = placed.polynomial_basis(states, max(self.size, 1))
             return full._replace(mixing=full.mixing[:, : self.size])
         pilot = np.quantile(states, np.linspace(0, 1, PILOT), method="nearest")
@@ -325,7 +330,7 @@ def _knots(name: str, levels: np.ndarray, states: np.ndarray | None) -> np.ndarr
     if states is None:
         family = name.partition(":")[0]
         raise ValueError(
-            f"The drift {name!r} takes its knots from data. Here, give them: '{family}:knots=A,B,C'."
+            f"The drift {name!r} takes its knots from data. Give them here: '{family}:knots=A,B,C'."
         )
     knots = np.quantile(states, levels)
     if not (np.diff(knots) > 0).all():

@@ -81,12 +81,12 @@ def free_hinges(x: jax.Array, beta: jax.Array) -> jax.Array:
 def standard_free_hinges(quantiles: jax.Array, x: jax.Array, e: jax.Array) -> jax.Array:
     """Knots are ordered uniform draws between two quantiles; slopes are independent normals.
 
-    Breaking the remaining interval knot by knot orders them, so no mode is a relabelling of another.
+    Breaking the remaining interval knot by knot orders them, so no mode merely relabels another.
     """
     low, centre, high = quantiles
     pieces = len(e) // 2
     slopes, state = e[:pieces], (x - centre) / (high - low)
-    value, rest = slopes[0] * state, 1.0
+    value, rest = slopes[0] * state, jnp.ones(())
     for j in range(1, pieces):
         rest = rest * ndtr(-e[pieces + j]) ** (1 / (pieces - j))
         knot = (high - centre) / (high - low) - rest
@@ -133,7 +133,7 @@ def _tangents(b: Callable[..., jax.Array], x: jax.Array, beta: jax.Array) -> jax
 
 
 def symmetries(b: Callable[..., jax.Array], size: int, states: np.ndarray) -> tuple[bool, bool]:
-    """Whether a continuous family b(x, beta) absorbs a shift of the state, and a change of its unit.
+    """Whether a continuous family b(x, beta) absorbs a shift of the state, and a change of unit.
 
     It does if b'(x), or x b'(x), is a combination of b and its derivatives in beta.
     """

@@ -24,7 +24,8 @@ class Model:
     Args:
         drift: The family b: a name, a formula or a `drifts.Drift`.
         covariates: Columns that multiply the drift.
-        shifts: Columns that add to the drift.
+        shifts: Columns that add to the drift. Under the default prior each has an unknown
+            origin, gamma (g - g_0), so that the column's zero does not matter.
         prior: A text form such as "normal:0,1", anything from `priors`, or an object with
             `sample` and `log_prob`.
         diffusion: A known number or function of x, a family's name, or a `diffusions.Diffusion`.
@@ -77,7 +78,7 @@ class Model:
 
     @property
     def terms(self) -> tuple[str, ...]:
-        """The covariates that multiply the drift, and then "shift:NAME" for each that adds to it."""
+        """The covariates that multiply the drift, then "shift:NAME" for each that adds to it."""
         return (*self.covariates, *(f"shift:{name}" for name in self.shifts))
 
     @property

@@ -92,7 +92,7 @@ class Default:
 
 @dataclasses.dataclass(frozen=True)
 class Paper:
-    """N(estimate, sd^2) about the largest model's maximum likelihood estimate with |xi| = |beta|."""
+    """Normal about the largest model's maximum likelihood estimate, with |xi| = |beta|."""
 
     sd: float
 

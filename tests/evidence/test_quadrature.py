@@ -58,7 +58,7 @@ def test_many_covariates():
 
 
 def test_states_far_from_zero():
-    """Shifting the state only changes the coordinates of a polynomial, which the default ignores."""
+    """Shifting the state only changes a polynomial's coordinates, which the default ignores."""
     data = oracles.paths(2, 50, [1, 0.5])
     near, far = (
         sb.evidence(data._replace(x=data.x + offset).panel(), sb.Model("poly:5", data.names))

@@ -153,3 +153,25 @@ def test_new_data_and_priors_compile_nothing():
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         sb.select(DATA.panel(), **options)
+
+
+def test_a_shift_is_found_wherever_its_zero_lies():
+    """Measured from its mean alone, z1 would leave a constant for shift:z0 to patch up."""
+    design = sb.Design(
+        steps=40,
+        x0=sb.Uniform(-2, 2),
+        covariates={"z0": sb.CovariateSDE((0, -1), 1, 0), "z1": sb.CovariateSDE((2, -1), 1, 2)},
+    )
+    panel = sb.simulate(design, sb.Truth("linear", [0.5, -1], {"z0": 0.5}, {"z1": 1}), 5000, seed=0)
+    plain, kelvin = (
+        sb.select(panel, "z0", shifts=["z0", "z1"], transforms=transforms)
+        for transforms in ({}, {"z1": lambda z: z + 273})
+    )
+    assert plain.best.terms == ("z0", "shift:z1")
+    assert kelvin.term_inclusion == pytest.approx(plain.term_inclusion, abs=1e-6)
+
+
+def test_nested_polynomials_share_their_sums():
+    together = sb.select(DATA.panel(), drifts=["poly:0-3", "logistic"])
+    for row in together.models:
+        assert row.log_evidence == pytest.approx(float(sb.evidence(DATA.panel(), row.model)))
