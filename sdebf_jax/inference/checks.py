@@ -110,9 +110,32 @@ def tails(data: Examined) -> Check:
         largest = f"{math.sqrt(squares.max()):.1f} standard deviations"
         finding += f" The largest, of {largest}, is the step from {where}."
         finding += f" Jumps carry {share:.0%} of the variance." * bool(share >= 0.1)
-    remedy = "Mark any false readings as missing, and try the diffusion 'auto'."
+    remedy = f"Mark any false readings as missing. {_other_diffusion(data)}"
+    if (value := _repeated_end(data, rows, squares)) is not None:
+        remedy = (
+            f"Many jumps are to or from exactly {value:.12g}. If that stands for no reading, "
+            f"declare it missing (--missing={value:.12g})."
+        )
     size = excess if share >= JUMP_SHARE else min(excess, KURTOSIS[0])
     return graded("heavy_tails", excess, KURTOSIS, significant, finding, remedy, size)
+
+
+def _repeated_end(data: Examined, rows: np.ndarray, squares: np.ndarray) -> float | None:
+    """An extreme state at which many of the large steps begin or end: a likely sentinel."""
+    large = squares > (JUMP - 1) ** 2
+    ends = data.increments.panel.state[np.array([rows[large], rows[large] + 1])]
+    for value in (ends.min(), ends.max()) if large.any() else ():
+        touching = (ends == value).any(axis=0)
+        if touching.sum() >= 4 and squares[large] @ touching >= squares[large].sum() / 4:
+            return float(value)
+    return None
+
+
+def _other_diffusion(data: Examined) -> str:
+    tried = getattr(data.prepared.noise, "comparison", None) is not None
+    return (
+        "Try a transformed state." if tried else "Try the diffusion 'auto', or transform the state."
+    )
 
 
 def variance(data: Examined) -> Check:
@@ -140,7 +163,7 @@ def variance(data: Examined) -> Check:
     significant, ratio, name = max(found)
     finding = f"The residuals' spread changes with {name}, by a factor of {ratio:.2f}."
     remedy = {
-        "the state": "Try the diffusion 'auto', or transform the state.",
+        "the state": _other_diffusion(data),
         "the length of the step": (
             "Variance should grow in proportion to the step. Look for sensor noise on the short "
             "steps, or leave out the long ones with a smaller max gap."

@@ -69,6 +69,12 @@ def test_heavy_tails_are_a_caution_and_jumps_a_failure():
     assert raised(ranked(euler(0, 50, 300, shocks=jumps)))["heavy_tails"] == "fail"
 
 
+def test_an_undeclared_sentinel_is_named():
+    data = euler(0, 50, 300)
+    data["state"][::5, 100:103] = -200
+    assert "--missing=-200" in ranked(data).diagnosis["heavy_tails"].remedy
+
+
 @pytest.mark.parametrize(
     ("sigma", "name", "ratio"),
     [
