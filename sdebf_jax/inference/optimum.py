@@ -30,6 +30,12 @@ NATS = 1e-3  # of log likelihood: the table's allowed error, and the gain that c
 class Layout(Problems):
     """A model as `log_likelihood` has it: multipliers standardised, shifts measured from zero."""
 
+    @classmethod
+    def of(cls, summary: Summary, subset: Subsets) -> "Layout":
+        """With the default prior's units, but not the constant that it gives to each shift."""
+        plain = Problems.cross(summary, subset, priors.each())
+        return cls(summary, priors.default(), plain.data, plain.slots, plain.shifts)
+
     def columns(self) -> np.ndarray:
         columns, raw = super().columns(), self.summary.loadings()
         raw /= np.linalg.norm(raw, axis=1, keepdims=True)
@@ -70,8 +76,8 @@ class Optimum(NamedTuple):
 
 def basis_optimum(summary: Summary, subset: Subsets, seed: int) -> Optimum:
     """The outer block is that of `Problems.outer_map`."""
-    layout, placed = Layout.cross(summary, subset, priors.default()), summary.placed
-    assert isinstance(layout, Layout) and isinstance(placed, Basis)
+    layout, placed = Layout.of(summary, subset), summary.placed
+    assert isinstance(placed, Basis)
     try:
         span, stats = layout.outer_map()[0], layout.statistics()
     except ValueError:
@@ -90,7 +96,8 @@ def basis_optimum(summary: Summary, subset: Subsets, seed: int) -> Optimum:
         inner, outer = np.array(found.xi), np.array(found.beta)
         inner[layout.multipliers :] *= outer[size:]
     curve, constant = span @ outer[:size], np.nan_to_num(placed.constant)
-    local = _local(layout, stats.u[0], stats.V[0], inner, np.vstack([curve, span.T, constant]))
+    u, V = (np.asarray(field[0]) for field in stats)
+    local = _local(layout, u, V, inner, np.vstack([curve, span.T, constant]))
     return Optimum(layout, inner, outer[:size], *local)
 
 
@@ -122,9 +129,7 @@ def curve_optimum(
 def _curve_layout(summary: Summary, subset: Subsets, b: Partial) -> Layout:
     assert isinstance(summary.placed, Curve)
     placed = summary.placed._replace(standard=b, origin=np.zeros(summary.drift.size))
-    layout = Layout.cross(dataclasses.replace(summary, placed=placed), subset, priors.default())
-    assert isinstance(layout, Layout)
-    return layout
+    return Layout.of(dataclasses.replace(summary, placed=placed), subset)
 
 
 def _candidates(size: int, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -101,7 +101,8 @@ class Posterior:
             level: The probability inside the band at each state.
         """
         if x is None:
-            x = np.linspace(*_state_quantiles(self.prepared, [0.005, 0.995]), CURVE_POINTS)
+            low, high = _state_quantiles(self.prepared, [0.005, 0.995])
+            x = np.linspace(low, high, CURVE_POINTS)
         states = finite_points(x, "x")
         columns = columns_at(self.prepared, covariates, len(states))
         return Band.of(states, _curves(self._drifts, states, columns), level)
@@ -270,8 +271,8 @@ def _mixture(
 
 def _joined(parts: list[Draws]) -> Draws:
     """Draws of one drift under several models."""
-    arrays = (np.concatenate(field) for field in zip(*(part[:3] for part in parts), strict=True))
-    return parts[0]._replace(**dict(zip(Draws._fields, arrays, strict=False)))
+    multipliers, shifts, outer = map(np.concatenate, zip(*(p[:3] for p in parts), strict=True))
+    return parts[0]._replace(multipliers=multipliers, shifts=shifts, outer=outer)
 
 
 def _identified(
@@ -290,7 +291,7 @@ def _identified(
 
     found = ratios("effect", multipliers[:, 0]) | ratios("xi", xi[:, 0])
     found |= {f"shift:{summary.names[j]}": shifts[:, 1 + j] for j in np.flatnonzero(shifted)}
-    # The default prior measures a shift from the covariate's mean, which adds a constant.
+    # The default prior gives a shift an unknown origin, which adds a constant.
     if np.any(np.abs(shifts[:, 0]) > 1e-9 * np.abs(shifts[:, 1:]) @ np.abs(summary.centre)):
         found["shift:intercept"] = shifts[:, 0]
     if len(drifts) == 1 and isinstance(summary.placed, Basis) and xi[:, 0].all():

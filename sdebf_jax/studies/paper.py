@@ -140,14 +140,10 @@ def paper(seed: int = 0, replicates: int = 1) -> PaperStudy:
     check_count(replicates, "replicates", 1, MAX_REPLICATES)
     scores = Scores.stack([_both_cases(*paper_panel(seed, r)) for r in range(replicates)])
     values, errors = scores.log_evidence / INDIVIDUALS, scores.error / INDIVIDUALS
+    first = zip(*(x[0].tolist() for x in (values, errors, scores.reliable)), strict=True)
     case1, case2 = (
-        [
-            Row(
-                MODELS[j], *(x[0, case, j].item() for x in (values, errors, scores.reliable)), value
-            )
-            for j, value in enumerate(published)
-        ]
-        for case, published in enumerate((TABLE_7_1, TABLE_7_2))
+        list(map(Row, MODELS, *columns, published))
+        for columns, published in zip(first, (TABLE_7_1, TABLE_7_2), strict=True)
     )
     frequencies = {
         "case1": Frequency.of((values[:, 0, :-1] < 0).all(axis=1)),
