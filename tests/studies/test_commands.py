@@ -84,12 +84,12 @@ def assert_gives_the_plain_answer(process, study):
 
 
 def wait_for_data(process, folder):
-    """The n that the checkpoint reaches, once it has any."""
+    """The n that the checkpoint reaches, once it lies between the grid's points."""
     while process.poll() is None:
         if (folder / "state.npz").exists():
             state = messages.unpack((folder / "state.npz").read_bytes())
-            if "data/0" in state:
-                return ledger.unpack(state["data/0"])[1]
+            if "data/0" in state and (reached := ledger.unpack(state["data/0"])[1].max()) > 10:
+                return reached
         time.sleep(0.05)
     raise AssertionError(process.communicate())
 
@@ -108,7 +108,7 @@ def test_two_processes(tmp_path, start):
 def test_kill_inside_one_long_replicate(tmp_path, start):
     study = write(tmp_path, n=20_000_000, replicates=1)
     process = start(study, "--out", tmp_path / "run", "--chunk", 10)
-    assert 10 < wait_for_data(process, tmp_path / "run").max() < 20_000_000
+    assert wait_for_data(process, tmp_path / "run") < 20_000_000
     with pytest.raises(ValueError, match="Another run is writing"):
         read_study(study).run(out=tmp_path / "run")
     process.kill()
