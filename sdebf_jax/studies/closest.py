@@ -74,6 +74,8 @@ def closest(
     samples = Divergence.of(means, weights @ sums.log_likelihood)
     whole = samples.take(slice(1))
     columns = [candidates.columns(names) for names in (model.covariates, model.shifts)]
+    if model.shifts and isinstance(model.prior, priors.Default):
+        columns[1].append(-1)  # the constant column: this prior gives shifts an unknown origin
     space_of = functools.partial(_space, summary, columns, truth)
 
     space = space_of(model.prior)

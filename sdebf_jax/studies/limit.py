@@ -24,7 +24,10 @@ _LONGEST_CYCLE = 2**15
 
 
 class Coefficients(NamedTuple):
-    """A drift's coefficients, in the units of the design."""
+    """A drift's coefficients, in the units of the design.
+
+    Under the default prior, shifts have an unknown origin, which adds the shift "intercept".
+    """
 
     xi: dict[str, float]
     shifts: dict[str, float]
@@ -171,7 +174,7 @@ def _limit(work: Work, model: Model, runs: list[Sums], size: int) -> Limit:
         xi, shifts, beta = (summarise(block) for block in (best.xi, best.shifts, best.beta))
         return Coefficients(
             dict(zip((INTERCEPT, *model.covariates), xi.tolist(), strict=True)),
-            dict(zip(model.shifts, shifts.tolist(), strict=True)),
+            dict(zip((*model.shifts, INTERCEPT), shifts.tolist(), strict=False)),
             beta,
         )
 

@@ -111,6 +111,12 @@ def test_a_model_that_holds_the_truth_has_delta_zero_exactly(model, dimension):
     assert limit.closest.beta == pytest.approx([0.5, -1.0])
 
 
+def test_the_default_prior_gives_shifts_an_origin():
+    limit = kl_rate(DOSED, Truth("constant", [1.5], {"z": 0.4}), Model("zero", shifts=["z"]))
+    assert (limit.delta, limit.dimension) == (0, 2)
+    assert limit.closest.shifts == pytest.approx({"z": 0.6, "intercept": 1.5})
+
+
 def test_a_tiny_effect_is_not_taken_for_none():
     limit = kl_rate(DOSED, Truth("constant", [1.0], {"z": 1e-4}), "constant", paths=6)
     assert limit.delta == pytest.approx(1e-8 * DOSES.var() * np.mean(1 / SIGMAS**2), rel=1e-4)
