@@ -160,9 +160,10 @@ def _unit(data: Examined, name: str, start: int, stop: int, among: int) -> Unit:
     squares = (axes.T @ root.T @ score) ** 2
     tested = (shares > 1e-12) & (shares < 1 - 1e-7)
     moved = squares[tested] / (1 - shares[tested])
-    outlying = tested.any() and np.sum(moved / shares[tested]) > chi_square_bound(
-        tested.sum(), among
-    )
+    # Half the chance of a false alarm is shared out equally, and half by information.
+    tries = 2 / (1 / among + shares.sum() / max(len(shares), 1))
+    statistic = np.sum(moved / shares[tested])
+    outlying = tested.any() and statistic > chi_square_bound(tested.sum(), tries)
     alone = among >= FEWEST_FOR_LEVERAGE and shares.max(initial=0) > LEVERAGE
     return Unit(name, int(start), int(stop), math.sqrt(moved.sum()), bool(outlying), bool(alone))
 

@@ -47,14 +47,19 @@ class Fitted:
         fit, columns, terms = self.estimate, self.columns(g), self._terms(x)
         multipliers, shifts = (columns[1:][mask[0]] for mask in self.subset)
         own = (self._span.T @ terms) * (fit.multipliers @ columns)
-        return np.vstack([own, multipliers * (fit.outer @ terms), shifts])
+        return np.vstack([own, multipliers * (fit.outer @ terms), shifts, columns[: self._offset]])
 
     @property
     def names(self) -> list[str]:
         """What each of the `tangents` belongs to, in words."""
         columns = np.array(self.summary.names, object)
         effects = [f"the effect of {name!r}" for mask in self.subset for name in columns[mask[0]]]
-        return ["the drift"] * self._span.shape[1] + effects
+        return ["the drift"] * self._span.shape[1] + effects + ["the drift"] * self._offset
+
+    @property
+    def _offset(self) -> bool:
+        """Whether a constant is fitted too, as the shifts' unknown origin."""
+        return bool(self.subset.shifts.any())
 
     def columns(self, g: np.ndarray) -> np.ndarray:
         """(q, m): ones, and then the standardised covariates."""
