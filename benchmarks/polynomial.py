@@ -13,8 +13,8 @@ DEGREE = 5
 BETA = (0.3, 1.0, -0.4, -1.0)
 
 
-def force_inference_degree(states: np.ndarray, dt: float, degree: int) -> int:
-    """The highest power, up to `degree`, that StochasticForceInference keeps; -1 for none.
+def force_inference_powers(states: np.ndarray, dt: float, degree: int) -> set[int]:
+    """The powers of x, up to `degree`, that StochasticForceInference keeps.
 
     It runs in float32 with its estimators for clean data, its fastest settings.
     """
@@ -27,7 +27,7 @@ def force_inference_degree(states: np.ndarray, dt: float, degree: int) -> int:
     inference.compute_diffusion_constant(method="MSD")
     inference.infer_force_linear(monomials_up_to(degree, dim=1, rank="vector"), preset="KM")
     inference.sparsify_force(criterion="PASTIS")
-    return int(np.max(np.asarray(inference.force_support), initial=-1))
+    return set(np.asarray(inference.force_support).tolist())
 
 
 @job("polynomial")
@@ -44,7 +44,7 @@ def chosen_polynomial(scale: Scale) -> Contest:
     def prepare() -> Callable[[], int]:
         import SFI  # noqa: F401
 
-        return lambda: force_inference_degree(states, HORIZON / STEPS, DEGREE)
+        return lambda: max(force_inference_powers(states, HORIZON / STEPS, DEGREE), default=-1)
 
     peer = Peer(prepare, lambda mine, theirs: mine == theirs == len(BETA) - 1, target=10, repeats=2)
     description = f"{n * STEPS:,} increments, sigma estimated, degrees 0 to {DEGREE} compared"

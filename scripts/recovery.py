@@ -14,26 +14,27 @@ from typing import NamedTuple
 import numpy as np
 
 import sdebf_jax as sb
-from benchmarks.polynomial import force_inference_degree
+from benchmarks.polynomial import force_inference_powers
 from sdebf_jax.inference.least_squares import least_squares
 
 STEPS, HORIZON = 100, 2.0
 SIZES = (10, 60, 360)
 NAMES = ("z1", "z2", "z3")
-DRIFTS = ("linear", "poly:3")
-LINEAR, CUBIC = (0.5, -1.0), (0.5, -0.4, 0.0, -0.2)
+DRIFTS = {"linear": {0, 1}, "double-well": {1, 3}, "poly:2": {0, 1, 2}}  # with their powers of x
+LINEAR = (0.5, -1.0)
 
 
 class Scenario(NamedTuple):
     truth: sb.Truth
     correlation: float = 0.0  # of z1 and z2
+    peer: bool = False  # StochasticForceInference takes part; it has no covariates
 
 
 SCENARIOS = {
     "none": Scenario(sb.Truth("linear", LINEAR)),
     "superfluous": Scenario(sb.Truth("linear", LINEAR, {"z1": 0.5, "z2": -0.3})),
     "correlated": Scenario(sb.Truth("linear", LINEAR, {"z1": 0.5}), correlation=0.9),
-    "cubic": Scenario(sb.Truth("poly:3", CUBIC)),
+    "wells": Scenario(sb.Truth("double-well", (0.3, -0.3)), peer=True),
 }
 
 
@@ -49,7 +50,7 @@ def covariates(rng: np.random.Generator, n: int, correlation: float) -> np.ndarr
 
 def choices(panel: sb.Panel) -> dict[str, sb.Model]:
     """The model that each criterion puts first, among the same models on the same increments."""
-    ranking = sb.select(panel, NAMES, DRIFTS)
+    ranking = sb.select(panel, NAMES, list(DRIFTS))
     prepared, models = ranking.prepared, [row.model for row in ranking.models]
     fits = [least_squares(prepared.summary(m.drift), prepared.subset(m)) for m in models]
     penalties = {
@@ -79,11 +80,10 @@ def study(scenario: Scenario, replicates: int) -> dict[tuple[str, int], np.ndarr
             for name, model in choices(panel).items():
                 drift, subset = model.drift == truth.drift, set(model.covariates) == acting
                 right[name, n] += drift, subset, drift and subset
-            # It has no covariates, so it takes part only where none acts.
-            if not acting and importlib.util.find_spec("SFI"):
+            if scenario.peer and importlib.util.find_spec("SFI"):
                 with warnings.catch_warnings(action="ignore"):
-                    degree = force_inference_degree(states[:n], HORIZON / STEPS, 3)
-                family = DRIFTS[degree > 1]  # the smaller one that holds the powers it kept
+                    kept = force_inference_powers(states[:n], HORIZON / STEPS, 3)
+                family = next((name for name, powers in DRIFTS.items() if kept <= powers), None)
                 right["StochasticForceInference", n] += family == truth.drift.name, np.nan, np.nan
     return right
 
