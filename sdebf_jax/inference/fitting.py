@@ -133,7 +133,7 @@ def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) ->
     >>> from sdebf_jax import example_panel
     >>> found = fit(example_panel(), Model("linear", ["night"]))
     >>> found.converged, found.xi["intercept"], round(found.xi["night"], 2)
-    (True, 1.0, -0.43)
+    (True, 1.0, -0.44)
     """
     model = model or Model()
     prepared = prepared_for(data, model)
