@@ -92,8 +92,13 @@ def select(
         top=top,
         strategy=strategy,
     )
-    wanted = {"stability": stability, "sensitivity": sensitivity, "posterior": posterior}
-    extras = {name: getattr(ranking.dossier, name) for name, asked in wanted.items() if asked}
+    extras: dict[str, Any] = {}
+    if stability:
+        extras["stability"] = ranking.dossier.stability
+    if sensitivity:
+        extras["sensitivity"] = ranking.sensitivity()
+    if posterior:
+        extras["posterior"] = ranking.dossier.posterior
     emit(Output(ranking, extras, as_json), as_json)
     if report is not None:
         ranking.report(report, shlex.join(["sdebf", *sys.argv[1:]]))

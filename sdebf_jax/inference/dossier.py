@@ -1,5 +1,6 @@
 """What the plots and the report show of a ranking, each part computed when it is first wanted."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -11,13 +12,16 @@ from sdebf_jax.inference.parts import Parts, split
 from sdebf_jax.inference.posterior import Posterior
 from sdebf_jax.inference.ranking import Ranking
 from sdebf_jax.inference.residuals import Fitted
+from sdebf_jax.inference.selection import rank
 from sdebf_jax.inference.sensitivity import Sensitivity
 from sdebf_jax.inference.stability import Accumulation, Stability, accumulation, stability
+from sdebf_jax.report.notices import Notice
 from sdebf_jax.runtime import float64
 
 PATHS = 8
 PATH_POINTS = 600
 BINS = 15
+MOST_TERMS, LIKELIEST = 12, 6
 
 
 class Binned(NamedTuple):
@@ -56,7 +60,18 @@ class Dossier:
 
     @functools.cached_property
     def sensitivity(self) -> Sensitivity:
-        return self.ranking.sensitivity()
+        """That of the ranking, or of its likeliest terms where ranking again would be slow."""
+        ranking, settings = self.ranking, self.ranking.settings
+        if len(settings.terms) <= MOST_TERMS:
+            return ranking.sensitivity()
+        terms = sorted(settings.terms, key=lambda term: -ranking.term_inclusion.get(str(term), 0))
+        fewer = dataclasses.replace(settings, terms=tuple(terms[:LIKELIEST]), strategy="auto")
+        found = rank(ranking.prepared, fewer).sensitivity()
+        message = (
+            f"Only the {LIKELIEST} likeliest terms are candidates here, so the probabilities "
+            "differ from the ranking's. --sensitivity covers all of them."
+        )
+        return dataclasses.replace(found, warnings=(Notice("reduced", message), *found.warnings))
 
     @functools.cached_property
     def posterior(self) -> Posterior:

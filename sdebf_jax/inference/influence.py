@@ -165,7 +165,8 @@ def _unit(data: Examined, name: str, start: int, stop: int, among: int) -> Unit:
     statistic = np.sum(moved / shares[tested])
     outlying = tested.any() and statistic > chi_square_bound(tested.sum(), tries)
     alone = among >= FEWEST_FOR_LEVERAGE and shares.max(initial=0) > LEVERAGE
-    return Unit(name, int(start), int(stop), math.sqrt(moved.sum()), bool(outlying), bool(alone))
+    shift = math.sqrt(np.sum(moved / (1 - shares[tested])))
+    return Unit(name, int(start), int(stop), shift, bool(outlying), bool(alone))
 
 
 def _chance(log_odds: float) -> float:

@@ -14,6 +14,7 @@ from checks.paths import euler, panel
 
 import sdebf_jax as sb
 from sdebf_jax.cli.main import main
+from sdebf_jax.inference import dossier
 from sdebf_jax.report import page, plots
 
 NAMES = ["<script>document.title='run'</script>", "_$\\oops{$ 雨 {{7*7}}"]
@@ -113,6 +114,13 @@ def test_the_notebook_views_are_escaped(ranking):
     for result in (ranking, ranking.diagnosis, ranking.dossier.stability):
         parsed = Parsed(result._repr_html_())
         assert parsed.all("table") and not parsed.all("script") and not parsed.all("img")
+
+
+def test_a_large_space_shows_the_sensitivity_of_its_likeliest_terms(ranking, monkeypatch):
+    monkeypatch.setattr(dossier, "MOST_TERMS", 1)
+    monkeypatch.setattr(dossier, "LIKELIEST", 1)
+    found = dossier.Dossier(ranking).sensitivity
+    assert list(found.inclusion) == NAMES[:1] and found.warnings[0].code == "reduced"
 
 
 def test_a_failed_report_leaves_the_earlier_one(ranking, tmp_path, monkeypatch):
