@@ -114,7 +114,7 @@ def tails(data: Examined) -> Check:
     if (value := _repeated_end(data, rows, squares)) is not None:
         remedy = (
             f"Many jumps are to or from exactly {value:.12g}. If that stands for no reading, "
-            f"declare it missing (--missing={value:.12g})."
+            f'declare it: --missing "{data.increments.panel.state_name}={value:.12g}".'
         )
     size = excess if share >= JUMP_SHARE else min(excess, KURTOSIS[0])
     return graded("heavy_tails", excess, KURTOSIS, significant, finding, remedy, size)
@@ -274,10 +274,11 @@ def individual_levels(data: Examined) -> Check:
     # Like a unit-root statistic, this one is biased upward by about 1 / sqrt(individuals).
     bound = normal_bound() + 2 / math.sqrt(len(counts))
     significant = products.sum() > bound * math.sqrt(products @ products)
-    own = max(products.sum() / (pull @ pull), 0)
+    own = max(float(products.sum() / (pull @ pull)), 0.0)
     # A pull too slow to act within the length of a path has no effect.
     pooled = max(
-        abs(float(np.mean(data.rates[0] / block.dt))), len(counts) / block.dt.sum() / data.weight
+        abs(float(np.mean(data.rates[0] / block.dt))),
+        len(counts) / float(block.dt.sum()) / data.weight,
     )
     share = own / (own + pooled)
     finding = f"About {share:.0%} of the mean reversion is to each individual's own level."

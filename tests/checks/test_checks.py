@@ -72,7 +72,7 @@ def test_heavy_tails_are_a_caution_and_jumps_a_failure():
 def test_an_undeclared_sentinel_is_named():
     data = euler(0, 50, 300)
     data["state"][::5, 100:103] = -200
-    assert "--missing=-200" in ranked(data).diagnosis["heavy_tails"].remedy
+    assert '--missing "x=-200"' in ranked(data).diagnosis["heavy_tails"].remedy
 
 
 @pytest.mark.parametrize(
