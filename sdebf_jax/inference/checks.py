@@ -236,8 +236,8 @@ def individual_drifts(data: Examined) -> Check:
     significant = scatter > weighted_bound(shares, len(shares))
     # The excess grows with the length of a path, of which only a part may have been read.
     read = data.block.individual[data.starts]
-    rows = np.diff(data.increments.panel.offsets)[read] - 1
-    whole = max(rows.sum() * data.increments.count / len(data.increments.used) / len(data.z), 1)
+    rows = int(np.sum(np.diff(data.increments.panel.offsets)[read] - 1))
+    whole = max(rows * data.increments.count / len(data.increments.used) / len(data.z), 1)
     ratios = np.sqrt(np.where(significant, 1 + (scatter - 1) * whole, scatter))
     worst = int(np.argmax(ratios * significant if significant.any() else ratios))
     finding = (
