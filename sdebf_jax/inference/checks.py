@@ -300,7 +300,7 @@ def individual_sigmas(data: Examined) -> Check:
     within = max(
         np.sum((squares - np.repeat(means, counts)) ** 2) / (len(squares) - len(counts)), 2
     )
-    excess = max(between - within, 0) * len(counts) / len(squares)
+    excess = max(float(between - within), 0.0) * len(counts) / len(squares)
     variation = math.sqrt(math.expm1(math.log1p(excess) / 4))  # as if sigma were log-normal
     # Mean squares of few increments have heavy tails, which leave fewer degrees of freedom.
     freedom = (len(counts) - 1) / (1 + 6 * np.mean(1 / counts))
