@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import simulation_peers as peers
+from benchmarks.cuda_peer import cupy_shared
 from benchmarks.harness import Contest, Peer, Scale, job
 from sdebf_jax.model import drifts
 from sdebf_jax.studies.design import CovariateSDE, Design, Truth
@@ -22,11 +23,17 @@ XI, BETA = np.array([1.0, 0.5, -0.3, 0.2]), np.array([0.5, -1.0])
 TRUTH = Truth("linear", BETA, dict(zip(("intercept", *NAMES), XI, strict=True)))
 
 
-def _design(shared: bool) -> Design:
+def design_with(shared: bool) -> Design:
     return Design(STEPS, covariates=dict.fromkeys(NAMES, CovariateSDE((0, -1), shared=shared)))
 
 
-def _streamed(design: Design, n: int, prepare: Callable[[], Any], description: str) -> Contest:
+def shared_covariates() -> np.ndarray:
+    """(1, g) at the left end of each step, for peers."""
+    covariates = simulate(design_with(shared=True), TRUTH, 1, seed=0).covariates
+    return np.vstack([np.ones(STEPS), *(covariates[name][:-1] for name in NAMES)])
+
+
+def _streamed(design: Design, n: int, loops: dict[str, Callable[[], Any]], description: str) -> Contest:
     basis = drifts.linear().place(np.array([-1.0, 1.0]))  # (1, x)
 
     def sums(replicates: range, size: int) -> tuple[Any, ...]:
@@ -43,7 +50,7 @@ def _streamed(design: Design, n: int, prepare: Callable[[], Any], description: s
     return Contest(
         f"{n:,} paths of {STEPS} steps, {description}",
         functools.partial(sums, range(1), n),
-        {"Numba, fused": Peer(prepare, agree, target=2)},
+        {label: Peer(prepare, agree, target=2) for label, prepare in loops.items()},
         work=n * STEPS,
         unit="path-steps",
     )
@@ -51,21 +58,19 @@ def _streamed(design: Design, n: int, prepare: Callable[[], Any], description: s
 
 @job("stream-shared")
 def stream_shared(scale: Scale) -> Contest:
-    n, design = scale(400_000, 2000), _design(shared=True)
-
-    def prepare() -> Any:
-        covariates = simulate(design, TRUTH, 1, seed=0).covariates
-        g = np.vstack([np.ones(STEPS), *(covariates[name][:-1] for name in NAMES)])
-        return peers.numba_shared(n, g, XI, BETA)
-
-    return _streamed(design, n, prepare, "3 shared covariates")
+    n = scale(400_000, 2000)
+    loops = {
+        "Numba, fused": lambda: peers.numba_shared(n, shared_covariates(), XI, BETA),
+        "CuPy, fused": lambda: cupy_shared(n, shared_covariates(), XI, BETA),
+    }
+    return _streamed(design_with(shared=True), n, loops, "3 shared covariates")
 
 
 @job("stream-own")
 def stream_own(scale: Scale) -> Contest:
     n = scale(100_000, 2000)
     prepare = functools.partial(peers.numba_own, n, STEPS, XI, BETA)
-    return _streamed(_design(shared=False), n, prepare, "3 covariates per individual")
+    return _streamed(design_with(shared=False), n, {"Numba, fused": prepare}, "3 covariates per individual")
 
 
 @job("keep-paths")

@@ -28,6 +28,12 @@ def _assemble(first: np.ndarray, second: np.ndarray, truth: float) -> tuple[Any,
     return first.T, second[np.array([[0, 1], [1, 2]])].transpose(2, 0, 3, 1), truth
 
 
+def shared_statistics(n: int, g: np.ndarray, moments: np.ndarray, truth: float) -> tuple[Any, ...]:
+    """Contract each step's sums of dx, x dx, x and x^2 with the covariates g (4, steps)."""
+    powers = np.vstack([np.full(len(moments), n), moments.T[2:]]) / len(moments)
+    return _assemble(moments.T[:2] @ g.T, np.einsum("mt,at,bt->mab", powers, g, g), truth)
+
+
 def numba_shared(n: int, g: np.ndarray, xi: np.ndarray, beta: np.ndarray) -> Callable[[], Any]:
     """Sums for the basis (1, x) under covariates g (4, steps), contracted once for all paths."""
     steps = g.shape[1]
@@ -52,8 +58,7 @@ def numba_shared(n: int, g: np.ndarray, xi: np.ndarray, beta: np.ndarray) -> Cal
     def run() -> Any:
         parts = on_all_cores(lambda rng, start, stop: loop(rng, stop - start, xi @ g, *beta), n)
         moments, truth = (sum(values) for values in zip(*parts, strict=True))
-        powers = np.vstack([np.full(steps, n), moments.T[2:]]) / steps
-        return _assemble(moments.T[:2] @ g.T, np.einsum("mt,at,bt->mab", powers, g, g), truth)
+        return shared_statistics(n, g, moments, truth)
 
     return run
 

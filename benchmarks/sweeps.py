@@ -7,13 +7,11 @@ import numpy as np
 
 from benchmarks import simulation_peers as peers
 from benchmarks.harness import Contest, Peer, Scale, job
-from benchmarks.simulation import BETA, NAMES, STEPS, TRUTH, XI
+from benchmarks.simulation import BETA, NAMES, STEPS, TRUTH, XI, design_with, shared_covariates
 from sdebf_jax.model.model import Model
-from sdebf_jax.studies.design import CovariateSDE, Design
-from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.sweep import sweep
 
-DESIGN = Design(STEPS, covariates=dict.fromkeys(NAMES, CovariateSDE((0, -1), shared=True)))
+DESIGN = design_with(shared=True)
 MODELS = [
     Model("zero"),
     Model("linear", prior="normal:0,1"),
@@ -29,9 +27,7 @@ def _contest(replicates: int, n: int, scale: Scale) -> Contest:
     )
 
     def prepare() -> Any:
-        covariates = simulate(DESIGN, TRUTH, 1, seed=0).covariates
-        g = np.vstack([np.ones(STEPS), *(covariates[name][:-1] for name in NAMES)])
-        return peers.numba_shared(paths, g, XI, BETA)
+        return peers.numba_shared(paths, shared_covariates(), XI, BETA)
 
     def agree(result: Any, sums: Any) -> bool:
         """The zero drift's log I_n is minus the truth's log likelihood, of variance about V."""

@@ -20,5 +20,9 @@ done
 for job in $(jobs -p); do wait "$job" || status=1; done
 tail -n 1 "$out"/{simulation,evidence,selection,fitting,model}.log
 
-timeout 280 "$python" -m benchmarks JOBLIST 2>&1 | tee "$out/benchmarks.log" || status=1
+size=$("$python" -c "import jax; print(1 if jax.default_backend() == 'cpu' else 20)")
+{
+  timeout 150 "$python" -m benchmarks stream-shared stream-own keep-paths --size "$size" || status=1
+  timeout 130 "$python" -m benchmarks prior-draws mle subsets || status=1
+} > >(tee "$out/benchmarks.log") 2>&1
 exit $status

@@ -63,7 +63,7 @@ class Polar(NamedTuple):
         return self._replace(kind=dataclasses.replace(self.kind, rule=FINE))
 
     def rays(self, index: np.ndarray | slice, omega: np.ndarray) -> jax.Array:
-        """Log value and log error (2, rows, rays), at `omega` (rows, rays, K) of problems `index`."""
+        """Log value and error (2, rows, rays), at `omega` (rows, rays, K) of problems `index`."""
         return _rays(self.kind, Arrays(*(field[index] for field in self.arrays)), omega)
 
     def draw_radii(self, omega: np.ndarray, uniforms: np.ndarray) -> jax.Array:
