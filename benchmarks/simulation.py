@@ -33,7 +33,9 @@ def shared_covariates() -> np.ndarray:
     return np.vstack([np.ones(STEPS), *(covariates[name][:-1] for name in NAMES)])
 
 
-def _streamed(design: Design, n: int, loops: dict[str, Callable[[], Any]], description: str) -> Contest:
+def _streamed(
+    design: Design, n: int, loops: dict[str, Callable[[], Any]], description: str
+) -> Contest:
     basis = drifts.linear().place(np.array([-1.0, 1.0]))  # (1, x)
 
     def sums(replicates: range, size: int) -> tuple[Any, ...]:
@@ -70,7 +72,9 @@ def stream_shared(scale: Scale) -> Contest:
 def stream_own(scale: Scale) -> Contest:
     n = scale(100_000, 2000)
     prepare = functools.partial(peers.numba_own, n, STEPS, XI, BETA)
-    return _streamed(design_with(shared=False), n, {"Numba, fused": prepare}, "3 covariates per individual")
+    return _streamed(
+        design_with(shared=False), n, {"Numba, fused": prepare}, "3 covariates per individual"
+    )
 
 
 @job("keep-paths")

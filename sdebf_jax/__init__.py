@@ -11,22 +11,22 @@ if TYPE_CHECKING:
     from sdebf_jax.data.example import example_panel as example_panel
     from sdebf_jax.data.panel import Panel as Panel
     from sdebf_jax.data.reading import read_panel as read_panel
-    from sdebf_jax.inference import methods as methods
-    from sdebf_jax.inference.diagnosis import Diagnosis as Diagnosis
-    from sdebf_jax.inference.diagnosis import check as check
-    from sdebf_jax.inference.diffusion_choice import compare_diffusions as compare_diffusions
+    from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis as Diagnosis
+    from sdebf_jax.inference.diagnostics.diagnosis import check as check
+    from sdebf_jax.inference.estimates.fitting import Fit as Fit
+    from sdebf_jax.inference.estimates.fitting import fit as fit
+    from sdebf_jax.inference.estimates.posterior import Posterior as Posterior
+    from sdebf_jax.inference.estimates.posterior import posterior as posterior
+    from sdebf_jax.inference.estimators import methods as methods
     from sdebf_jax.inference.evidence import BayesFactor as BayesFactor
     from sdebf_jax.inference.evidence import Evidence as Evidence
     from sdebf_jax.inference.evidence import bayes_factor as bayes_factor
     from sdebf_jax.inference.evidence import evidence as evidence
-    from sdebf_jax.inference.fitting import Fit as Fit
-    from sdebf_jax.inference.fitting import fit as fit
     from sdebf_jax.inference.likelihood import log_likelihood as log_likelihood
-    from sdebf_jax.inference.posterior import Posterior as Posterior
-    from sdebf_jax.inference.posterior import posterior as posterior
     from sdebf_jax.inference.prepared import prepare as prepare
     from sdebf_jax.inference.ranking import Ranking as Ranking
     from sdebf_jax.inference.selection import select as select
+    from sdebf_jax.inference.sigma.diffusion_choice import compare_diffusions as compare_diffusions
     from sdebf_jax.model import diffusions as diffusions
     from sdebf_jax.model import drifts as drifts
     from sdebf_jax.model import priors as priors
@@ -51,19 +51,19 @@ _HOMES = {
     "example_panel": "data.example",
     "Panel": "data.panel",
     "read_panel": "data.reading",
-    "methods": "inference.methods",
-    "Diagnosis": "inference.diagnosis",
-    "check": "inference.diagnosis",
-    "compare_diffusions": "inference.diffusion_choice",
+    "methods": "inference.estimators.methods",
+    "Diagnosis": "inference.diagnostics.diagnosis",
+    "check": "inference.diagnostics.diagnosis",
+    "compare_diffusions": "inference.sigma.diffusion_choice",
     "BayesFactor": "inference.evidence",
     "Evidence": "inference.evidence",
     "bayes_factor": "inference.evidence",
     "evidence": "inference.evidence",
     "log_likelihood": "inference.likelihood",
-    "Fit": "inference.fitting",
-    "fit": "inference.fitting",
-    "Posterior": "inference.posterior",
-    "posterior": "inference.posterior",
+    "Fit": "inference.estimates.fitting",
+    "fit": "inference.estimates.fitting",
+    "Posterior": "inference.estimates.posterior",
+    "posterior": "inference.estimates.posterior",
     "paper": "studies.paper",
     "Ranking": "inference.ranking",
     "select": "inference.selection",

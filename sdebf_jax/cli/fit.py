@@ -24,7 +24,7 @@ def fit(
     as_json: JsonFlag = False,
 ) -> None:
     """Estimate one model by maximum likelihood, with standard errors."""
-    from sdebf_jax.inference import fitting
+    from sdebf_jax.inference.estimates import fitting
     from sdebf_jax.model.model import Model
 
     if drift and len(drift) > 1:

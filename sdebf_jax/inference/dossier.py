@@ -6,15 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdebf_jax.inference.bands import Band
-from sdebf_jax.inference.examined import Examined
-from sdebf_jax.inference.parts import Parts, split
-from sdebf_jax.inference.posterior import Posterior
+from sdebf_jax.inference.diagnostics.examined import Examined
+from sdebf_jax.inference.diagnostics.parts import Parts, split
+from sdebf_jax.inference.diagnostics.residuals import Fitted
+from sdebf_jax.inference.diagnostics.sensitivity import Sensitivity
+from sdebf_jax.inference.diagnostics.stability import (
+    Accumulation,
+    Stability,
+    accumulation,
+    stability,
+)
+from sdebf_jax.inference.estimates.bands import Band
+from sdebf_jax.inference.estimates.posterior import Posterior
 from sdebf_jax.inference.ranking import Ranking
-from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.inference.selection import rank
-from sdebf_jax.inference.sensitivity import Sensitivity
-from sdebf_jax.inference.stability import Accumulation, Stability, accumulation, stability
 from sdebf_jax.report.notices import Notice
 from sdebf_jax.runtime import float64
 

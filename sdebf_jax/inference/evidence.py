@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference import methods
-from sdebf_jax.inference.diagnosis import Diagnosis, check
+from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis, check
+from sdebf_jax.inference.estimators import methods
+from sdebf_jax.inference.estimators.problems import check_names
+from sdebf_jax.inference.estimators.scoring import score
 from sdebf_jax.inference.likelihood import log_likelihood
 from sdebf_jax.inference.prepared import Prepared, prepared_for
-from sdebf_jax.inference.problems import check_names
-from sdebf_jax.inference.scoring import score
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import priors

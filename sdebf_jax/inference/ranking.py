@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sdebf_jax.inference import methods
-from sdebf_jax.inference.diagnosis import Diagnosis, diagnose
-from sdebf_jax.inference.effects import Effect, effects
-from sdebf_jax.inference.influence import Claims
+from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis, diagnose
+from sdebf_jax.inference.diagnostics.influence import Claims
+from sdebf_jax.inference.diagnostics.residuals import Fitted
+from sdebf_jax.inference.estimates.effects import Effect, effects
+from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.prepared import Prepared
-from sdebf_jax.inference.residuals import Fitted
-from sdebf_jax.inference.space import Term, by_role
+from sdebf_jax.inference.spaces.space import Term, by_role
 from sdebf_jax.model.model import Model
 from sdebf_jax.report.notices import Notice
 from sdebf_jax.report.ranking import ranking_text
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from sdebf_jax.inference.diagnostics.sensitivity import Sensitivity
+    from sdebf_jax.inference.diagnostics.stability import Stability
     from sdebf_jax.inference.dossier import Dossier
-    from sdebf_jax.inference.posterior import Posterior
-    from sdebf_jax.inference.sensitivity import Sensitivity
-    from sdebf_jax.inference.stability import Stability
+    from sdebf_jax.inference.estimates.posterior import Posterior
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,19 +159,19 @@ class Ranking:
             replicates: By default 200, or 50 where evidences need sampling.
             seed: Fixes the resamples.
         """
-        from sdebf_jax.inference.stability import stability
+        from sdebf_jax.inference.diagnostics.stability import stability
 
         return stability(self, replicates, seed)
 
     def sensitivity(self, factors: Sequence[float] | None = None) -> "Sensitivity":
         """The ranking with the prior's scale multiplied by each factor, by default 1/4 to 4."""
-        from sdebf_jax.inference.sensitivity import FACTORS, sensitivity
+        from sdebf_jax.inference.diagnostics.sensitivity import FACTORS, sensitivity
 
         return sensitivity(self, FACTORS if factors is None else factors)
 
     def posterior(self, *, draws: int = 4000, models: int = 16, seed: int = 0) -> "Posterior":
         """The posterior of the drift and the effects, averaged over at most `models` models."""
-        from sdebf_jax.inference.posterior import averaged
+        from sdebf_jax.inference.estimates.posterior import averaged
 
         return averaged(self, draws=draws, models=models, seed=seed)
 

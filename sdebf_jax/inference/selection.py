@@ -7,12 +7,19 @@ import numpy as np
 
 from sdebf_jax.data.increments import Transform
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference import methods
+from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.evidence import advice
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.ranking import Ranked, Ranking, Settings
-from sdebf_jax.inference.space import MAX_TERMS, Space, Survey, Term, by_role, log_model_prior
-from sdebf_jax.inference.survey import STRATEGIES, log_sum, survey
+from sdebf_jax.inference.spaces.space import (
+    MAX_TERMS,
+    Space,
+    Survey,
+    Term,
+    by_role,
+    log_model_prior,
+)
+from sdebf_jax.inference.spaces.survey import STRATEGIES, log_sum, survey
 from sdebf_jax.model import drifts as families
 from sdebf_jax.model import priors
 from sdebf_jax.model.diffusions import DiffusionLike

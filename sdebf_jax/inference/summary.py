@@ -12,6 +12,8 @@ from sdebf_jax.kernels.table import Table
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.placed import Basis, Curve
 
+REMOTE = 3.0  # standard deviations
+
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
@@ -36,6 +38,20 @@ class Summary:
         """Some of the data sets."""
         statistics = jax.tree.map(lambda value: value[index], self.statistics)
         return dataclasses.replace(self, statistics=statistics, individuals=self.individuals[index])
+
+    @property
+    def remote(self) -> np.ndarray:
+        """(p,): whether zero lies far outside each column's range, as for kelvins or years.
+
+        Zero is then no reference for a shift, so the default prior leaves its origin unknown.
+        """
+        return np.abs(self.centre) > REMOTE * self.scale
+
+    def shift_loadings(self) -> np.ndarray:
+        """`loadings` of unit size, with remote columns measured from their means."""
+        rows = self.loadings()
+        rows[1:, 0] *= ~self.remote
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     def loadings(self) -> np.ndarray:
         """(q, q): row l writes the raw column l of (1, g) in the standardised columns."""

@@ -6,7 +6,7 @@ from sdebf_jax.report.cells import Cells
 from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.diffusion_choice import DiffusionComparison
+    from sdebf_jax.inference.sigma.diffusion_choice import DiffusionComparison
 
 NOTE = "The score is the Euler log likelihood less Schwarz's penalty, relative to the best."
 

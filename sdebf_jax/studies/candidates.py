@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from sdebf_jax.data.columns import find
-from sdebf_jax.inference.problems import check_names
+from sdebf_jax.inference.estimators.problems import check_names
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.model import priors

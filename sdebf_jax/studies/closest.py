@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sdebf_jax.inference.problems import coefficient_names
+from sdebf_jax.inference.estimators.problems import coefficient_names
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import ORDER, nodes
@@ -74,8 +74,8 @@ def closest(
     samples = Divergence.of(means, weights @ sums.log_likelihood)
     whole = samples.take(slice(1))
     columns = [candidates.columns(names) for names in (model.covariates, model.shifts)]
-    if model.shifts and isinstance(model.prior, priors.Default):
-        columns[1].append(-1)  # the constant column: this prior gives shifts an unknown origin
+    if summary.remote[columns[1]].any() and isinstance(model.prior, priors.Default):
+        columns[1].append(-1)  # the constant column: this prior leaves such an origin unknown
     space_of = functools.partial(_space, summary, columns, truth)
 
     space = space_of(model.prior)

@@ -26,7 +26,7 @@ _LONGEST_CYCLE = 2**15
 class Coefficients(NamedTuple):
     """A drift's coefficients, in the units of the design.
 
-    Under the default prior, shifts have an unknown origin, which adds the shift "intercept".
+    Where the default prior leaves a shift's origin unknown, there is also the shift "intercept".
     """
 
     xi: dict[str, float]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sdebf_jax.data.panel import Panel
+from sdebf_jax.inference.estimators.scoring import score
 from sdebf_jax.inference.likelihood import log_likelihood
 from sdebf_jax.inference.prepared import prepare
-from sdebf_jax.inference.scoring import score
 from sdebf_jax.inference.summary import Scores, Subsets
 from sdebf_jax.model import priors
 from sdebf_jax.model.model import Model

@@ -13,7 +13,7 @@ import pydantic
 from pydantic import Discriminator, Field, Tag
 
 from sdebf_jax.data.columns import find, some
-from sdebf_jax.inference import methods
+from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model import diffusions, drifts, formula, priors
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies.candidates import checked, refuse_paper_prior

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sdebf_jax.inference import methods
+from sdebf_jax.inference.estimators import methods
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import ORDER, Table
 from sdebf_jax.model.model import Model

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from sdebf_jax.inference.methods import Method
-from sdebf_jax.inference.scoring import score
+from sdebf_jax.inference.estimators.methods import Method
+from sdebf_jax.inference.estimators.scoring import score
 from sdebf_jax.inference.summary import Scores, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.kernels.stream import Sums

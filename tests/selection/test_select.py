@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import oracles
@@ -39,7 +41,7 @@ def test_forced_terms(model_prior, masses):
 
 @pytest.mark.parametrize("drift", ["linear", "spline:4", "tanh(b0 + b1*x)"])
 def test_the_default_prior_ignores_units(drift):
-    other = oracles.Paths(DATA.time * 1e-10, DATA.x * 100, DATA.z * 1000 + 5e4)
+    other = oracles.Paths(DATA.time * 1e-10, DATA.x * 100, DATA.z * 1000)
     first, second = (sb.select(d.panel(None), "z1", drift, shifts="z1") for d in (DATA, other))
     assert second.term_inclusion == pytest.approx(first.term_inclusion, abs=1e-3)
     assert second.models[0].log_evidence == pytest.approx(first.models[0].log_evidence, abs=0.01)
@@ -155,20 +157,21 @@ def test_bad_arguments(options, message):
         sb.select(DATA.panel(), **options)
 
 
-def test_a_shift_is_found_wherever_its_zero_lies():
-    """Measured from its mean alone, z1 would leave a constant for shift:z0 to patch up."""
-    design = sb.Design(
-        steps=40,
-        x0=sb.Uniform(-2, 2),
-        covariates={"z0": sb.CovariateSDE((0, -1), 1, 0), "z1": sb.CovariateSDE((2, -1), 1, 2)},
+def test_a_shift_is_measured_from_zero_unless_that_is_remote():
+    """Measured from its mean, `treated` would leave a constant for shift:z to patch up."""
+    covariates = {"z": sb.CovariateSDE((0, -1), 1, 0), "treated": [[0], [1]]}
+    design = sb.Design(steps=40, x0=sb.Uniform(-2, 2), covariates=covariates)
+    truth = sb.Truth("linear", [0.5, -1], {"z": 0.5}, {"treated": 1})
+    panel = sb.simulate(design, truth, 5000, seed=0)
+    assert sb.select(panel, "z", shifts=["z", "treated"]).best.terms == ("z", "shift:treated")
+
+    model = sb.Model("linear", "z", shifts="treated")
+    kelvin, years = (
+        float(sb.evidence(panel, replace(model, transforms={"treated": lambda z, c=c: z + c})))
+        for c in (273, 2000)
     )
-    panel = sb.simulate(design, sb.Truth("linear", [0.5, -1], {"z0": 0.5}, {"z1": 1}), 5000, seed=0)
-    plain, kelvin = (
-        sb.select(panel, "z0", shifts=["z0", "z1"], transforms=transforms)
-        for transforms in ({}, {"z1": lambda z: z + 273})
-    )
-    assert plain.best.terms == ("z0", "shift:z1")
-    assert kelvin.term_inclusion == pytest.approx(plain.term_inclusion, abs=1e-6)
+    assert kelvin == pytest.approx(years, abs=1e-6)
+    assert abs(kelvin - float(sb.evidence(panel, model))) < 6  # the price of one more coefficient
 
 
 def test_nested_polynomials_share_their_sums():

@@ -111,8 +111,9 @@ def test_a_model_that_holds_the_truth_has_delta_zero_exactly(model, dimension):
     assert limit.closest.beta == pytest.approx([0.5, -1.0])
 
 
-def test_the_default_prior_gives_shifts_an_origin():
-    limit = kl_rate(DOSED, Truth("constant", [1.5], {"z": 0.4}), Model("zero", shifts=["z"]))
+def test_the_default_prior_gives_a_remote_shift_an_origin():
+    design = Design(steps=4, horizon=2.0, sigma=SIGMAS, covariates={"z": 100 + DOSES[:, None]})
+    limit = kl_rate(design, Truth("constant", [1.5], {"z": 0.4}), Model("zero", shifts=["z"]))
     assert (limit.delta, limit.dimension) == (0, 2)
     assert limit.closest.shifts == pytest.approx({"z": 0.6, "intercept": 1.5})
 

@@ -1,0 +1,1 @@
+"""Whether a model applies, and how firm a ranking is."""

@@ -1,0 +1,127 @@
+"""Does the model apply? Every check of one result, and the verdict."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sdebf_jax.data.panel import Panel
+from sdebf_jax.inference.diagnostics.checks import CHECKS, skipped
+from sdebf_jax.inference.diagnostics.examined import Examined
+from sdebf_jax.inference.diagnostics.influence import Claims, influence
+from sdebf_jax.inference.diagnostics.residuals import Fitted
+from sdebf_jax.inference.estimates.effects import effects
+from sdebf_jax.inference.estimates.least_squares import least_squares
+from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.model.model import Model
+from sdebf_jax.report.notices import Notice
+from sdebf_jax.report.verdict import (
+    Check,
+    Level,
+    Verdict,
+    check_cells,
+    raised,
+    verdict,
+    verdict_text,
+)
+from sdebf_jax.runtime import float64
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FEWEST = 20  # increments beyond the number of coefficients
+NUMERICAL: dict[str, Level] = {"unreliable": "fail", "not_converged": "caution"}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """The checks of one result. `diagnosis["variance"]` is the check with that code."""
+
+    checks: tuple[Check, ...]
+    subject: str = "result"
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(self.checks, self.subject)
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        """A notice for each failure and each caution."""
+        return tuple(Notice(check.code, check.message) for check in raised(self.checks))
+
+    def including(self, notices: Sequence[Notice]) -> "Diagnosis":
+        """With a check for each notice that puts the computation itself in doubt."""
+        more = [
+            Check(code, NUMERICAL[code], math.nan, message)
+            for code, message in notices
+            if code in NUMERICAL
+        ]
+        return dataclasses.replace(self, checks=(*more, *self.checks))
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [check._asdict() for check in self.checks]
+        return {"verdict": self.verdict._asdict(), "checks": checks}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each check."""
+        import pandas as pd
+
+        return pd.DataFrame(self.checks).set_index("code")
+
+    def __getitem__(self, code: str) -> Check:
+        return {check.code: check for check in self.checks}[code]
+
+    def __repr__(self) -> str:
+        return verdict_text(self)
+
+    def _repr_html_(self) -> str:
+        from sdebf_jax.report.page import fragment
+
+        return fragment(check_cells(self), [str(self.verdict)])
+
+
+@float64()
+def check(data: Panel | Prepared, model: Model | None = None) -> Diagnosis:
+    """Check whether a model applies, from its residuals at the maximum of the likelihood.
+
+    Args:
+        data: A panel, or the result of `prepare`.
+        model: By default the linear drift with no covariates. Its prior is ignored.
+
+    >>> from sdebf_jax import example_panel
+    >>> diagnosis = check(example_panel(), Model("linear", ["night"]))
+    >>> diagnosis.verdict.level, diagnosis["heavy_tails"].level
+    ('caution', 'caution')
+    """
+    model = model or Model()
+    prepared = prepared_for(data, model)
+    summary, subset = prepared.summary(model.drift), prepared.subset(model)
+    fitted = Fitted(summary, subset, least_squares(summary, subset))
+    return diagnose(prepared, fitted, lambda other: _schwarz(other, model), "result")
+
+
+@float64()
+def diagnose(
+    prepared: Prepared, fitted: Fitted, claims: Callable[[Prepared], Claims], subject: str
+) -> Diagnosis:
+    """Run every check. `claims` gives the conclusions that would be drawn from some data."""
+    codes, fit = [*CHECKS, "influence"], fitted.estimate
+    if prepared.increments.count < FEWEST + 2 * fit.parameters:
+        return Diagnosis(tuple(skipped(code, "Too few increments.") for code in codes), subject)
+    data = Examined(prepared, fitted)
+    if 2 * fit.log_likelihood >= (1 - 1e-12) * prepared.reduction.totals.variation or not data.size:
+        return Diagnosis(tuple(skipped(code, "The fit is exact.") for code in codes), subject)
+    checks = [run(data) for run in CHECKS.values()]
+    return Diagnosis((*checks, influence(data, claims(prepared), claims)), subject)
+
+
+def _schwarz(prepared: Prepared, model: Model) -> Claims:
+    """Rough log odds for one model's drift and effects, which serve to tell whether they flip."""
+    summary, subset = prepared.summary(model.drift), prepared.subset(model)
+    fit, penalty = least_squares(summary, subset), math.log(prepared.increments.count) / 2
+    found = {"any drift": fit.log_likelihood - fit.parameters * penalty}
+    for term, estimate, error in effects(summary, subset):
+        found[f"an effect of {term!r}"] = (
+            (estimate / error) ** 2 / 2 - penalty if error else -penalty
+        )
+    return found

@@ -1,0 +1,154 @@
+"""A panel's statistics split into parts, which can be summed again with any weights.
+
+A part is an individual. In a large panel it is a random group of individuals, which bounds the
+memory and leaves the variance of a resampled sum as it was. With very few individuals it is a
+stretch of time, since the model's scores over different stretches are uncorrelated.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+import jax
+import numpy as np
+
+from sdebf_jax.data.increments import Increments
+from sdebf_jax.inference.diagnostics.excerpt import ramps
+from sdebf_jax.inference.diagnostics.residuals import sigma
+from sdebf_jax.inference.estimators import methods
+from sdebf_jax.inference.estimators.problems import Problems
+from sdebf_jax.inference.estimators.scoring import score
+from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.model.drifts import Drift
+from sdebf_jax.model.model import Model
+from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.runtime import bucket, concurrently, float64
+
+MOST_PARTS = 1024
+ELEMENTS = 2**24  # of all the parts' statistics for one drift
+FEWEST_INDIVIDUALS = 5
+STRETCHES = 40
+ROUGH = methods.Importance(draws=4096, tolerance=0.4)  # resampling moves an evidence far more
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Parts:
+    """Made by `split`."""
+
+    prepared: Prepared
+    summaries: dict[Drift, Summary]  # with one data set for each part
+    by_individual: bool
+    increments: np.ndarray  # (parts,)
+    individuals: np.ndarray  # (parts,); zero for stretches
+
+    def __len__(self) -> int:
+        return len(self.increments)
+
+    @float64()
+    def log_evidence(self, weights: np.ndarray, models: Sequence[Model], seed: int) -> np.ndarray:
+        """(data sets, models), for data sets that hold part j `weights[i, j]` times.
+
+        It is NaN where a data set is too poor to define the prior, or to be scored within one nat.
+        """
+        found = np.full((len(weights), len(models)), np.nan)
+        for drift in dict.fromkeys(model.drift for model in models):
+            places = [j for j, model in enumerate(models) if model.drift == drift]
+            masks = zip(*(self.prepared.subset(models[j]) for j in places), strict=True)
+            subsets = Subsets(*map(np.concatenate, masks))
+            prior = self.prepared.prior(models[places[0]].prior, drift)
+            method = "auto" if by_quadrature(self.prepared, models[places[0]]) else ROUGH
+            step = max(ELEMENTS // 4 // self.summaries[drift].statistics.V[0].size, 1)
+            pending = np.array_split(np.arange(len(weights)), -(-len(weights) // step))
+            while pending:
+                rows = pending.pop()
+                try:
+                    scores = score(self._summed(drift, weights[rows]), subsets, prior, method, seed)
+                    found[rows[:, None], places] = np.where(
+                        scores.error < 1, scores.log_evidence, np.nan
+                    )
+                except ValueError:
+                    pending += np.array_split(rows, 2) if len(rows) > 1 else []
+        return found
+
+    def _summed(self, drift: Drift, weights: np.ndarray) -> Summary:
+        summary, everyone = self.summaries[drift], self.prepared.increments.individuals
+        statistics = jax.tree.map(lambda field: np.tensordot(weights, field, 1), summary.statistics)
+        counts = weights @ self.individuals if self.by_individual else [everyone] * len(weights)
+        return dataclasses.replace(summary, statistics=statistics, individuals=np.array(counts))
+
+
+def by_quadrature(prepared: Prepared, model: Model) -> bool:
+    """Whether this model's evidence takes well under a millisecond."""
+    if not (model.drift.linear and model.drift.size <= 2):
+        return False
+    prior = prepared.prior(model.prior, model.drift)
+    return bool(
+        Problems.cross(prepared.summary(model.drift), prepared.largest, prior).gaussian()[0]
+    )
+
+
+@float64()
+def split(prepared: Prepared) -> Parts:
+    """Reduce each part of the panel, in one more pass."""
+    increments, summaries = prepared.increments, prepared.reduction.summaries
+    most = min(max(ELEMENTS // max(one.statistics.V.size for one in summaries), 8), MOST_PARTS)
+    by_individual = increments.individuals >= FEWEST_INDIVIDUALS
+    individuals, rows_of = (_groups if by_individual else _stretches)(increments, most)
+    count, centre, scale = len(individuals), summaries[0].centre, summaries[0].scale
+    size, sizes = bucket(increments.count // count, 256, 4096), np.zeros(count, int)
+    placed = jax.device_put(tuple(one.placed for one in summaries))
+
+    def batches() -> Iterator[tuple[int, np.ndarray]]:
+        for part in range(count):
+            sizes[part] = len(rows := rows_of(part))
+            yield from ((part, rows[start : start + size]) for start in range(0, len(rows), size))
+
+    def one_batch(item: tuple[int, np.ndarray]) -> tuple:
+        part, rows = item
+        block = increments.at(np.pad(rows, (0, size - len(rows)), "edge"))
+        real, g = np.arange(size) < len(rows), (block.g - centre[:, None]) / scale[:, None]
+        noise = sigma(prepared.noise, block)
+        return part, _sums(placed, block.x, block.dx * real, block.dt * real, g, noise)
+
+    totals = [
+        jax.tree.map(lambda field: np.zeros((count, *field.shape[1:])), one.statistics)
+        for one in summaries
+    ]
+    for part, sums in concurrently(one_batch, batches()):
+        for total, value in zip(jax.tree.leaves(totals), jax.tree.leaves(sums), strict=True):
+            total[part] += value
+    parted = {
+        one.drift: dataclasses.replace(one, statistics=total, individuals=individuals, refine=None)
+        for one, total in zip(summaries, totals, strict=True)
+    }
+    return Parts(prepared, parted, by_individual, sizes, individuals)
+
+
+Division = tuple[np.ndarray, Callable[[int], np.ndarray]]  # each part's individuals, and its rows
+
+
+def _groups(increments: Increments, most: int) -> Division:
+    offsets, used = increments.panel.offsets, increments.used
+    active = np.flatnonzero(np.logical_or.reduceat(used, offsets[:-1]))
+    if len(active) > most:
+        active = np.random.default_rng(0).permutation(active)
+    groups = np.array_split(active, min(len(active), most))
+
+    def rows_of(part: int) -> np.ndarray:
+        members = np.sort(groups[part])
+        lengths = offsets[members + 1] - offsets[members]
+        rows = np.repeat(offsets[members], lengths) + ramps(lengths)
+        return rows[used[rows]]
+
+    return np.array([len(group) for group in groups]), rows_of
+
+
+def _stretches(increments: Increments, most: int) -> Division:
+    count = min(increments.count, STRETCHES, most)
+    stretches = np.array_split(np.flatnonzero(increments.used), count)
+    return np.zeros(count, int), stretches.__getitem__
+
+
+@jax.jit
+def _sums(placed: tuple[Basis | Curve, ...], *increments: jax.Array) -> tuple:
+    return tuple(one.reduce(*increments) for one in placed)

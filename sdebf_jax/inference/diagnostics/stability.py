@@ -1,0 +1,169 @@
+"""How a ranking varies over resamples of the individuals, and as they accumulate."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sdebf_jax.inference.diagnostics.parts import Parts, by_quadrature, split
+from sdebf_jax.inference.ranking import Ranking
+from sdebf_jax.inference.spaces.space import by_role, log_model_prior
+from sdebf_jax.model.model import Model
+from sdebf_jax.report.notices import Notice
+from sdebf_jax.report.stability import stability_html, stability_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_REPLICATES = 10_000
+FIRM = 0.95  # an inclusion probability that a reader would rely on
+SHAKY = 0.75  # and a share of resamples that does not bear it out
+POINTS = 20  # of the accumulation
+
+
+class Support(NamedTuple):
+    """One model, drift or term."""
+
+    kind: str  # "model", "drift" or "term"
+    name: str
+    probability: float  # in the ranking itself
+    chosen: float  # the share of resamples whose best model it is, or is part of
+    low: float  # the 5% point of its probability over the resamples
+    high: float  # and the 95% point
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Stability:
+    """A bootstrap of a ranking, with the diffusion held fixed.
+
+    Attributes:
+        rows: The models that matter, then each drift if there are several, then each term.
+        replicates: The number of resamples that could be scored.
+        unit: What was resampled: "individuals", or "stretches of time" if they are under five.
+        models: How many models competed: the best, and those one term away from the very best.
+    """
+
+    rows: tuple[Support, ...]
+    replicates: int
+    unit: str
+    models: int
+
+    @property
+    def best(self) -> float:
+        """The share of resamples in which the ranking's best model comes first."""
+        return self.rows[0].chosen
+
+    @property
+    def error(self) -> float:
+        """The largest Monte Carlo standard error that a share can have."""
+        return 0.5 / math.sqrt(self.replicates)
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        """A notice of what looks certain in the ranking, yet is often not chosen."""
+        shaky = [
+            f"{row.name!r} ({row.chosen:.0%})"
+            for row in self.rows
+            if row.kind != "model" and row.probability >= FIRM and row.chosen < SHAKY
+        ]
+        message = (
+            f"These look certain, yet many resamples of the {self.unit} do not choose them: "
+            f"{', '.join(shaky)}. Report those shares beside the probabilities."
+        )
+        return (Notice("unstable", message),) if shaky else ()
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("best", "error", "replicates", "unit")}
+        return fields | {"models": self.models, "rows": [row._asdict() for row in self.rows]}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """`rows` as a table."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows).set_index(["kind", "name"])
+
+    def __repr__(self) -> str:
+        return stability_text(self)
+
+    def _repr_html_(self) -> str:
+        return stability_html(self)
+
+
+class Accumulation(NamedTuple):
+    """Log evidences from the first so many individuals, or increments."""
+
+    unit: str
+    sizes: np.ndarray  # (points,)
+    models: list[Model]  # the best first
+    log_evidence: np.ndarray  # (points, models)
+
+
+def stability(
+    ranking: Ranking, replicates: int | None = None, seed: int = 0, parts: Parts | None = None
+) -> Stability:
+    """`Ranking.stability`."""
+    quick = all(by_quadrature(ranking.prepared, model) for model in ranking.settings.largest)
+    replicates = (200 if quick else 50) if replicates is None else replicates
+    if not (isinstance(replicates, int | np.integer) and 1 <= replicates <= MAX_REPLICATES):
+        raise ValueError(
+            f"replicates must be a whole number from 1 to {MAX_REPLICATES:,}, not {replicates!r}."
+        )
+    parts = parts or split(ranking.prepared)
+    rivals = _rivals(ranking, 32 if quick else 4)
+    models, count = list(rivals), len(parts)
+    weights = np.random.default_rng(seed).multinomial(count, [1 / count] * count, replicates)
+    mass = parts.log_evidence(weights.astype(float), models, seed) + list(rivals.values())
+    mass = mass[np.isfinite(mass).all(axis=1)]
+    if not len(mass):
+        raise ValueError("These data are too few to resample.")
+    chances = np.exp(mass - mass.max(axis=1, keepdims=True))
+    chances /= chances.sum(axis=1, keepdims=True)
+
+    def support(kind: str, name: str, probability: float, holds: list[bool]) -> Support:
+        low, high = np.quantile(chances @ holds, [0.05, 0.95]).clip(0, 1).tolist()
+        chosen = float(np.mean(np.array(holds)[chances.argmax(axis=1)]))
+        return Support(kind, name, probability, chosen, low, high)
+
+    known = {row.model.name: row.probability for row in ranking.models}
+    rows = [
+        support("model", one.name, known.get(one.name, math.nan), [m is one for m in models])
+        for one in models
+    ]
+    rows = [row for place, row in enumerate(rows) if place < 3 or row.chosen >= 0.05]
+    if len(ranking.drift_probability) > 1:
+        for name, chance in ranking.drift_probability.items():
+            rows.append(support("drift", name, chance, [m.drift.name == name for m in models]))
+    for name, chance in ranking.term_inclusion.items():
+        rows.append(support("term", name, chance, [name in m.terms for m in models]))
+    unit = "individuals" if parts.by_individual else "stretches of time"
+    return Stability(tuple(rows), len(mass), unit, len(models))
+
+
+def accumulation(ranking: Ranking, parts: Parts) -> Accumulation:
+    """The evidence of the best few models, and of the best's barest form, as the parts add up."""
+    bare = ranking.best.restricted(*by_role(ranking.settings.forced))
+    models = list({m.name: m for m in [*(row.model for row in ranking.models[:4]), bare]}.values())
+    ends = np.unique(np.linspace(0, len(parts), POINTS + 1).round().astype(int))
+    ends = np.union1d(ends[ends > 0], [1])
+    weights = (np.arange(len(parts)) < ends[:, None]).astype(float)
+    counted = parts.individuals if parts.by_individual else parts.increments
+    values = parts.log_evidence(weights, models, ranking.settings.seed)
+    unit = "individuals" if parts.by_individual else "increments"
+    return Accumulation(unit, weights @ counted, models, values)
+
+
+def _rivals(ranking: Ranking, most: int) -> dict[Model, float]:
+    """The models that compete in each resample, with their log prior probabilities."""
+    settings, best = ranking.settings, ranking.models[0]
+    leaders = {row.model.drift: row for row in reversed(ranking.models)}
+    rows = [*ranking.models[:most], *leaders.values()]
+    rivals = {row.model.name: (row.model, math.log(row.prior_probability)) for row in rows}
+    by_size = log_model_prior(settings.model_prior, len(settings.terms))
+    present = [term for term in settings.terms if str(term) in best.model.terms]
+    for changed in settings.terms if best.model.drift.size or not best.model.drift.linear else ():
+        terms = [term for term in settings.terms if (term in present) != (term == changed)]
+        model = best.model.restricted(*by_role([*settings.forced, *terms]))
+        odds = by_size[len(terms)] - by_size[len(present)]
+        rivals.setdefault(model.name, (model, math.log(best.prior_probability) + odds))
+    return dict(rivals.values())

@@ -1,0 +1,1 @@
+"""What a chosen model says: estimates, posteriors and predictions."""

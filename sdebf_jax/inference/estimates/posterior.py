@@ -1,0 +1,324 @@
+"""The posterior of the quantities that the data identify, for one model or averaged over many."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from sdebf_jax.data.panel import Panel
+from sdebf_jax.inference.estimates.bands import Band, columns_at, finite_points, tails
+from sdebf_jax.inference.estimates.prediction import Prediction, predict
+from sdebf_jax.inference.estimates.units import raw_columns, raw_terms
+from sdebf_jax.inference.estimators.draws import Draws, posterior_draws
+from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.reduction import PILOT
+from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.model.drifts import Drift
+from sdebf_jax.model.model import Model
+from sdebf_jax.model.placed import Basis
+from sdebf_jax.report.notices import Notice
+from sdebf_jax.report.posterior import posterior_cells, posterior_heading, posterior_text
+from sdebf_jax.runtime import float64
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from sdebf_jax.inference.ranking import Ranking
+
+MAX_DRAWS = 10**6
+CURVE_POINTS = 101
+COVERAGE = 0.99  # of the posterior probability, at which averaging stops adding models
+LOW_COVERAGE = 0.9
+
+
+class Interval(NamedTuple):
+    """One quantity's posterior. A ratio may have no mean, so the centre is the median."""
+
+    name: str
+    median: float
+    low: float
+    high: float
+    error: float  # Monte Carlo standard error of the median
+    positive: float  # the probability that it is above zero
+    zero: float  # the probability of the models that lack it
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Equally weighted draws of the drift, and of what it identifies, in the data's own units.
+
+    Attributes:
+        draws: The draws of each quantity. `effect:NAME` is the change for one unit of a multiplier
+            as a share of the drift at the covariates' means, and `xi:NAME` is xi_l / xi_0.
+            `shift:NAME` is the drift added by one unit. `b0`, `b1`, ... are beta with xi_0 = 1,
+            if all draws are of one drift that is linear in beta. `drift(X)` is the drift at the
+            covariates' means, at three quantiles of the states.
+        models: The models drawn from, each with its share of the draws.
+        coverage: The posterior probability that those models hold in their ranking, or 1.
+        ess: The effective number of draws, or NaN if SMC made some of them.
+        reliable: False if a sampler could not cover its posterior.
+        warnings: What to know before relying on the result.
+        prepared: The reduced data.
+    """
+
+    draws: dict[str, np.ndarray]
+    models: tuple[tuple[Model, float], ...]
+    coverage: float
+    ess: float
+    reliable: bool
+    warnings: tuple[Notice, ...]
+    prepared: Prepared
+    _drifts: tuple[Draws, ...]  # one for each drift
+
+    def __len__(self) -> int:
+        return sum(len(part.outer) for part in self._drifts)
+
+    def intervals(self, level: float = 0.95) -> list[Interval]:
+        """The median and an equal-tailed interval of each quantity."""
+        step = 0.5 / math.sqrt(max(len(self) if math.isnan(self.ess) else self.ess, 1))
+        found = []
+        for name, values in self.draws.items():
+            low, median, high, below, above = np.quantile(
+                values, [*tails(level), 0.5 - step, 0.5 + step]
+            ).tolist()
+            shares = float(np.mean(values > 0)), float(np.mean(values == 0))
+            found.append(Interval(name, median, low, high, (above - below) / 2, *shares))
+        return found
+
+    @float64()
+    def drift_curve(
+        self, x: Any = None, covariates: Mapping[str, Any] | None = None, level: float = 0.95
+    ) -> Band:
+        """The drift as a function of the state, with a pointwise band.
+
+        Args:
+            x: The states. By default they span the central 99% of the data's.
+            covariates: Values by name, before any transform. The others are at their means.
+            level: The probability inside the band at each state.
+        """
+        if x is None:
+            low, high = _state_quantiles(self.prepared, [0.005, 0.995])
+            x = np.linspace(low, high, CURVE_POINTS)
+        states = finite_points(x, "x")
+        columns = columns_at(self.prepared, covariates, len(states))
+        return Band.of(states, _curves(self._drifts, states, columns), level)
+
+    def predict(
+        self,
+        time: Any,
+        x0: float,
+        covariates: Mapping[str, Any] | None = None,
+        *,
+        paths: int = 1000,
+        sigma: float | None = None,
+        seed: int = 0,
+    ) -> Prediction:
+        """Simulate new paths, each with its own draw of the drift.
+
+        Args:
+            time: Increasing times, the first of which has the state `x0`. Steps longer than the
+                data's median step are divided.
+            x0: The starting state.
+            covariates: By name, one value, or one for each time that holds until the next. The
+                others are at their means.
+            paths: How many paths.
+            sigma: The diffusion's scale. By default the data's; where that varies, each path
+                takes that of a random increment.
+            seed: Fixes the noise.
+        """
+        check_draws(paths, "paths")
+        return predict(self.prepared, self._drifts, time, x0, covariates, paths, sigma, seed)
+
+    def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
+        """`intervals` as a table. For the draws themselves, use `pandas.DataFrame(self.draws)`."""
+        import pandas as pd
+
+        return pd.DataFrame(self.intervals(level)).set_index("name")
+
+    def to_arviz(self) -> Any:
+        """The draws as one chain, in the container of the ArviZ that is installed."""
+        import arviz
+
+        chain = {name: values[None] for name, values in self.draws.items()}
+        if int(arviz.__version__.partition(".")[0]) >= 1:
+            return arviz.from_dict({"posterior": chain})
+        return arviz.from_dict(posterior=chain)
+
+    def to_dict(self, level: float = 0.95) -> dict[str, Any]:
+        return {
+            "quantities": [interval._asdict() for interval in self.intervals(level)],
+            "level": level,
+            "models": [{"model": model.name, "share": share} for model, share in self.models],
+            "coverage": self.coverage,
+            "draws": len(self),
+            "ess": self.ess,
+            "reliable": self.reliable,
+            "warnings": [notice._asdict() for notice in self.warnings],
+        }
+
+    def __repr__(self) -> str:
+        return posterior_text(self)
+
+    def _repr_html_(self) -> str:
+        from sdebf_jax.report.page import fragment
+
+        return fragment(posterior_cells(self), [posterior_heading(self)])
+
+
+@float64()
+def posterior(
+    data: Panel | Prepared, model: Model | None = None, *, draws: int = 4000, seed: int = 0
+) -> Posterior:
+    """Draw from one model's posterior.
+
+    Args:
+        data: A panel, or the result of `prepare`.
+        model: By default the linear drift with no covariates.
+        draws: How many draws to keep.
+        seed: Fixes the draws.
+
+    >>> from sdebf_jax import example_panel
+    >>> night = posterior(example_panel(), Model("linear", ["night"])).intervals()[0]
+    >>> night.name, night.high < 0
+    ('effect:night', True)
+    """
+    check_draws(draws, "draws")
+    model = model or Model()
+    prepared = prepared_for(data, model)
+    return _mixture(prepared, [(model, int(draws))], 1.0, seed, prepared.notices())
+
+
+@float64()
+def averaged(
+    ranking: "Ranking", *, draws: int = 4000, models: int = 16, seed: int = 0
+) -> Posterior:
+    """The posterior averaged over a ranking's best models, by their probabilities.
+
+    Args:
+        ranking: The result of `select`.
+        draws: How many draws to keep in all.
+        models: The most models to draw from. Fewer are used once they hold 99% of the probability.
+        seed: Fixes the draws.
+    """
+    check_draws(draws, "draws")
+    check_draws(models, "models")
+    rows = ranking.models[:models]
+    cumulative = np.cumsum([row.probability for row in rows])
+    rows = rows[: np.searchsorted(cumulative, COVERAGE) + 1]
+    shares = np.cumsum([math.exp(row.log_probability - rows[0].log_probability) for row in rows])
+    counts = np.diff(np.round(draws * shares / shares[-1]), prepend=0).astype(int)
+    used = [(row, int(count)) for row, count in zip(rows, counts, strict=True) if count]
+    coverage, notices = min(sum(row.probability for row, _ in used), 1.0), list(ranking.notices)
+    if coverage < LOW_COVERAGE:
+        message = (
+            f"The {len(used)} averaged models hold only {coverage:.0%} of the probability, so "
+            "intervals may be too narrow. Average more models, and raise top to keep more."
+        )
+        notices.append(Notice("low_coverage", message))
+    found = _mixture(ranking.prepared, [(r.model, n) for r, n in used], coverage, seed, notices)
+    sound = found.reliable and all(row.reliable for row, _ in used)
+    return dataclasses.replace(found, reliable=sound)
+
+
+def check_draws(count: int, name: str) -> None:
+    if not (isinstance(count, int | np.integer) and 1 <= count <= MAX_DRAWS):
+        raise ValueError(f"{name} must be a whole number from 1 to {MAX_DRAWS:,}, not {count!r}.")
+
+
+def _mixture(
+    prepared: Prepared,
+    counts: Sequence[tuple[Model, int]],
+    coverage: float,
+    seed: int,
+    notices: list[Notice],
+) -> Posterior:
+    by_drift: dict[Drift, list[Draws]] = {}
+    total, variance, doubtful = sum(count for _, count in counts), 0.0, []
+    models = [model for model, _ in counts]
+    # Laid out together, models of different sizes share their compiled kernels.
+    subsets = Subsets(*np.concatenate([prepared.subset(model) for model in models], axis=1))
+    for index, (model, count) in enumerate(counts):
+        summary, prior = prepared.summary(model.drift), prepared.prior(model.prior, model.drift)
+        part = posterior_draws(summary, subsets, prior, count, seed, index)
+        by_drift.setdefault(model.drift, []).append(part)
+        variance += (count / total) ** 2 * (1 / part.ess + 1 / count)  # weighting, then resampling
+        doubtful += [] if part.reliable else [model.name]
+    if doubtful:
+        message = (
+            f"The sampler could not cover the posterior of {', '.join(doubtful)}, so these "
+            "intervals are unreliable. Simplify the drift or the prior."
+        )
+        notices = [*notices, Notice("unreliable_posterior", message)]
+
+    drifts = tuple(_joined(parts) for parts in by_drift.values())
+    draws = _identified(prepared, prepared.summary(models[0].drift), subsets, drifts)
+    order = np.random.default_rng(seed).permutation(total)  # so that any slice is a fair sample
+    return Posterior(
+        draws={name: values[order] for name, values in draws.items()},
+        models=tuple((model, count / total) for model, count in counts),
+        coverage=coverage,
+        ess=1 / variance,
+        reliable=not doubtful,
+        warnings=tuple(notices),
+        prepared=prepared,
+        _drifts=drifts,
+    )
+
+
+def _joined(parts: list[Draws]) -> Draws:
+    """Draws of one drift under several models."""
+    multipliers, shifts, outer = map(np.concatenate, zip(*(p[:3] for p in parts), strict=True))
+    return parts[0]._replace(multipliers=multipliers, shifts=shifts, outer=outer)
+
+
+def _identified(
+    prepared: Prepared, summary: Summary, subsets: Subsets, drifts: tuple[Draws, ...]
+) -> dict[str, np.ndarray]:
+    multiplied, shifted = np.any(subsets, axis=1)
+    multipliers = np.concatenate([part.multipliers for part in drifts])
+    xi = raw_columns(summary, multipliers)
+    shifts = raw_columns(summary, np.concatenate([part.shifts for part in drifts]))
+
+    def ratios(prefix: str, base: np.ndarray) -> dict[str, np.ndarray]:
+        if not base.all():  # a prior that fixes the intercept at zero
+            return {}
+        lines = np.flatnonzero(multiplied)
+        return {f"{prefix}:{summary.names[j]}": xi[:, 1 + j] / base + 0.0 for j in lines}
+
+    found = ratios("effect", multipliers[:, 0]) | ratios("xi", xi[:, 0])
+    found |= {f"shift:{summary.names[j]}": shifts[:, 1 + j] for j in np.flatnonzero(shifted)}
+    # The default prior gives a remote shift an unknown origin, which adds a constant.
+    if np.any(np.abs(shifts[:, 0]) > 1e-9 * np.abs(shifts[:, 1:]) @ np.abs(summary.centre)):
+        found["shift:intercept"] = shifts[:, 0]
+    if len(drifts) == 1 and isinstance(summary.placed, Basis) and xi[:, 0].all():
+        beta = raw_terms(summary.placed, drifts[0].outer) * xi[:, :1]
+        found |= {f"b{k}": values for k, values in enumerate(beta.T)}
+    states = np.unique(_state_quantiles(prepared, [0.1, 0.5, 0.9]))
+    digits = next(d for d in range(3, 18) if len({f"{x:.{d}g}" for x in states}) == len(states))
+    labels = [f"{x:.{digits + 1}g}" for x in states]
+    curves = _curves(drifts, np.array(labels, float), columns_at(prepared, None, len(states)))
+    return found | {f"drift({x})": values for x, values in zip(labels, curves.T, strict=True)}
+
+
+def _state_quantiles(prepared: Prepared, levels: list[float]) -> np.ndarray:
+    return np.quantile(prepared.increments.sample(PILOT).x, levels)
+
+
+def _curves(drifts: tuple[Draws, ...], x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """(draws, points): the drift at each state, with that state's own `columns`."""
+    return np.concatenate(
+        [
+            (part.multipliers @ columns) * np.asarray(_evaluate(part.function, x, part.outer))
+            + part.shifts @ columns
+            for part in drifts
+        ]
+    )
+
+
+@jax.jit
+def _evaluate(function: Partial, x: jax.Array, outer: jax.Array) -> jax.Array:
+    return jax.vmap(function, (None, 0))(x, outer)

@@ -1,0 +1,1 @@
+"""Estimators of the evidence, which work on statistics alone."""

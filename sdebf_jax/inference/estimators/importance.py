@@ -1,0 +1,154 @@
+"""Adaptive importance sampling on randomised Sobol points, with a Pareto check of the weights."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sdebf_jax.inference.estimators.mixture import Mixture
+from sdebf_jax.inference.estimators.modes import LogDensity
+
+REPLICATES = 16  # independent randomisations, whose scatter gives the error
+STUDENT = 2.131 / 1.96  # widens that error so that 1.96 of them still cover 95%
+BITS = 30
+PILOT = 1024
+MAX_PARETO_K = 0.7
+
+Labelled = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # log density, and what to keep
+
+
+class Sample(NamedTuple):
+    """Weighted draws, and the integral that they estimate."""
+
+    kept: np.ndarray  # (draws, ...)
+    weights: np.ndarray  # (draws,), summing to 1
+    log_value: float
+    error: float
+    ess: float
+    sound: bool  # the weights' tail is light enough for the error to be believed
+
+    def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Equally weighted draws, in random order."""
+        levels = (np.arange(count) + rng.random()) / count
+        chosen = np.minimum(np.searchsorted(np.cumsum(self.weights), levels), len(self.kept) - 1)
+        return self.kept[rng.permutation(chosen)]
+
+
+def adapt(log_density: LogDensity, mixture: Mixture, rng: np.random.Generator) -> Mixture:
+    """Refit a proposal to its own weighted draws until it is efficient or stops improving."""
+    if mixture.dimension == 0:
+        return mixture
+    best, record, stale = mixture, 0.0, 0
+    for attempt in range(10):
+        count = PILOT * min(1 + attempt, 4) * (1 + mixture.dimension // 8)
+        proposal = mixture.guarded()
+        points = proposal.draw(_uniforms(0, count, _shifts(rng, 1, mixture.dimension + 2))[0])
+        log_weights = log_density(points) - proposal.log_density(points)
+        if not np.isfinite(log_weights.max()):
+            break
+        weights = np.exp(log_weights - log_weights.max())
+        efficiency = weights.sum() ** 2 / np.sum(weights**2) / count
+        stale = 0 if efficiency > 1.1 * record else stale + 1
+        if efficiency > record:
+            best, record = mixture, efficiency
+        if efficiency > 0.75 or stale >= (2 if record > 0.3 else 4):
+            break
+        # Clipping keeps one lucky draw from capturing the whole fit.
+        ceiling = np.sort(log_weights)[-math.isqrt(count) // 2]
+        if np.isfinite(ceiling):
+            weights = np.exp(np.minimum(log_weights - ceiling, 0))
+        if attempt and efficiency * count > 15 * (mixture.dimension + 1) * len(mixture.share):
+            mixture = mixture.split()
+        for _ in range(4):
+            mixture = mixture.refitted(points, weights)
+    return best
+
+
+def integrate(
+    log_density: Labelled,
+    mixture: Mixture,
+    rng: np.random.Generator,
+    goal: float,
+    most: int,
+    least: int = 2048,
+) -> Sample:
+    """Double the draws, from `least` up to `most`, until the standard error is below `goal`."""
+    shifts = _shifts(rng, REPLICATES, mixture.dimension + 2)
+    most = max(most // REPLICATES, 1)
+    done, size = 0, min(2 ** math.ceil(math.log2(max(least / REPLICATES, 1))), most)
+    proposal = mixture.guarded()
+    # Whole numbers of draws for each component take away the noise of choosing among them.
+    counts = np.diff(np.round(np.cumsum(proposal.share) * size), prepend=0)
+    if counts.all():
+        proposal = dataclasses.replace(proposal, share=counts / size)
+    logs, kept = [], []
+    while True:
+        uniforms = _uniforms(done, size, shifts).swapaxes(0, 1)
+        points = proposal.draw(uniforms.reshape(-1, uniforms.shape[-1]))
+        values, keep = log_density(points)
+        logs.append(values - proposal.log_density(points))
+        kept.append(keep)
+        sample = _estimate(np.concatenate(logs), np.concatenate(kept))
+        hopeless = (
+            size * REPLICATES >= 2**14 and not sample.error * math.sqrt(size / most) < 8 * goal
+        )
+        if (sample.error <= goal and sample.sound) or size >= most or hopeless:
+            return sample
+        done, size = size, min(2 * size, most)
+
+
+def pareto_k(weights: np.ndarray) -> float:
+    """The shape of a generalised Pareto law fitted to the largest weights.
+
+    This is the estimate of Zhang and Stephens (2009). Past 0.7, averages converge too slowly to
+    trust (Vehtari and others, "Pareto smoothed importance sampling", 2024).
+    """
+    count = int(min(len(weights) / 5, 3 * math.sqrt(len(weights))))
+    if count < 10:
+        return math.inf
+    tail = np.sort(weights)[-count - 1 :]
+    tail = tail[1:] - tail[0]
+    if tail[count // 4] <= 0:
+        return math.inf
+    grid = np.arange(0.5, 30 + math.isqrt(count))
+    rates = 1 / tail[-1] + (1 - np.sqrt(len(grid) / grid)) / (3 * tail[count // 4])
+    shapes = np.log1p(-rates[:, None] * tail).mean(axis=1)
+    profile = count * (np.log(-rates / shapes) - shapes - 1)
+    chance = np.exp(profile - profile.max())
+    return float(np.log1p(-(chance @ rates) / chance.sum() * tail).mean())
+
+
+def _estimate(log_weights: np.ndarray, kept: np.ndarray) -> Sample:
+    top = log_weights.max()
+    if not np.isfinite(top):
+        return Sample(kept, np.full(len(kept), 1 / len(kept)), top, math.inf, 0.0, False)
+    weights = np.exp(log_weights - top)
+    means = weights.reshape(-1, REPLICATES).mean(axis=0)
+    error = STUDENT * means.std(ddof=1) / means.mean() / math.sqrt(REPLICATES)
+    weights /= weights.sum()
+    ess = 1 / np.sum(weights**2)
+    # Nearly equal weights can have any fitted shape, and no tail to fear.
+    even = weights.max() * ess < 5
+    sound = ess >= 100 and (even or pareto_k(weights) < MAX_PARETO_K)
+    return Sample(kept, weights, top + math.log(means.mean()), error, ess, bool(sound))
+
+
+def _shifts(rng: np.random.Generator, count: int, dimension: int) -> np.ndarray:
+    return rng.integers(2**BITS, size=(count, 1, dimension))
+
+
+def _uniforms(start: int, stop: int, shifts: np.ndarray) -> np.ndarray:
+    """(shifts, points, dimension): Sobol points under random digital shifts."""
+    points = _sobol(shifts.shape[2], max((stop - 1).bit_length(), 12))[start:stop]
+    return ((points ^ shifts) + 0.5) / 2**BITS
+
+
+@functools.lru_cache(maxsize=16)
+def _sobol(dimension: int, log_count: int) -> np.ndarray:
+    from scipy.stats import qmc
+
+    engine = qmc.Sobol(dimension, bits=BITS, seed=0)
+    return (engine.random_base2(log_count) * 2**BITS).astype(np.int64)

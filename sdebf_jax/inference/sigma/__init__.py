@@ -1,0 +1,1 @@
+"""Estimating the diffusion, and choosing its family."""

@@ -1,0 +1,1 @@
+"""Spaces of models, and the ways to cover them."""

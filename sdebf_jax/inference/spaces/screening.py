@@ -1,0 +1,238 @@
+"""Survey a large space on shared nodes, by enumeration or by stochastic search.
+
+The nodes are improved until they give the true evidence of models drawn from the posterior. The
+models that end up listed are then scored again at full accuracy.
+"""
+
+import functools
+import math
+
+import jax
+import numpy as np
+from scipy import special
+
+from sdebf_jax.inference.estimates.effects import effects
+from sdebf_jax.inference.estimators import methods
+from sdebf_jax.inference.estimators.problems import Problems
+from sdebf_jax.inference.estimators.scoring import score
+from sdebf_jax.inference.spaces.nodes import approximate, guide_draws, shared_nodes
+from sdebf_jax.inference.spaces.space import Space, Survey, partners
+from sdebf_jax.inference.spaces.survey import tally
+from sdebf_jax.inference.summary import Scores
+from sdebf_jax.kernels import subsets
+from sdebf_jax.kernels.subsets import Nodes
+from sdebf_jax.runtime import concurrently
+
+NODE_COUNTS = (256, 256, 256, 512, 1024, 2048)  # in successive attempts
+MISFIT = 0.006  # sd of the nodes' error in log evidence; probabilities move by at most half of it
+CHECKS = 16  # models on which that is measured
+CHAINS, PASSES, MAX_STRETCHES = 8, 256, 64
+SEARCH_ERROR = 0.002
+PART = 64  # nodes to a call
+
+_enumerate = jax.jit(subsets.enumerate_subsets, static_argnums=1)
+_gibbs = jax.jit(subsets.gibbs, static_argnums=(5, 6))
+
+
+class _Exact:
+    """Full-accuracy scores of a space's models, each computed once."""
+
+    def __init__(self, largest: Problems, space: Space, method: methods.Method, seed: int) -> None:
+        self.space = space
+        self.score = functools.partial(
+            score, largest.summary, prior=largest.prior, method=method, seed=seed
+        )
+        self.known: dict[bytes, Scores] = {}
+
+    def __call__(self, models: np.ndarray) -> Scores:
+        new = _distinct(
+            np.array([m for m in models if m.tobytes() not in self.known], bool).reshape(
+                -1, len(self.space)
+            )
+        )
+        if len(new):
+            scores = self.score(self.space.subsets(new))
+            for j, model in enumerate(new):
+                self.known[model.tobytes()] = Scores(*(field[0, j, ...] for field in scores))
+        return Scores.stack([self.known[model.tobytes()] for model in models])
+
+
+def screen(
+    largest: Problems, space: Space, method: methods.Method, seed: int, top: int, strategy: str
+) -> Survey:
+    """Survey a space, whose largest model is the only problem, by "enumeration" or "search"."""
+    rng = np.random.default_rng([seed, len(space)])
+    precise = _Exact(largest, space, methods.Auto(), seed)
+    listed = precise if method == methods.Auto() else _Exact(largest, space, method, seed)
+    nodes, misfit = _settled_nodes(largest, space, precise, rng, seed)
+
+    def shortlist(models: np.ndarray, log_evidence: np.ndarray) -> np.ndarray:
+        """The best models, and the very best less each of its terms, where the nodes are poor."""
+        mass = log_evidence + space.log_prior[models.sum(axis=1)]
+        best = models[np.argsort(-mass)[: top + 4]]
+        return _distinct(np.vstack([best, _flips(best[0])[best[0]]]))
+
+    if strategy == "enumeration":
+        log_evidence = _every_model(nodes, space)
+        mass = log_evidence + space.log_prior[np.bitwise_count(np.arange(len(log_evidence)))]
+        numbers = np.argpartition(-mass, min(top + 4, len(mass) - 1))[: top + 4]
+        models = shortlist(space.models(numbers), log_evidence[numbers])
+        scores = listed(models)
+        log_evidence[models @ (1 << np.arange(len(space)))] = scores.log_evidence
+        return tally(space, log_evidence, models, scores, strategy)._replace(
+            error=misfit / 2, total_error=misfit
+        )
+
+    visited, log_odds = _search(nodes, space, rng, MAX_STRETCHES)
+    # The mass of a set of models, over its share of the visits, is the total. Half of the chains
+    # choose the set and the others count it, or lucky models would bias the share.
+    frequent = _most_visited(visited[: CHAINS // 2], 256)
+    members = {model.tobytes() for model in frequent}
+    shares = np.array(
+        [np.mean([m.tobytes() in members for m in chain]) for chain in visited[CHAINS // 2 :]]
+    )
+    share = max(shares.mean(), 1 / visited[..., 0].size)
+    candidates = _distinct(np.vstack([frequent, *map(_flips, frequent[:2])]))
+    log_evidence = approximate(nodes, space, candidates)
+    mass = (log_evidence + space.log_prior[candidates.sum(axis=1)])[: len(frequent)]
+    log_total = float(special.logsumexp(mass) - math.log(share))
+    total_error = math.hypot(
+        misfit, shares.std(ddof=1) / share / math.sqrt(len(shares)) if shares.any() else 1
+    )
+
+    models = shortlist(candidates, log_evidence)
+    scores = listed(models)
+    mass = scores.log_evidence + space.log_prior[models.sum(axis=1)]
+    partner = partners(space.terms)
+    later, earlier = (
+        np.maximum(partner, np.arange(len(space))),
+        np.minimum(partner, np.arange(len(space))),
+    )
+    log_in, log_out = -np.logaddexp(0, -log_odds), -np.logaddexp(0, log_odds)
+    blocked = visited[..., earlier] & (earlier != later)
+    masses = []
+    for logs, among in [
+        (log_in, models),
+        (log_out, ~models),
+        (np.where(blocked, -np.inf, log_out[..., later]), ~models & ~models[:, partner]),
+    ]:
+        sampled = log_total + special.logsumexp(logs, axis=(0, 1)) - math.log(logs[..., 0].size)
+        # Chains never visit what is very improbable; there, the scored models are the better guide.
+        scored = special.logsumexp(np.where(among, mass[:, None], -np.inf), axis=0)
+        masses.append(np.where(sampled < log_total - 7, np.maximum(sampled, scored), sampled))
+    error = math.hypot(misfit / 2, _chain_error(log_odds))
+    with_term, without, neither = masses
+    return Survey(
+        models, scores, log_total, with_term, without, neither, strategy, error, total_error
+    )
+
+
+def _settled_nodes(
+    largest: Problems, space: Space, exact: _Exact, rng: np.random.Generator, seed: int
+) -> tuple[Nodes, float]:
+    """Nodes that suit the posterior, and the sd of their error in a model's log evidence."""
+    guides = _distinct(np.array([_promising(largest, space), np.zeros(len(space), bool)]))
+    draws: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+    for count in NODE_COUNTS:
+        problems = Problems.cross(largest.summary, space.subsets(guides), largest.prior)
+        for j, model in enumerate(guides):
+            if model.tobytes() not in draws:
+                draws[model.tobytes()] = guide_draws(problems.take([j]), seed)
+        known = exact(guides).log_evidence
+        parts = [(m, value, draws[m.tobytes()]) for m, value in zip(guides, known, strict=True)]
+        nodes = shared_nodes(largest, space, parts, count)
+
+        visited = _search(nodes, space, rng, 1)[0].reshape(-1, len(space))
+        checks = visited[rng.choice(len(visited), CHECKS, replace=False)]
+        best = _most_visited(visited, 1)[0]
+        # Neighbours that the nodes underrate would never be visited, so try those directly.
+        flips = _flips(best)
+        rough = approximate(nodes, space, flips) + space.log_prior[flips.sum(axis=1)]
+        near = np.vstack([best, flips[np.argsort(-rough)[:8]]])
+        scores = exact(np.vstack([checks, near]))
+        gap = scores.log_evidence - approximate(nodes, space, np.vstack([checks, near]))
+        mass = scores.log_evidence[CHECKS:] + space.log_prior[near.sum(axis=1)]
+        weights = np.append(np.ones(CHECKS), CHECKS / 4 * special.softmax(mass))
+        bias = np.average(gap, weights=weights)
+        misfit = math.sqrt(np.average((gap - bias) ** 2, weights=weights))
+        if misfit <= MISFIT + np.max(scores.error):
+            break
+        sizes = checks.sum(axis=1)
+        worst = np.vstack([checks, near])[np.argmax(weights * (gap - bias) ** 2)]
+        guides = _distinct(
+            np.array([near[mass.argmax()], checks[sizes.argmin()], checks[sizes.argmax()], worst])
+        )
+    return nodes._replace(log_weight=nodes.log_weight + bias), misfit
+
+
+def _promising(largest: Problems, space: Space) -> np.ndarray:
+    """The terms that stand out in the largest model."""
+    subset = space.subsets(np.ones((1, len(space))))
+    with np.errstate(all="ignore"):
+        ratios = [
+            np.divide(effect.estimate, effect.error) for effect in effects(largest.summary, subset)
+        ]
+    strong = np.zeros(space.columns.shape[1:], bool)
+    strong[np.concatenate(subset)] = np.abs(ratios) > 2.5
+    return (space.columns[:-1] & strong).any(axis=(1, 2))
+
+
+def _every_model(nodes: Nodes, space: Space) -> np.ndarray:
+    def part(start: int) -> jax.Array:
+        some = (field[start : start + PART] for field in nodes[:3])
+        return _enumerate(Nodes(*some, nodes.mean), space.sizes)  # type: ignore[call-arg]
+
+    parts = concurrently(part, range(0, len(nodes.a), PART))
+    return functools.reduce(np.logaddexp, map(np.array, parts))
+
+
+def _search(
+    nodes: Nodes, space: Space, rng: np.random.Generator, stretches: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Models and conditional log odds (chains, passes, terms), from empty to full starts."""
+    on_device = jax.device_put((nodes, space.log_prior))
+    states: list[tuple] = [
+        (rng.random(len(space)) < density, rng.integers(len(nodes.a)))
+        for density in np.linspace(0, 1, CHAINS)[np.argsort(np.arange(CHAINS) % 2, kind="stable")]
+    ]
+
+    def advance(job: tuple) -> subsets.Chain:
+        key = jax.random.wrap_key_data(job[0], impl="threefry2x32")
+        return _gibbs(key, *on_device, *job[1], space.sizes, PASSES)
+
+    paths = []
+    for stretch in range(1 + stretches):
+        keys = rng.integers(2**32, size=(CHAINS, 2), dtype=np.uint32)
+        chains = list(concurrently(advance, zip(keys, states, strict=True)))
+        states = [(chain.models[-1], chain.node) for chain in chains]
+        paths.append([np.array([chain[field] for chain in chains]) for field in range(2)])
+        if stretch:  # the first is burn-in
+            visited, log_odds = (
+                np.concatenate(part, axis=1) for part in zip(*paths[1:], strict=True)
+            )
+            if stretch >= 4 and _chain_error(log_odds) <= SEARCH_ERROR:
+                break
+    return visited, log_odds
+
+
+def _chain_error(log_odds: np.ndarray) -> float:
+    """The largest standard error of an inclusion probability, from the chains' disagreement."""
+    means = special.expit(log_odds).mean(axis=1)
+    return float(means.std(axis=0, ddof=1).max() / math.sqrt(CHAINS))
+
+
+def _most_visited(visited: np.ndarray, count: int) -> np.ndarray:
+    models = visited.reshape(-1, visited.shape[-1])
+    _, first, visits = np.unique(
+        np.packbits(models, axis=1), axis=0, return_index=True, return_counts=True
+    )
+    return models[first[np.argsort(-visits, kind="stable")[:count]]]
+
+
+def _flips(model: np.ndarray) -> np.ndarray:
+    return model ^ np.eye(len(model), dtype=bool)
+
+
+def _distinct(models: np.ndarray) -> np.ndarray:
+    """Without repeats, in their order."""
+    return models[np.sort(np.unique(models, axis=0, return_index=True)[1])]
