@@ -1,4 +1,4 @@
-"""From a CSV file to increments, beside pyarrow reading the same file."""
+"""From a CSV file to a checked ranking, beside pyarrow reading the same file."""
 
 import functools
 import tempfile
@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+import sdebf_jax as sb
 from benchmarks.harness import Contest, Peer, Scale, job
-from sdebf_jax.data.reading import read_panel
 
 POINTS = 500
 COVARIATES = ("a", "b")
@@ -52,7 +52,9 @@ def reading(name: str, scale: Scale) -> Contest:
             pa.csv.write_csv(batch(name, start, rows), file, options)
 
     def ours() -> tuple[int, float]:
-        increments = read_panel(path()).increments(COVARIATES)
+        ranking = sb.select(sb.read_panel(path()), COVARIATES)
+        ranking.to_dict()
+        increments = ranking.prepared.increments
         return increments.count + increments.individuals, increments.panel.state.sum()
 
     def agree(answer: tuple[int, float], table: pa.Table) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,13 +15,15 @@ from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Block, Increments
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels import table
-from sdebf_jax.kernels.staging import batch_jit
+from sdebf_jax.kernels.moments import FEW_SUMS, Increment, moment_count, step_moments, to_statistics
+from sdebf_jax.kernels.staging import batch_jit, stage, zeros_like
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.placed import Basis, Curve
 from sdebf_jax.runtime import bucket, concurrently
 
 PILOT = 2**14  # increments that place the bases
+TILE, TILE_ROWS = 2048, 8  # increments, and how many of them share an accumulator
 CELLS = (32, 256, 2048)  # of a non-linear drift's table, as it is refined
 
 
@@ -121,9 +124,11 @@ def reduce(
     sources = [highest if drift.polynomial else j for j, drift in enumerate(drifts)]
     constants = jax.device_put(({j: placed[j] for j in sources}, noise.shape, centre, scale))
 
+    on_cpu = jax.default_backend() == "cpu"
+
     def one_block(index: int) -> tuple:
         block = blocks[index]
-        return _sums(*constants, block.x, block.dx, block.dt, block.g, noise.base(block))
+        return _sums(on_cpu, *constants, block.x, block.dx, block.dt, block.g, noise.base(block))
 
     statistics, totals, first, second = functools.reduce(
         functools.partial(jax.tree.map, np.add), concurrently(one_block, range(len(blocks)))
@@ -163,8 +168,9 @@ def reduce(
     return Reduction(tuple(map(summary, drifts, placed, sources)), Totals(*map(float, totals)))
 
 
-@batch_jit()
+@batch_jit(0)
 def _sums(
+    on_cpu: bool,
     placed: dict[int, Basis | Curve],
     shape: Partial,
     centre: jax.Array,
@@ -175,17 +181,49 @@ def _sums(
     g: jax.Array,
     base: jax.Array,
 ) -> tuple:
-    sigma = base * shape(x)
-    sigma = jnp.where((sigma > 0) & (sigma < jnp.inf), sigma, jnp.nan)
-    used, weight = dt > 0, 1 / sigma**2
-    g = jnp.where(used[None], (g - centre[:, None]) * (1 / scale[:, None]), 0)
-    totals = [dx**2 / jnp.where(used, dt, 1), dt, jnp.abs(x) * dt]
-    return (
-        {j: one.reduce(x, dx, dt, g, sigma) for j, one in placed.items()},
-        tuple(jnp.vdot(total, weight) for total in totals),
-        jnp.sum(g, axis=1),
-        jnp.sum(g**2, axis=1),
+    """A block's statistics, totals, and the first two moments of its standardised columns.
+
+    On a CPU it is taken a tile at a time, so that the working arrays stay in cache.
+    """
+    p = len(centre)
+    tile = (
+        (TILE_ROWS, min(len(x), TILE) // TILE_ROWS) if on_cpu else (TILE_ROWS, len(x) // TILE_ROWS)
     )
+    # A few sums are faster in registers, and many as a matrix product.
+    fused = {
+        j: (one.psi, len(one.mixing))
+        for j, one in placed.items()
+        if isinstance(one, Basis) and moment_count(1 + p, len(one.mixing)) <= FEW_SUMS
+    }
+    columns = g.reshape(p, len(x) // math.prod(tile), *tile)
+
+    @jax.jit  # traced once, for its shapes and for the loop
+    def one_tile(
+        index: jax.Array, x: jax.Array, dx: jax.Array, dt: jax.Array, base: jax.Array
+    ) -> tuple:
+        sigma = base * shape(x)
+        sigma = jnp.where((sigma > 0) & (sigma < jnp.inf), sigma, jnp.nan)
+        z = (columns[:, index] - centre[:, None, None]) * (1 / scale[:, None, None])
+        z, weight = stage(index, lambda: (jnp.where(dt[None] > 0, z, 0), 1 / sigma**2))
+        sums = {
+            j: step_moments(index, fused[j][0], lambda: Increment(x, dx, dt, z, weight))
+            if j in fused
+            else one.reduce(x.ravel(), dx.ravel(), dt.ravel(), z.reshape(p, x.size), sigma.ravel())
+            for j, one in placed.items()
+        }
+        totals = [dx**2 / jnp.where(dt > 0, dt, 1), dt, jnp.abs(x) * dt]
+        return sums, [total * weight for total in totals], z, z**2
+
+    def add(total: tuple, inputs: tuple) -> tuple[tuple, None]:
+        return jax.tree.map(jnp.add, total, one_tile(*inputs)), None
+
+    tiles = (jnp.arange(columns.shape[1]), *(a.reshape(-1, *tile) for a in (x, dx, dt, base)))
+    start = zeros_like(lambda: one_tile(*(a[0] for a in tiles)))
+    sums, totals, first, second = jax.lax.scan(add, start, tiles)[0]
+    for j, (_, k) in fused.items():
+        whole = to_statistics(sums[j].sum(axis=1, keepdims=True), 1 + p, k)
+        sums[j] = Statistics(whole.u[0], whole.V[0])
+    return sums, jnp.stack([total.sum() for total in totals]), first.sum((1, 2)), second.sum((1, 2))
 
 
 def _with_extremes(states: np.ndarray, increments: Increments) -> np.ndarray:

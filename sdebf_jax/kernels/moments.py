@@ -18,7 +18,7 @@ from sdebf_jax.kernels.staging import stage
 from sdebf_jax.kernels.statistics import Statistics, with_intercept
 
 _AT_ONCE = 10  # sums whose loop a CPU keeps in registers and vectorises
-_FEW = 60  # beyond this many sums, a loop for each few takes too long to compile
+FEW_SUMS = 60  # beyond this many sums, a loop for each few takes too long to compile
 
 
 class Increment(NamedTuple):
@@ -48,7 +48,7 @@ def step_moments(
     """
     shapes = jax.eval_shape(increment)
     q, k = len(shapes.g) + 1, len(jax.eval_shape(psi, shapes.x))
-    method = _in_registers if moment_count(q, k) <= _FEW else _as_arrays
+    method = _in_registers if moment_count(q, k) <= FEW_SUMS else _as_arrays
     sums = stage(index, lambda: jnp.concatenate(method(index, psi, increment)))
     return sums.reshape(moment_count(q, k), -1)
 

@@ -189,7 +189,7 @@ def check_names(prior: priors.Prior, summaries: list[Summary]) -> None:
 def _pack(masks: np.ndarray) -> np.ndarray:
     """The columns of (1, g) that each row of `masks` uses, padded with -1."""
     width = int(masks.sum(axis=1).max(initial=0))
-    if width > 7:  # few widths, so few compilations
-        width = min(width | 3, masks.shape[1])
+    if width > 7 or (width and masks.shape[1] > 10):  # few widths, so few compilations
+        width = min(max(width | 3, 7), masks.shape[1])
     order = np.argsort(~masks, axis=1, kind="stable")[:, :width]
     return np.where(np.take_along_axis(masks, order, axis=1), order + 1, -1)

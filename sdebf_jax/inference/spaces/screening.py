@@ -23,8 +23,8 @@ from sdebf_jax.kernels import subsets
 from sdebf_jax.kernels.subsets import Nodes
 from sdebf_jax.runtime import concurrently
 
-NODE_COUNTS = (256, 256, 256, 512, 1024, 2048)  # in successive attempts
-MISFIT = 0.006  # sd of the nodes' error in log evidence; probabilities move by at most half of it
+NODE_COUNTS = (256, 256, 512, 1024, 1024)  # in successive attempts
+MISFIT = 0.009  # sd of the nodes' error in log evidence; probabilities move by at most half of it
 CHECKS = 16  # models on which that is measured
 CHAINS, PASSES, MAX_STRETCHES = 8, 256, 64
 SEARCH_ERROR = 0.002
