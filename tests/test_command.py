@@ -54,3 +54,12 @@ def test_help_imports_no_jax():
 @pytest.mark.parametrize("name", sb.__all__)
 def test_public_names_load_and_are_documented(name):
     assert getattr(sb, name).__doc__
+
+
+@pytest.mark.slow
+def test_fit_writes_the_report_of_its_model(tmp_path):
+    pytest.importorskip("jinja2")
+    page = tmp_path / "fit.html"
+    done = sdebf("fit", "--covariates", "night", "--report", str(page), "--json")
+    assert json.loads(done.stdout)["xi"]["night"] < 0
+    assert "night" in page.read_text() and "sdebf fit" in page.read_text()

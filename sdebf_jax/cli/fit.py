@@ -4,7 +4,7 @@ from typing import Annotated
 
 from sdebf_jax.cli import model_options as options
 from sdebf_jax.cli.model_options import flag, listed
-from sdebf_jax.cli.output import JsonFlag, emit
+from sdebf_jax.cli.output import JsonFlag, check_report, emit, write_report
 from sdebf_jax.cli.table_options import TableOptions, with_table_options
 
 
@@ -21,9 +21,19 @@ def fit(
     sigma: options.Sigma = None,
     diffusion: options.DiffusionFamily = None,
     seed: options.Seed = 0,
+    report: options.Report = None,
+    prior: options.Prior = "default",
+    method: options.Method = "auto",
+    draws: options.Draws = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Estimate one model by maximum likelihood, with standard errors."""
+    """Estimate one model by maximum likelihood, with standard errors.
+
+    --prior, --method and --draws apply to the evidence and the posterior in --report.
+    """
+    check_report(report, [file, table.covariate_table])
+
+    from sdebf_jax.inference import selection
     from sdebf_jax.inference.estimates import fitting
     from sdebf_jax.model.model import Model
 
@@ -36,6 +46,19 @@ def fit(
         drift[0] if drift else "linear",
         multipliers + options.candidates(file, covariates, shifts),
         shifts=added + listed(shifts),
+        prior=prior,
         diffusion=options.diffusion_from(sigma, diffusion, table.sigma_column),
     )
-    emit(fitting.fit(table.read(file, list(model.columns)), model, seed=seed), as_json)
+    result = fitting.fit(table.read(file, list(model.columns)), model, seed=seed)
+    emit(result, as_json)
+    if report is not None:
+        ranking = selection.select(
+            result.prepared,
+            drifts=model.drift,
+            always=model.terms,
+            prior=prior,
+            method=method,
+            draws=draws,
+            seed=seed,
+        )
+        write_report(ranking, report)

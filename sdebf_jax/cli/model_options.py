@@ -17,6 +17,8 @@ DRIFTS = (
     "constant, linear, poly:K, piecewise:K, piecewise:K:free, spline:K, logistic, gompertz, "
     "double-well, michaelis-menten, zero, or a formula such as 'tanh(b0 + b1*x)'. Default: linear."
 )
+PRIORS = "default, normal:MEAN,SD, uniform:LO,HI, truncated:MEAN,SD,LO,HI or paper:SD."
+METHODS = "auto (the default), quadrature, importance, prior or smc."
 File = Annotated[
     Path | None,
     typer.Argument(help="A table with one row per observation. Default: the weather example."),
@@ -28,6 +30,10 @@ DiffusionFamily = Annotated[
     str | None,
     flag("constant, individual, sqrt, proportional, power or auto. Default: constant.", "FAMILY"),
 ]
+Prior = Annotated[str, flag(PRIORS, "P")]
+Method = Annotated[str, flag(METHODS, "M")]
+Draws = Annotated[int | None, flag("The most draws for one model's evidence.", "N")]
+Report = Annotated[Path | None, flag("Write a self-contained web page.", "FILE.html")]
 Seed = Annotated[int, flag("Fixes all random draws. Default: 0.", "N")]
 
 

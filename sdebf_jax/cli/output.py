@@ -1,11 +1,18 @@
 """Print results as text or as one strict JSON document, with warnings on standard error."""
 
+import shlex
 import sys
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sdebf_jax.report.files import check_page
 from sdebf_jax.report.strict import strict_json
+from sdebf_jax.report.text import printable
+
+if TYPE_CHECKING:
+    from sdebf_jax.inference.ranking import Ranking
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
@@ -13,5 +20,20 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.
 def emit(result: Any, as_json: bool) -> None:
     """Print a result, which has `to_dict()`, a text form and `warnings`."""
     print(strict_json(result.to_dict()) if as_json else result, flush=True)
+    # The text form states the checks' findings itself, under the verdict.
+    stated = result.diagnosis.warnings if hasattr(result, "diagnosis") and not as_json else ()
     for notice in result.warnings:
-        print(f"warning [{notice.code}]: {notice.message}", file=sys.stderr)
+        if notice not in stated:
+            print(f"warning [{notice.code}]: {notice.message}", file=sys.stderr)
+
+
+def check_report(path: Path | None, inputs: list[Path | None]) -> None:
+    """Refuse a bad --report before any work is done."""
+    if path is not None:
+        check_page(path.expanduser(), inputs)
+
+
+def write_report(ranking: "Ranking", path: Path | None) -> None:
+    if path is not None:
+        written = ranking.report(path, shlex.join(["sdebf", *sys.argv[1:]]))
+        print(f"Wrote {printable(written)}", file=sys.stderr)

@@ -1,25 +1,18 @@
 """`sdebf select`."""
 
-import shlex
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sdebf_jax.cli import model_options as options
 from sdebf_jax.cli.model_options import flag, listed
-from sdebf_jax.cli.output import JsonFlag, emit
+from sdebf_jax.cli.output import JsonFlag, check_report, emit, write_report
 from sdebf_jax.cli.table_options import TableOptions, with_table_options
-from sdebf_jax.report.files import check_page
-from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
     from sdebf_jax.inference.ranking import Ranking
 
-PRIORS = "default, normal:MEAN,SD, uniform:LO,HI, truncated:MEAN,SD,LO,HI or paper:SD."
 MODEL_PRIORS = "beta-binomial (the default), uniform or bernoulli:P."
-METHODS = "auto (the default), quadrature, importance, prior or smc."
 STRATEGIES = "How to cover the models: auto (the default), exact, enumeration or search."
 
 
@@ -30,12 +23,10 @@ def switch(name: str, help: str) -> Any:
 class Output:
     """A ranking and the extras that were asked for, as one result."""
 
-    def __init__(self, ranking: "Ranking", extras: dict[str, Any], as_json: bool) -> None:
+    def __init__(self, ranking: "Ranking", extras: dict[str, Any]) -> None:
         self.ranking, self.extras = ranking, extras
         every = [notice for part in (ranking, *extras.values()) for notice in part.warnings]
-        # The text form states the checks' findings itself, under the verdict.
-        stated = () if as_json else ranking.diagnosis.warnings
-        self.warnings = [notice for notice in dict.fromkeys(every) if notice not in stated]
+        self.diagnosis, self.warnings = ranking.diagnosis, list(dict.fromkeys(every))
 
     def to_dict(self) -> dict[str, Any]:
         extras = {name: part.to_dict() for name, part in self.extras.items()}
@@ -55,23 +46,21 @@ def select(
     drift: Annotated[list[str] | None, flag(f"{options.DRIFTS} Repeatable.", "D")] = None,
     sigma: options.Sigma = None,
     diffusion: options.DiffusionFamily = None,
-    prior: Annotated[str, flag(PRIORS, "P")] = "default",
+    prior: options.Prior = "default",
     model_prior: Annotated[str, flag(MODEL_PRIORS, "P")] = "beta-binomial",
-    method: Annotated[str, flag(METHODS, "M")] = "auto",
-    draws: Annotated[int | None, flag("The most draws for one model's evidence.", "N")] = None,
+    method: options.Method = "auto",
+    draws: options.Draws = None,
     strategy: Annotated[str, flag(STRATEGIES, "S")] = "auto",
     seed: options.Seed = 0,
     top: Annotated[int, flag("Models to list. Default: 20.", "N")] = 20,
-    report: Annotated[Path | None, flag("Write a self-contained web page.", "FILE.html")] = None,
+    report: options.Report = None,
     stability: Annotated[bool, switch("--stability", "Resample the individuals.")] = False,
     sensitivity: Annotated[bool, switch("--sensitivity", "Vary the prior's scale.")] = False,
     posterior: Annotated[bool, switch("--posterior", "Give model-averaged intervals.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Rank drifts and covariate subsets by Bayes factor."""
-    if report is not None:
-        report = report.expanduser()
-        check_page(report, [file, table.covariate_table])
+    check_report(report, [file, table.covariate_table])
 
     from sdebf_jax.inference import selection
 
@@ -99,7 +88,5 @@ def select(
         extras["sensitivity"] = ranking.sensitivity()
     if posterior:
         extras["posterior"] = ranking.dossier.posterior
-    emit(Output(ranking, extras, as_json), as_json)
-    if report is not None:
-        ranking.report(report, shlex.join(["sdebf", *sys.argv[1:]]))
-        print(f"Wrote {printable(report)}", file=sys.stderr)
+    emit(Output(ranking, extras), as_json)
+    write_report(ranking, report)

@@ -42,12 +42,14 @@ class Curve(NamedTuple):
         return tabulate(self.grid, x, dx, dt, g, sigma)
 
 
-def _orthonormal_polynomials(means: jax.Array, norms: jax.Array, x: jax.Array) -> jax.Array:
-    values = [jnp.ones_like(x)]
+def _orthonormal_polynomials(means: Any, norms: Any, x: Any) -> Any:
+    """On NumPy arrays this stays in NumPy, so the host needs to compile nothing."""
+    xp: Any = np if isinstance(x, np.ndarray) and isinstance(means, np.ndarray) else jnp
+    values = [xp.ones_like(x)]
     for j in range(means.shape[0]):
         raised = (x - means[j]) * values[j]
         values.append((raised - norms[j - 1] * values[j - 1] if j else raised) * (1 / norms[j]))
-    return jnp.stack(values)
+    return xp.stack(values)
 
 
 def polynomial_basis(states: np.ndarray, size: int) -> Basis:
@@ -81,7 +83,7 @@ def _whitened(features: Callable[..., jax.Array], mix: jax.Array, x: jax.Array) 
 
 def whitened_basis(features: Partial, states: np.ndarray, shifts: bool) -> Basis:
     """Mix any `features`, with a constant if `shifts`, to be orthonormal over `states`."""
-    values = np.asarray(_evaluate(features, states))
+    values = np.asarray(evaluate(features, states))
     size = len(values)
     values = values[:, np.isfinite(values).all(axis=0)]  # the full pass names such states
     if shifts:
@@ -100,7 +102,8 @@ def whitened_basis(features: Partial, states: np.ndarray, shifts: bool) -> Basis
 
 
 @jax.jit
-def _evaluate(function: Partial, x: jax.Array) -> jax.Array:
+def evaluate(function: Partial, x: jax.Array) -> jax.Array:
+    """`function(x)`, compiled."""
     return function(x)
 
 

@@ -84,7 +84,9 @@ class Fitted:
         """(k, m): the functions that `estimate.outer` combines into b."""
         basis = self.summary.placed
         if isinstance(basis, placed.Basis):
-            return _basis_values(basis, x)
+            if self.summary.drift.polynomial:
+                return basis.psi(x)
+            return _in_pieces(functools.partial(placed.evaluate, basis.psi), x)
         units = np.eye(len(self.estimate.outer))
         values = _in_pieces(lambda part: _responses(self.estimate.function, units, part), x)
         return np.where(np.isfinite(values), values, 0.0)
@@ -98,7 +100,7 @@ def sigma(noise: Noise, block: Block) -> np.ndarray:
 def shape(noise: Noise, x: np.ndarray) -> np.ndarray | float:
     """The factor of sigma that depends on the state."""
     if noise.family == "function":
-        return _in_pieces(functools.partial(placed._evaluate, noise.shape), x)
+        return _in_pieces(functools.partial(placed.evaluate, noise.shape), x)
     return x**noise.power if noise.power else 1.0
 
 
@@ -110,21 +112,6 @@ def pieces(increments: Increments, start: int = 0, stop: int | None = None) -> I
         rows = first + np.flatnonzero(increments.used[first : min(first + step, stop)])
         if len(rows):
             yield increments.at(rows)
-
-
-def _basis_values(basis: placed.Basis, x: np.ndarray) -> np.ndarray:
-    """`basis.psi(x)`, with nothing compiled beyond what placing the basis has compiled."""
-    if basis.psi.func is placed._orthonormal_polynomials:
-        means, norms = basis.psi.args
-        values = np.ones((1 + len(means), len(x)))
-        for j, (mean, norm) in enumerate(zip(means, norms, strict=True)):
-            values[j + 1] = (
-                (x - mean) * values[j] - (norms[j - 1] * values[j - 1] if j else 0)
-            ) / norm
-        return values
-    features, mix = basis.psi.args
-    raw = _in_pieces(functools.partial(placed._evaluate, features), x)
-    return mix[:, : len(raw)] @ raw + mix[:, len(raw) :].sum(axis=1, keepdims=True)
 
 
 @float64()

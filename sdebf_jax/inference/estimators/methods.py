@@ -79,15 +79,25 @@ class Importance:
         from sdebf_jax.inference.estimators.directions import sample_coefficients
         from sdebf_jax.inference.estimators.general import sample_target
 
-        settings = (rng, self.tolerance / 4, max(self.draws, 1), least)
+        goal = self.tolerance / 4
+
+        def by_ridge(most: int) -> "tuple[Sample, None]":
+            return sample_coefficients(problem, rng, goal, most, least), None
+
+        def by_target() -> "tuple[Sample, Problems]":
+            return sample_target(problem, rng, goal, self.draws, least)
+
         if not _has_directions(problem):
-            return sample_target(problem, *settings)
-        ridge = sample_coefficients(problem, *settings)
-        if ridge.sound and ridge.error <= self.tolerance / 2:
-            return ridge, None
-        # The posterior presses against the prior's bounds, which the target's z unfolds.
-        general = sample_target(problem, *settings)
-        return general if _rank(general[0]) < _rank(ridge) else (ridge, None)
+            return by_target()
+        # A short run along the ridge suffices once the data are strong. If they are weak, or the
+        # posterior presses against the prior's bounds, the target's z is the better place.
+        short = min(self.draws, max(least, 2**13))
+        found: list[tuple[Sample, Problems | None]] = []
+        for attempt in (lambda: by_ridge(short), by_target, lambda: by_ridge(self.draws)):
+            found.append(attempt())
+            if _rank(found[-1][0]) <= (False, self.tolerance / 2):
+                break
+        return min(found, key=lambda result: _rank(result[0]))
 
 
 @dataclasses.dataclass(frozen=True)
