@@ -56,17 +56,18 @@ def bilinear(stats: Statistics) -> Callable[[Any], Any]:
 def sampler_peers(
     log_likelihood: Callable[[Any], Any],
     size: int,
-    truth: float,
+    ours: Callable[[], sb.Evidence],
     error: float,
     target: float,
     scale: Scale,
+    particles: int = 2000,
 ) -> dict[str, Peer]:
     """Both samplers, with N(0, 1) priors. Their times are scaled to the same error."""
-    peers = {}
-    for label, build in [("BlackJAX SMC", samplers.tempered), ("dynesty", samplers.nested)]:
+    peers, smc = {}, functools.partial(samplers.tempered, particles)
+    for label, build in [("BlackJAX SMC", smc), ("dynesty", samplers.nested)]:
         peers[f"{label}, error {error}"] = Peer(
-            functools.partial(build, log_likelihood, size, truth, scale.quick),
-            agree=lambda ours, theirs: abs(float(ours) - theirs.value) < 5 * theirs.error,
+            lambda build=build: build(log_likelihood, size, float(ours()), scale.quick),
+            agree=lambda mine, theirs: abs(float(mine) - theirs.value) < 5 * theirs.error,
             target=target,
             repeats=0,
             seconds=lambda theirs: theirs.seconds * (theirs.error / error) ** 2,
@@ -80,7 +81,7 @@ def paper_evidence(n: int, scale: Scale) -> Contest:
         sb.Model("linear", NAMES, prior="normal:0,1"),
     )
     ours = functools.partial(sb.evidence, stats, model)
-    peers = sampler_peers(bilinear(stats), 6, float(ours()), 0.05, 5000, scale)
+    peers = sampler_peers(bilinear(stats), 6, ours, 0.05, 5000, scale)
     return Contest(f"one evidence of the paper's model from (u, V), n = {n:,}", ours, peers, 50)
 
 
@@ -106,13 +107,13 @@ def cubic(scale: Scale) -> Contest:
     panel = own_panel(n, sb.Truth("poly:3", [0.2, 1, 0, -1], {"z1": 0.3, "z2": -0.2}))
     stats, model = power_statistics(panel, 4), sb.Model("poly:3", NAMES, prior="normal:0,1")
     ours = functools.partial(sb.evidence, stats, model)
-    peers = sampler_peers(bilinear(stats), 8, float(ours()), 0.01, 10, scale)
+    peers = sampler_peers(bilinear(stats), 8, ours, 0.01, 10, scale)
     return Contest(f"a cubic drift with 3 covariates from (u, V), n = {n:,}", ours, peers)
 
 
 @job("evidence-nonlinear")
 def nonlinear(scale: Scale) -> Contest:
-    n = scale(20, quick=2)
+    n = scale(10, quick=2)
     panel = own_panel(n, sb.Truth("tanh(b0 + b1*x)", [0.5, -1.5], {"intercept": 2, "z1": 1}))
     x, dx, dt, g = columns(panel, NAMES)
 
@@ -124,7 +125,7 @@ def nonlinear(scale: Scale) -> Contest:
     ours = functools.partial(
         sb.evidence, panel, sb.Model("tanh(b0 + b1*x)", NAMES, prior="normal:0,1")
     )
-    peers = sampler_peers(log_likelihood, 6, float(ours()), 0.01, 10, scale)
+    peers = sampler_peers(log_likelihood, 6, ours, 0.01, 10, scale, particles=300)
     return Contest(f"tanh(b0 + b1 x) with 3 covariates from {len(x):,} increments", ours, peers)
 
 

@@ -17,7 +17,6 @@ import numpy as np
 
 from sdebf_jax.runtime import cores, float64
 
-PARTICLES = 2000
 MOVES = {"random walk": (10, 30), "Hamiltonian": (2, 6)}  # settings to try, for each temperature
 
 
@@ -34,12 +33,14 @@ def on_every_core(call: Callable[[int], Any], count: int = 0) -> list[Any]:
         return list(pool.map(float64()(call), range(count or cores())))
 
 
-def tempered(log_likelihood: Callable, size: int, truth: float, quick: bool) -> Callable[[], Run]:
+def tempered(
+    particles: int, log_likelihood: Callable, size: int, truth: float, quick: bool
+) -> Callable[[], Run]:
     """BlackJAX's adaptive tempered SMC, at the most efficient of several settings."""
     import blackjax
 
     def measured(setting: tuple[str, int], first: int, runs: int) -> Run:
-        run = functools.partial(_smc, blackjax, log_likelihood, size, *setting)
+        run = functools.partial(_smc, blackjax, log_likelihood, size, particles, *setting)
         on_every_core(run, 1)
         start = time.perf_counter()
         values = np.array(on_every_core(lambda j: float(run(first + j)), runs))
@@ -57,9 +58,15 @@ def tempered(log_likelihood: Callable, size: int, truth: float, quick: bool) -> 
     return lambda: measured(best, 100, 2 if quick else 32)
 
 
-@functools.partial(jax.jit, static_argnums=range(5))
+@functools.partial(jax.jit, static_argnums=range(6))
 def _smc(
-    blackjax: Any, log_likelihood: Callable, size: int, kind: str, moves: int, seed: int
+    blackjax: Any,
+    log_likelihood: Callable,
+    size: int,
+    particles: int,
+    kind: str,
+    moves: int,
+    seed: int,
 ) -> jax.Array:
     def step(carry: tuple) -> tuple:
         count, state, total = carry
@@ -91,7 +98,7 @@ def _smc(
         return count + 1, state, total + info.log_likelihood_increment
 
     first, key = jax.random.split(jax.random.key(seed))
-    start = blackjax.smc.tempered.init(jax.random.normal(first, (PARTICLES, size)))
+    start = blackjax.smc.tempered.init(jax.random.normal(first, (particles, size)))
     going = lambda carry: (carry[1].tempering_param < 1) & (carry[0] < 500)  # noqa: E731
     return jax.lax.while_loop(going, step, (0, start, 0.0))[2]
 

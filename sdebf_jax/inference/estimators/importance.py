@@ -93,7 +93,7 @@ def integrate(
         kept.append(keep)
         sample = _estimate(np.concatenate(logs), np.concatenate(kept))
         hopeless = (
-            size * REPLICATES >= 2**14 and not sample.error * math.sqrt(size / most) < 8 * goal
+            size * REPLICATES >= 2**13 and not sample.error * math.sqrt(size / most) < 8 * goal
         )
         if (sample.error <= goal and sample.sound) or size >= most or hopeless:
             return sample

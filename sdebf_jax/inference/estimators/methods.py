@@ -91,7 +91,7 @@ class Importance:
             return by_target()
         # A short run along the ridge suffices once the data are strong. If they are weak, or the
         # posterior presses against the prior's bounds, the target's z is the better place.
-        short = min(self.draws, max(least, 2**13))
+        short = min(self.draws, max(least, 2**15))
         found: list[tuple[Sample, Problems | None]] = []
         for attempt in (lambda: by_ridge(short), by_target, lambda: by_ridge(self.draws)):
             found.append(attempt())
