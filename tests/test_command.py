@@ -37,6 +37,7 @@ def test_the_example_as_json_with_a_private_cache(tmp_path):
     ],
 )
 def test_bad_input_exits_with_a_message(tmp_path, rows, flags, message):
+    pytest.importorskip("duckdb")
     file = tmp_path / "data.csv"
     file.write_text("id,time,x\n" + rows)
     done = sdebf("select", str(file), "--json", *flags)

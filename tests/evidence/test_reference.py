@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import sdebf_jax as sb
@@ -16,7 +17,7 @@ ROWS = [json.loads(line) for line in (FOLDER / "expected.jsonl").read_text().spl
 @functools.cache
 def data_for(file, covariates):
     if file.endswith(".csv.gz"):
-        return sb.read_panel(FOLDER / file, sigma="sigma")
+        return sb.read_panel(pd.read_csv(FOLDER / file), sigma="sigma")
     stored = json.loads((FOLDER / file).read_text())
     rows = [0, *(int(name[1:]) for name in covariates)]
     return sb.kernels.Statistics(

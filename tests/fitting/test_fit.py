@@ -190,6 +190,7 @@ def test_the_kernel_does_not_call_nan_converged():
 
 
 def test_the_command_prints_the_fit_as_json(data, tmp_path):
+    pytest.importorskip("duckdb")
     data.panel(None).to_frame().to_csv(tmp_path / "panel.csv", index=False)
     arguments = ["fit", str(tmp_path / "panel.csv"), "--covariates", "z0,z1", "--json"]
     printed = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
