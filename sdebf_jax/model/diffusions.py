@@ -17,6 +17,8 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
+from sdebf_jax.model.families import Elementwise
+
 __all__ = [
     "Diffusion",
     "auto",
@@ -44,17 +46,6 @@ def _raised(exponent: jax.Array, x: jax.Array) -> jax.Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Elementwise:
-    function: Callable[[jax.Array], Any]
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        values = jax.vmap(lambda state: jnp.asarray(self.function(state), state.dtype))(
-            jnp.ravel(x)
-        )
-        return values.reshape(jnp.shape(x))
-
-
-@dataclasses.dataclass(frozen=True)
 class Diffusion:
     """A family of diffusion coefficients. Build one with the functions of this module."""
 
@@ -73,7 +64,7 @@ class Diffusion:
     def shape(self) -> Partial:
         """shape(x), elementwise. It is NaN or not positive where the family does not apply."""
         if self.of_state is not None:
-            return Partial(_Elementwise(self.of_state))
+            return Partial(Elementwise(self.of_state))
         if self.power is None:
             raise ValueError("This diffusion needs its exponent here: diffusions.power(exponent).")
         plain = {0.0: _flat, 0.5: jnp.sqrt, 1.0: _identity}.get(self.power)

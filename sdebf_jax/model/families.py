@@ -104,12 +104,12 @@ def standardised(
 
 @dataclasses.dataclass(frozen=True)
 class Elementwise:
-    """A user's b(x, beta), written for one state, applied to states of any shape."""
+    """A user's b(x, beta) or sigma(x), written for one state, applied to states of any shape."""
 
     function: Callable[..., jax.Array]
 
-    def __call__(self, x: jax.Array, beta: jax.Array) -> jax.Array:
-        values = jax.vmap(lambda state: jnp.reshape(self.function(state, beta), ()))(jnp.ravel(x))
+    def __call__(self, x: jax.Array, *beta: jax.Array) -> jax.Array:
+        values = jax.vmap(lambda state: jnp.reshape(self.function(state, *beta), ()))(jnp.ravel(x))
         return values.reshape(jnp.shape(x)).astype(jnp.result_type(x, float))
 
 

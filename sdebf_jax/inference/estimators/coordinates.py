@@ -74,7 +74,7 @@ class Coordinates:
             if not isinstance(known[number], priors.Marginal):
                 rows = np.flatnonzero(index[0] == number)
                 foreign.append(_foreign(known[number], tuple(rows.tolist())))
-                draws = np.asarray(foreign[-1].sample(_key(np.zeros(2, np.uint32)), PILOT_DRAWS))
+                draws = np.asarray(foreign[-1].sample(jax_key(np.zeros(2, np.uint32)), PILOT_DRAWS))
                 laws.mean[rows], laws.sd[rows] = centre_and_spread(draws)
         bounded = bool(np.isfinite(laws.low).any() or np.isfinite(laws.high).any())
         return cls(laws, bounded, tuple(foreign))
@@ -118,7 +118,7 @@ class Coordinates:
         for j, foreign in enumerate(self.foreign):
             rows = np.array(foreign.rows)
             theta = foreign.sample(
-                jax.random.fold_in(jax.random.fold_in(_key(key), j), start), count
+                jax.random.fold_in(jax.random.fold_in(jax_key(key), j), start), count
             )
             z = z.at[rows].set((theta - self.laws.mean[rows, None]) / self.laws.sd[rows, None])
         return z
@@ -152,13 +152,14 @@ def centre_and_spread(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return middle, (high - low) / 2
 
 
-def _key(words: Any) -> jax.Array:
+def jax_key(words: Any) -> jax.Array:
+    """A key from two 32-bit words, whatever generator the caller has made the default."""
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _foreign(law: Any, rows: tuple[int, ...]) -> Foreign:
     with jax.numpy_rank_promotion("allow"):
-        size = np.size(law.sample(_key(np.zeros(2, np.uint32)), (1,)))
+        size = np.size(law.sample(jax_key(np.zeros(2, np.uint32)), (1,)))
     if size not in (1, len(rows)):
         raise ValueError(
             f"The prior {type(law).__name__} draws {size} values, but it covers {len(rows)} "

@@ -11,6 +11,7 @@ from blackjax.mcmc import random_walk
 from blackjax.smc import resampling
 from jax import lax
 
+from sdebf_jax.inference.estimators.coordinates import jax_key
 from sdebf_jax.inference.estimators.general import interpolation_error
 from sdebf_jax.inference.estimators.importance import STUDENT, Sample
 from sdebf_jax.inference.estimators.problems import Problems
@@ -74,7 +75,7 @@ def _run(density: Target, words: jax.Array, particles: int, moves: int) -> tuple
         state, info = smc.step(jax.random.fold_in(key, count), state)
         return count + 1, state, log_evidence + info.log_likelihood_increment
 
-    key = jax.random.wrap_key_data(~words, impl="threefry2x32")
+    key = jax_key(~words)
     start = blackjax.smc.tempered.init(density.coordinates.draw(words, jnp.uint32(0), particles).T)
     _, state, log_evidence = lax.while_loop(
         lambda carry: (carry[0] < MAX_TEMPERATURES) & (carry[1].tempering_param < 1),

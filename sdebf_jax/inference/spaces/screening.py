@@ -13,6 +13,7 @@ from scipy import special
 
 from sdebf_jax.inference.estimates.effects import effects
 from sdebf_jax.inference.estimators import methods
+from sdebf_jax.inference.estimators.coordinates import jax_key
 from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.scoring import score
 from sdebf_jax.inference.spaces.nodes import approximate, guide_draws, shared_nodes
@@ -197,7 +198,7 @@ def _search(
     ]
 
     def advance(job: tuple) -> subsets.Chain:
-        key = jax.random.wrap_key_data(job[0], impl="threefry2x32")
+        key = jax_key(job[0])
         return _gibbs(key, *on_device, *job[1], space.sizes, PASSES)
 
     paths = []
