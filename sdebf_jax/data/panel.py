@@ -16,6 +16,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class _Deferred:
+    """A field for an array, which may be given as a function to call when it is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> np.ndarray:
+        if instance is None:
+            raise AttributeError(self._name)  # so the field has no default
+        fields = vars(instance)
+        if callable(value := fields[self._name]):
+            value = fields[self._name] = value()
+        return value
+
+    def __set__(self, instance: object, value: np.ndarray | Callable[[], np.ndarray]) -> None:
+        vars(instance)[self._name] = value
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Panel:
     """Observations of n individuals, in N rows sorted by individual and time.
@@ -40,7 +58,7 @@ class Panel:
 
     ids: np.ndarray
     offsets: np.ndarray
-    time: np.ndarray
+    time: _Deferred = _Deferred()
     state: np.ndarray
     sigma: np.ndarray | None = None
     covariates: Mapping[str, Column] = dataclasses.field(default_factory=dict)

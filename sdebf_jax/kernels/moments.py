@@ -105,11 +105,10 @@ def _as_arrays(
 
 
 def with_shared(moments: jax.Array, g: jax.Array, k: int) -> jax.Array:
-    """Sum steps' moments without covariates (steps, sums, groups) against shared g (steps, p)."""
-    ones_g = with_intercept(g.T)
-    u = jnp.tensordot(ones_g, moments[:, :k], 1, precision="highest")
-    V = jnp.tensordot(_products(ones_g), moments[:, k:], 1, precision="highest")
-    return jnp.concatenate([lax.collapse(u, 0, 2), lax.collapse(V, 0, 2)])
+    """A step's moments with the shared covariates g (p,), from those without any."""
+    ones_g = with_intercept(g)
+    parts = (ones_g, moments[:k]), (_products(ones_g), moments[k:])
+    return jnp.concatenate([lax.collapse(a[:, None, None] * b[None], 0, 2) for a, b in parts])
 
 
 def to_statistics(moments: jax.Array, q: int, k: int) -> Statistics:

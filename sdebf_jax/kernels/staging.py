@@ -1,4 +1,4 @@
-"""Keep XLA from repeating or scattering the work in a simulation's loop."""
+"""How XLA is asked to compile our loops. Nothing here changes a result."""
 
 import functools
 from collections.abc import Callable
@@ -7,8 +7,19 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 Tree = TypeVar("Tree")
+
+_CPU_OPTIONS = {
+    # Calls come from every core at once. XLA would split single steps between threads too, which
+    # then wait for each other.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+}
+_NO_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_NEEDS_RUNTIME = ("sort", "top_k", "scatter", "fft", "conv_", "rng_", "ragged")
+_ALSO_PLAIN = ("platform_index", "xla_metadata_value", "add_any", "stack", "unstack", "tile")
 
 
 def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
@@ -28,15 +39,45 @@ def zeros_like(compute: Callable[[], Tree]) -> Tree:
     return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(compute))
 
 
-def compiler_options(platform: str) -> dict[str, Any]:
+def one_function(compute: Callable[[], Tree]) -> Tree:
+    """`compute()`, which a CPU runs as one native function. For use under `compiler_options`.
+
+    XLA otherwise dispatches each operation of a loop on every turn, which costs more than a small
+    one takes. Work that calls XLA's runtime, as a user's drift might, is left to that way.
+    """
+    call = jax.jit(compute)
+    if not _self_contained(call.trace().jaxpr):
+        return call()
+    return lax.platform_dependent(
+        cpu=lambda: set_xla_metadata(call(), xla_cpu_small_call=True, inlineable=False),
+        default=call,
+    )
+
+
+def _self_contained(jaxpr: Any) -> bool:
+    def plain(equation: Any) -> bool:
+        name, parameters = equation.primitive.name, equation.params
+        inner = [part for part in jax.tree.leaves(parameters) if hasattr(part, "eqns")]
+        if platforms := parameters.get("branches_platforms"):
+            inner = [inner[[not on or "cpu" in on for on in platforms].index(True)]]
+        known = inner or hasattr(lax, f"{name}_p") or name in _ALSO_PLAIN
+        needy = any(word in name for word in _NEEDS_RUNTIME)
+        return bool(known) and not needy and all(map(_self_contained, inner))
+
+    return all(map(plain, jaxpr.eqns))
+
+
+def compiler_options(platform: str, library: bool = False) -> dict[str, Any]:
     """Options for an outermost `jit` that is called from every core at once.
 
-    XLA would split single steps between threads, which then wait for each other.
+    With `library`, XLA may hand products and sums to a library, which `one_function` cannot call.
     """
-    return {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"} if platform == "cpu" else {}
+    return _CPU_OPTIONS | ({} if library else _NO_LIBRARY) if platform == "cpu" else {}
 
 
-def batch_jit(*static: int) -> Callable[[Callable[..., Tree]], Callable[..., Tree]]:
+def batch_jit(
+    *static: int, donate: int | None = None, library: bool = False
+) -> Callable[[Callable[..., Tree]], Callable[..., Tree]]:
     """`jax.jit` with `compiler_options`, for a kernel that only host code calls.
 
     The back end is looked up at the first call, so importing starts no device.
@@ -45,8 +86,10 @@ def batch_jit(*static: int) -> Callable[[Callable[..., Tree]], Callable[..., Tre
     def decorate(kernel: Callable[..., Tree]) -> Callable[..., Tree]:
         @functools.cache
         def compiled() -> Callable[..., Tree]:
-            options = compiler_options(jax.default_backend())
-            return jax.jit(kernel, static_argnums=static, compiler_options=options)
+            options = compiler_options(jax.default_backend(), library)
+            return jax.jit(
+                kernel, static_argnums=static, donate_argnums=donate, compiler_options=options
+            )
 
         return lambda *arguments: compiled()(*arguments)
 

@@ -1,6 +1,6 @@
 """Simulate and reduce in one step, keeping no paths.
 
-Individuals are stepped in blocks of shape (GROUP, groups). A group lies within one span of one
+Individuals are stepped in blocks of shape (members, groups). A group lies within one span of one
 replicate, so its members can be summed at every step, and a block may mix any spans.
 """
 
@@ -14,6 +14,8 @@ from jax import lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from sdebf_jax.kernels import table
+from sdebf_jax.kernels.cohorts import Cohorts
 from sdebf_jax.kernels.moments import (
     Increment,
     moment_count,
@@ -21,11 +23,10 @@ from sdebf_jax.kernels.moments import (
     to_statistics,
     with_shared,
 )
-from sdebf_jax.kernels.paths import State, Step, System, Walk, rows
-from sdebf_jax.kernels.staging import zeros_like
+from sdebf_jax.kernels.staging import one_function
+from sdebf_jax.kernels.system import System
+from sdebf_jax.kernels.walk import State, Step, Walk, rows
 
-GROUP = 10  # grids of n are decimal, so spans of them fill their groups
-STRETCH = 128  # most steps that are stored at once
 NOBODY = np.uint32(2**32 - 1)
 
 
@@ -42,9 +43,19 @@ class Reduction(NamedTuple):
 
     system: System
     bases: tuple[Partial, ...]  # each a psi, summed to `Statistics`
-    others: tuple[Any, ...]  # each with `reduce(x, dx, dt, g, sigma)`, giving arrays that add
+    grids: tuple[table.Grid, ...]  # each summed to a `Table`
     centre: ArrayLike  # (p,): the sums use (g - centre) / scale
     scale: ArrayLike
+    # Sum the truth's drift times dt in place of dX. Then u estimates its own expectation with less
+    # noise, and the log likelihood is the truth's V / 2.
+    expected: ArrayLike
+    cohorts: Cohorts | None  # for grids of very different lengths
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of functions in each basis."""
+        state = jax.ShapeDtypeStruct((1,), jnp.result_type(self.centre))
+        return [len(jax.eval_shape(psi, state)) for psi in self.bases]
 
 
 class Sums(NamedTuple):
@@ -60,134 +71,128 @@ class Sums(NamedTuple):
     reflections: Any  # steps reflected at zero
 
 
+class _Totals(NamedTuple):
+    """`Sums` with the statistics still packed."""
+
+    moments: list[jax.Array]
+    tables: list[jax.Array]
+    log_likelihood: jax.Array
+    exploded: jax.Array
+    first_exploded: jax.Array
+    reflections: jax.Array
+
+
 class _Carry(NamedTuple):
-    pair: jax.Array
     state: State
     moments: list[jax.Array]
+    tables: list[jax.Array]
     truth: jax.Array  # each individual's log likelihood so far
 
 
-def reduce_spans(reduction: Reduction, spans: Spans, groups: int, expected: bool = False) -> Sums:
-    """Simulate the individuals of `spans` and sum them, in memory that follows `groups`.
+def reduce_spans(reduction: Reduction, spans: Spans, members: int, groups: int) -> Sums:
+    """Simulate the individuals of `spans` and sum them, in memory that follows the block's size.
 
     Args:
         reduction: The system and the drifts. Bases come first in the result.
         spans: Of any sizes, zero too; the loop's length is not compiled in.
+        members: Individuals in a group.
         groups: Groups in a block.
-        expected: Sum the truth's drift times dt in place of dX. Then u estimates its own
-            expectation with less noise, and the log likelihood is the truth's V / 2.
     """
-    replicate, start, stop = (jnp.uint32(values) for values in spans)
-    sizes = (stop - start + (GROUP - 1)) // GROUP
+    replicate, *limits = (jnp.uint32(values) for values in spans)
+    count, p, cohorts = len(replicate), len(reduction.system.covariates), reduction.cohorts
+    # A run is the part of one span that lies in one cohort, numbered by rank within the cohort.
+    start, stop = (ends if cohorts is None else cohorts.rank(ends).ravel() for ends in limits)
+    sizes = (stop - start + (members - 1)) // members
     ends = jnp.cumsum(sizes, dtype=jnp.uint32)
-    lane = jnp.arange(GROUP, dtype=jnp.uint32)[:, None]
+    lane = jnp.arange(members, dtype=jnp.uint32)[:, None]
 
-    @jax.jit  # traced once, for its shapes and for the loop
-    def one_block(block: jax.Array) -> tuple[jax.Array, Sums]:
+    def add_block(block: jax.Array, total: _Totals) -> _Totals:
         group = block * groups + jnp.arange(groups, dtype=jnp.uint32)
-        span = jnp.searchsorted(ends, group, side="right")  # past the last for a spare group
-        individual = (start[span] + (group - ends[span] + sizes[span]) * GROUP)[None] + lane
-        # A spare lane repeats its group's last individual, so it can explode only if that one does.
-        last = (stop[span] - 1)[None]
-        walk = Walk(reduction.system, replicate[span], jnp.minimum(individual, last))
-        return span, _reduce_block(reduction, walk, individual <= last, expected)
+        # A spare group or lane repeats the last real one, so it can explode only if that one does.
+        real = jnp.minimum(group, ends[-1] - 1)
+        run = jnp.searchsorted(ends, real, side="right")
+        rank = (start[run] + (real - ends[run] + sizes[run]) * members)[None] + lane
+        live = (rank < stop[run][None]) & (group == real)[None]
+        rank, span = jnp.minimum(rank, stop[run][None] - 1), run % count
+        individual = rank if cohorts is None else cohorts.individual(run[None] // count, rank)
+        walk = Walk(reduction.system, replicate[span], individual)
+        end = _reduce_block(reduction, walk, span, live, total.tables)
 
-    def add_block(block: jax.Array, total: Sums) -> Sums:
-        span, sums = one_block(block)
-        added = jax.tree.map(lambda a, b: a.at[span].add(b, mode="drop"), total, sums)
-        first = total.first_exploded.at[span].min(sums.first_exploded, mode="drop")
-        return added._replace(first_exploded=first)
+        truth = end.truth.sum(0)
+        exploded = live & _exploded(end.state.x, [*end.moments, truth[None]])
+        reflections = 0 if end.state.reflections is None else end.state.reflections
+        span = jnp.where(group == real, span, count)
 
-    shapes = one_block.eval_shape(jnp.uint32(0))[1]
-    total = jax.tree.map(lambda a: jnp.zeros((len(sizes), *a.shape[1:]), a.dtype), shapes)
-    total = total._replace(first_exploded=jnp.full(len(sizes), NOBODY))
-    return lax.fori_loop(jnp.uint32(0), (ends[-1] + (groups - 1)) // groups, add_block, total)
+        def add(total: jax.Array, more: jax.Array) -> jax.Array:
+            return total.at[span].add(more.T, mode="drop")
+
+        first = jnp.where(exploded, individual, NOBODY).min(0)
+        return _Totals(
+            list(map(add, total.moments, end.moments)),
+            end.tables,
+            add(total.log_likelihood, truth),
+            add(total.exploded, exploded.sum(0, dtype=int)),
+            total.first_exploded.at[span].min(first, mode="drop"),
+            add(total.reflections, jnp.where(live, reflections, 0).sum(0, dtype=int)),
+        )
+
+    zero, none = jnp.zeros(count, jnp.result_type(reduction.centre)), jnp.zeros(count, int)
+    total = _Totals(
+        [jnp.zeros((count, moment_count(1 + p, k)), zero.dtype) for k in reduction.sizes],
+        [table.blank(grid, p, count) for grid in reduction.grids],
+        *(zero, none, jnp.full(count, NOBODY), none),
+    )
+    total = lax.fori_loop(jnp.uint32(0), (ends[-1] + (groups - 1)) // groups, add_block, total)
+    pairs = zip(total.moments, reduction.sizes, strict=True)
+    statistics = [to_statistics(moments.T, 1 + p, k) for moments, k in pairs]
+    return Sums((*statistics, *(table.to_tables(sums, p) for sums in total.tables)), *total[2:])
 
 
-def _reduce_block(reduction: Reduction, walk: Walk, live: jax.Array, expected: bool) -> Sums:
-    """The sums of each group. Time passes in stretches, after each of which stored steps are used.
+def _reduce_block(
+    reduction: Reduction, walk: Walk, span: jax.Array, live: jax.Array, tables: list[jax.Array]
+) -> _Carry:
+    """Each group's moments, and the tables of all spans with this block added.
 
-    Shared covariates multiply a group's moments once a stretch, not each member's at every step.
+    Shared covariates multiply a group's moments, not each member's.
     """
     x, p = walk.start.x, len(reduction.system.covariates)
     centre, inverse_scale = jnp.asarray(reduction.centre), 1 / jnp.asarray(reduction.scale)
-    sizes = [len(jax.eval_shape(psi, x)) for psi in reduction.bases]
-    deferred = walk.shared is not None and p > 0
-    pairs = (reduction.system.steps + 1) // 2
-    stretches = -(-pairs // (STRETCH // 2))
-    length = -(-pairs // stretches)
+    shared, sizes = reduction.system.shares_covariates, reduction.sizes
 
     def change(step: Step) -> jax.Array:
-        return step.drift * step.dt if expected else step.x_next - step.x
+        return jnp.where(reduction.expected, step.drift * step.dt, step.x_next - step.x)
 
     def scaled(g: jax.Array) -> jax.Array:
         return (g - rows(centre, g)) * rows(inverse_scale, g)
 
-    def increment(step: Step, weight: jax.Array) -> Increment:
-        g = scaled(step.g) if walk.shared is None else jnp.zeros((0, *x.shape), x.dtype)
+    def increment(step: Step, weight: jax.Array, covariates: bool) -> Increment:
+        g = scaled(step.g) if covariates else jnp.zeros((0, *x.shape), x.dtype)
         return Increment(step.x, change(step), step.dt, g, weight)
 
-    def two_steps(carry: _Carry, _: None) -> tuple[_Carry, Any]:
-        state, steps = walk.advance(carry.state, carry.pair)
-        totals, truth, stored = carry.moments, carry.truth, []
+    def two_steps(pair: jax.Array, carry: _Carry) -> _Carry:
+        state, totals, tables, truth = carry
+        state, steps = walk.advance(state, pair)
         for step in steps:
             weight = live.astype(x.dtype) / step.sigma**2
             truth += step.drift * weight * (change(step) - step.drift * step.dt / 2)
-            this = functools.partial(increment, step, weight)
-            moments = [step_moments(carry.pair, psi, this) for psi in reduction.bases]
-            totals = totals if deferred else _add(totals, moments)
-            stored.append((moments if deferred else [], step if reduction.others else None))
-        return _Carry(carry.pair + 1, state, totals, truth), stored
-
-    def tabulated(steps: Step) -> list[Any]:
-        def flat(step: Step) -> list[jax.Array]:
-            g = jnp.broadcast_to(rows(scaled(step.g), x[None]), (p, *x.shape))
-            dx, dt = jnp.where(live, change(step), 0), jnp.where(live, step.dt, 0)
-            return [step.x, dx, dt, g, jnp.broadcast_to(step.sigma, x.shape)]
-
-        by_group = [jnp.moveaxis(a, (0, -1), (-1, 0)) for a in jax.vmap(flat)(steps)]
-        increments = [lax.collapse(a, a.ndim - 2) for a in by_group]
-        return [jax.vmap(other.reduce)(*increments) for other in reduction.others]
-
-    def one_stretch(_: int, sums: tuple[_Carry, list[Any]]) -> tuple[_Carry, list[Any]]:
-        carry, tables = sums
-        left = 2 * (carry.pair + jnp.arange(length, dtype=jnp.uint32))
-        carry, stored = lax.scan(two_steps, carry, length=length)
-        for half, (moments, steps) in enumerate(stored):
-            if walk.shared is not None and deferred:
-                g = jax.vmap(scaled)(walk.shared.at[left + half].get(mode="clip"))
-                more = [with_shared(each, g, k) for each, k in zip(moments, sizes, strict=True)]
-                carry = carry._replace(moments=_add(carry.moments, more))
-            if reduction.others:
-                tables = _add(tables, tabulated(steps))
-        return carry, tables
+            this = functools.partial(increment, step, weight, not shared)
+            moments = [step_moments(pair, psi, this) for psi in reduction.bases]
+            if shared and p:
+                moments = list(map(with_shared, moments, [scaled(step.g)] * len(sizes), sizes))
+            totals = list(map(jnp.add, totals, moments))
+            tables = [
+                table.accumulate(sums, grid, span[None], increment(step, weight, True))
+                for sums, grid in zip(tables, reduction.grids, strict=True)
+            ]
+        return _Carry(state, totals, tables, truth)
 
     moments = [jnp.zeros((moment_count(1 + p, k), x.shape[1]), x.dtype) for k in sizes]
-    one = x.T[:, :1]
-    example = one, one, one, jnp.zeros((len(one), p, 1), x.dtype), one
-    tables = zeros_like(lambda: [jax.vmap(other.reduce)(*example) for other in reduction.others])
-    start = _Carry(jnp.uint32(0), walk.start, moments, jnp.zeros_like(x))
-    end, tables = lax.fori_loop(0, stretches, one_stretch, (start, tables))
-
-    full = [to_statistics(each, 1 + p, k) for each, k in zip(end.moments, sizes, strict=True)]
-    statistics, truth = (*full, *tables), end.truth.sum(0)
-    exploded = live & _exploded(end.state.x, (statistics, truth))
-    reflections = 0 if end.state.reflections is None else end.state.reflections
-    return Sums(
-        statistics,
-        truth,
-        exploded.sum(0, dtype=int),
-        jnp.where(exploded, walk.individual, NOBODY).min(0),
-        jnp.where(live, reflections, 0).sum(0, dtype=int),
-    )
+    start = _Carry(walk.start, moments, tables, jnp.zeros_like(x))
+    pairs = jnp.uint32((walk.steps + 1) // 2)
+    return one_function(lambda: lax.fori_loop(jnp.uint32(0), pairs, two_steps, start))
 
 
-def _add(left: list[Any], right: list[Any]) -> list[Any]:
-    return jax.tree.map(jnp.add, left, right)
-
-
-def _exploded(x: jax.Array, sums: Any) -> jax.Array:
+def _exploded(x: jax.Array, sums: list[jax.Array]) -> jax.Array:
     """The paths that are not finite, or else the largest of a group whose sums are not."""
-    finite = [jnp.isfinite(a).all(tuple(range(1, a.ndim))) for a in jax.tree.leaves(sums)]
-    size = jnp.abs(x)
-    return ~jnp.isfinite(x) | (~jnp.stack(finite).all(0)[None] & (size == size.max(0)[None]))
+    finite, size = jnp.isfinite(jnp.concatenate(sums)).all(0), jnp.abs(x)
+    return ~jnp.isfinite(x) | (~finite[None] & (size == size.max(0)[None]))

@@ -6,18 +6,28 @@ interpolant: their cost no longer depends on the number of increments, and the t
 measure the error.
 """
 
+import functools
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from sdebf_jax.kernels.statistics import with_intercept
+from sdebf_jax.kernels.moments import Increment, moment_count, to_statistics
+from sdebf_jax.kernels.staging import one_function, stage
 
 ORDER = 8  # moments per cell
 _ANGLES = np.pi * (np.arange(ORDER) + 0.5) / ORDER
 _NODES = np.cos(_ANGLES)
 _TO_COEFFICIENTS = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(ORDER))))
+# Column j holds T_j, less a factor x if j is odd, as a polynomial in x^2 from its top coefficient.
+_POWERS = [
+    np.polynomial.chebyshev.cheb2poly(unit)[j % 2 :: 2] for j, unit in enumerate(np.eye(ORDER))
+]
+_HORNER = np.array([np.pad(row, (0, ORDER // 2 - len(row))) for row in _POWERS]).T[::-1]
+_FARTHEST = 1e20  # half-widths from a cell, so that no moment overflows by itself
 
 
 class Grid(NamedTuple):
@@ -40,28 +50,88 @@ def tabulate(
     grid: Grid, x: jax.Array, dx: jax.Array, dt: jax.Array, g: jax.Array, sigma: jax.Array
 ) -> Table:
     """Reduce flat increments, shaped as for `sufficient_statistics`, to a `Table`."""
-    cells = grid.edges.shape[0] - 1
-    low, high = (jnp.arcsinh((grid.edges[end] - grid.centre) / grid.scale) for end in (0, -1))
-    position = (jnp.arcsinh((x - grid.centre) / grid.scale) - low) / (high - low)
-    cell = jnp.clip(jnp.floor(position * cells), 0, cells - 1).astype(jnp.int32)
-    left, right = grid.edges[cell], grid.edges[cell + 1]
-    local = (2 * x - left - right) / (right - left)
-    chebyshev = [jnp.ones_like(local), local]
-    while len(chebyshev) < ORDER:
-        chebyshev.append(2 * local * chebyshev[-1] - chebyshev[-2])
-    weights = jnp.stack(chebyshev, axis=1) / sigma[:, None] ** 2
+    step = Increment(x, dx, dt, g, jnp.asarray(sigma) ** -2)
+    sums = accumulate(blank(grid, len(g), 1), grid, jnp.int32(0), step)
+    return jax.tree.map(lambda a: a[0], to_tables(sums, len(g)))
 
-    ones_g = with_intercept(g).T
-    q = ones_g.shape[1]
-    rows, columns = np.triu_indices(q)
-    terms = jnp.concatenate(
-        [ones_g * dx[:, None], ones_g[:, rows] * ones_g[:, columns] * dt[:, None]], axis=1
+
+def blank(grid: Grid, p: int, count: int) -> jax.Array:
+    """Running sums for `count` tables with p covariates: (count, cells, terms, ORDER).
+
+    The terms are a constant basis's moments, in the order of `kernels.moments`, and `outside`.
+    """
+    shape = count, len(grid.edges) - 1, moment_count(1 + p, 1) + 1, ORDER
+    return jnp.zeros(shape, jnp.result_type(grid.edges))
+
+
+def accumulate(sums: jax.Array, grid: Grid, owner: jax.Array, step: Increment) -> jax.Array:
+    """Add each increment to the running sums of the table that `owner` names."""
+    x, dx, dt, g, weight = step
+    edges, turn = jnp.asarray(grid.edges), owner.ravel()[0]
+    cell = stage(turn, lambda: _cell(grid, x))
+
+    def position() -> jax.Array:
+        left, right = (edges.at[cell + side].get(mode="promise_in_bounds") for side in (0, 1))
+        return jnp.clip((2 * x - left - right) / (right - left), -_FARTHEST, _FARTHEST).ravel()
+
+    def polynomials() -> jax.Array:
+        square = local[:, None] ** 2
+        even = functools.reduce(lambda value, row: value * square + row[None], _HORNER, 0.0)
+        return even * jnp.where(np.arange(ORDER)[None] % 2, local[:, None], 1)
+
+    def factors() -> list[jax.Array]:
+        ones_g = [1.0, *g]
+        rows = [a * weight * dx for a in ones_g]
+        rows += [a * b * weight * dt for a, b in combinations_with_replacement(ones_g, 2)]
+        rows.append(((dt * weight > 0) & ((x < edges[0]) | (x > edges[-1]))).astype(x.dtype))
+        return [jnp.broadcast_to(row, x.shape).ravel() for row in rows]
+
+    local = stage(turn, position)
+    rows = stage(turn, factors)
+    terms, chebyshev = stage(turn, lambda: (jnp.stack(rows), polynomials()))
+    index = (owner * sums.shape[1] + cell).ravel()
+    return _add_products(lax.collapse(sums, 0, 2), index, terms, chebyshev).reshape(sums.shape)
+
+
+def to_tables(sums: jax.Array, p: int) -> Table:
+    """The tables that running sums stand for, along a first axis."""
+    by_node = sums.swapaxes(2, 3)
+    u, V = to_statistics(by_node.reshape(-1, sums.shape[2]).T, 1 + p, 1)
+    shape = (*by_node.shape[:3], 1 + p)
+    return Table(u.reshape(shape), V.reshape(*shape, 1 + p), sums[:, :, -1, 0].sum(axis=1))
+
+
+def _cell(grid: Grid, x: jax.Array) -> jax.Array:
+    """The cell of each state: a guess in float32, which vectorises, and then its correction."""
+
+    def level(x: jax.Array) -> jax.Array:
+        t = jnp.float32(jnp.clip((x - grid.centre) * (1 / grid.scale), -1e18, 1e18))
+        return jnp.sign(t) * jnp.log1p(jnp.abs(t) + t * t / (1 + jnp.sqrt(1 + t * t)))
+
+    edges, cells = jnp.asarray(grid.edges), len(grid.edges) - 1
+    low, high = level(edges[0]), level(edges[-1])
+    nearest = jnp.clip(jnp.int32((level(x) - low) * (cells / (high - low)) + 0.5), 1, cells - 1)
+    return nearest - (x < edges.at[nearest].get(mode="promise_in_bounds"))
+
+
+def _add_products(
+    sums: jax.Array, index: jax.Array, left: jax.Array, right: jax.Array
+) -> jax.Array:
+    """Add the outer product of `left[:, i]` and `right[i]` to `sums[index[i]]`, for each i."""
+
+    def add(i: jax.Array, sums: jax.Array) -> jax.Array:
+        def at(values: jax.Array, i: jax.Array, axis: int = 0) -> jax.Array:
+            return lax.dynamic_index_in_dim(values, jnp.uint32(i), axis, keepdims=False)
+
+        row = jnp.uint32(at(index, i))
+        added = at(sums, row) + at(left, i, 1)[:, None] * at(right, i)[None]
+        return lax.dynamic_update_index_in_dim(sums, added, row, 0)
+
+    # XLA's scatter takes one number at a time on a CPU, and this loop a vector.
+    return lax.platform_dependent(
+        cpu=lambda: one_function(lambda: lax.fori_loop(0, len(index), add, sums)),
+        default=lambda: sums.at[index].add(left.T[:, :, None] * right[:, None]),
     )
-    sums = jax.ops.segment_sum(weights[:, :, None] * terms[:, None, :], cell, cells)
-    pair = np.zeros((q, q), np.int32)
-    pair[rows, columns] = pair[columns, rows] = q + np.arange(rows.size)
-    outside = (dt > 0) & ((x < grid.edges[0]) | (x > grid.edges[-1]))
-    return Table(sums[:, :, :q], sums[:, :, pair], jnp.sum(outside, dtype=x.dtype))
 
 
 def nodes(grid: Grid) -> np.ndarray:

@@ -14,6 +14,7 @@ from sdebf_jax.runtime import concurrently, cores, float64
 
 Share = TypeVar("Share")
 
+GROUP = 10  # individuals summed together; grids of n are decimal, so their spans fill such groups
 _AXIS = "devices"
 
 
@@ -24,20 +25,31 @@ class Capacity(NamedTuple):
         lanes: Individuals stepped together, if each needs a few numbers only.
         memory: Bytes that one call may hold.
         path_steps: Work in one call: enough to hide its launch, little enough to lose.
+        members: Individuals summed together, when there are enough to fill such groups.
+        paths: Individuals stepped together when their paths are kept. Each writes to a page of
+            memory of its own, and a CPU tracks only so many.
     """
 
     lanes: int
     memory: int
     path_steps: int
+    members: int
+    paths: int
 
 
 def capacity(device: Any = None) -> Capacity:
     """A CPU wants a block that stays in cache; an accelerator wants to hide its launches."""
     device = device or jax.local_devices()[0]
     if device.platform == "cpu":
-        return Capacity(lanes=1600, memory=2**25, path_steps=2**22)
+        return Capacity(lanes=640, memory=2**25, path_steps=2**23, members=GROUP, paths=64)
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
-    return Capacity(lanes=2**21, memory=memory // (4 * cores()), path_steps=2**32)
+    return Capacity(
+        lanes=2**21,
+        memory=memory // (4 * cores()),
+        path_steps=2**32,
+        members=5 * GROUP,
+        paths=2**21,
+    )
 
 
 def whole_vectors(size: int) -> int:

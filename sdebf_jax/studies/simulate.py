@@ -1,19 +1,17 @@
 """Simulate a panel and keep its paths."""
 
 import functools
-import queue
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.kernels.paths import Paths, sample_paths
-from sdebf_jax.kernels.staging import compiler_options
-from sdebf_jax.runtime import bucket, concurrently, float64
+from sdebf_jax.kernels.cohorts import cohort_of
+from sdebf_jax.kernels.paths import Paths
 from sdebf_jax.studies.design import Design, Truth, check_count
-from sdebf_jax.studies.devices import capacity, whole_vectors
+from sdebf_jax.studies.recording import record
 from sdebf_jax.studies.system import build_system
 
 MAX_VALUES = 2**33  # 64 GiB of float64
@@ -43,94 +41,94 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
     """
     check_count(n, "n", 1)
     check_count(replicate, "replicate", 0)
-    n, points, p = int(n), design.steps + 1, len(design.names)
-    if n * points * (3 + p) > MAX_VALUES:
+    n, p = int(n), len(design.names)
+    points = np.array([len(grid) for grid in design.times or []] or [design.steps + 1])
+    rows = n // len(points) * int(points.sum()) + int(points[: n % len(points)].sum())
+    if rows * (3 + p) > MAX_VALUES:
         raise ValueError(
             f"{n:,} paths of {design.steps:,} steps are too many to keep. A sweep keeps none."
         )
     system = build_system(design, truth, seed)
-    grids, scale = np.ascontiguousarray(np.transpose(system.grid)), system.scale
-    one_sigma = system.shape is None and scale.width is None and np.size(scale.low) == 1
-    state, time, g = np.empty((n, points)), np.empty((n, points)), np.empty((p, n, points))
-    sigma = np.broadcast_to(scale.low, (n, points)) if one_sigma else np.empty((n, points))
-    size = _block_size(n, points, p)
-    with float64():
-        system = jax.device_put(system)
-        shapes = sample_paths.eval_shape(system, np.uint32(0), np.zeros(size, np.uint32))
-    spare: queue.SimpleQueue[Paths] = queue.SimpleQueue()  # reused: fresh memory is slow
+    one_sigma = (
+        system.shape is None and system.scale.width is None and np.size(system.scale.low) == 1
+    )
+    state, g, horizon = np.empty(rows), np.empty((p, rows)), np.empty(n)
+    sigma = np.broadcast_to(system.scale.low, rows) if one_sigma else np.empty(rows)
+    lengths = _cycled(points, n)
+    offsets = np.append(0, lengths.cumsum())
 
-    def keep(first: int, paths: Paths) -> int:
-        count = min(size, n - first)
-        block, paths = slice(first, first + count), Paths(*(a[..., :count].T for a in paths))
-        _check(first, paths, design.names)
-        state[block], g[:, block] = paths.state, paths.g.swapaxes(0, 1)
-        own = grids if len(grids) == 1 else grids[np.arange(first, first + count) % len(grids)]
-        np.multiply(own, paths.horizon[:, None], out=time[block])
-        if not one_sigma:
-            sigma[block] = paths.sigma
+    def keep(individual: np.ndarray, paths: Paths) -> int:
+        _check(individual, paths, design.names)
+        horizon[individual] = paths.horizon
+        columns = [(state, paths.state), *zip(g, paths.g, strict=True)]
+        _place(columns + [(sigma, paths.sigma)] * (not one_sigma), offsets, individual)
         return int(paths.reflections.sum())
 
-    def fill(first: int) -> int:
-        try:
-            into = spare.get_nowait()
-        except queue.Empty:
-            into = jax.device_put(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes))
-        individual = np.arange(first, first + size, dtype=np.uint32)
-        paths = _overwrite()(system, np.uint32(replicate), individual, into)
-        reflections = keep(first, jax.tree.map(np.asarray, paths))
-        spare.put(paths)
-        return reflections
-
-    if reflections := sum(concurrently(fill, range(0, n, size))):
+    cohort, reflections = cohort_of(points - 1), 0
+    for own in np.arange(cohort.max() + 1)[:, None] == cohort:
+        members = np.flatnonzero(_cycled(own, n))
+        reflections += sum(record(system, replicate, members, lengths[members], keep))
+    if reflections:
         warnings.warn(
             f"{reflections:,} of the steps ended below zero and were reflected. "
             "More steps make that rarer.",
             stacklevel=2,
         )
-    lengths = np.array([len(grid) for grid in design.times] if design.times else [points])
-    lengths = lengths[np.arange(n) % len(lengths)]
-    kept = (
-        slice(None) if lengths.min() == points else (np.arange(points) < lengths[:, None]).ravel()
-    )
+    if design.times is None:
+        time = functools.partial(_even_times, horizon, design.steps)
+    else:
+        time = functools.partial(_cycled, np.concatenate(design.times), rows)
     return Panel(
         ids=np.arange(n),
-        offsets=np.append(0, lengths.cumsum()),
-        time=time.reshape(-1)[kept],
-        state=state.reshape(-1)[kept],
-        sigma=sigma.reshape(-1)[kept],
-        covariates={name: z.reshape(-1)[kept] for name, z in zip(design.names, g, strict=True)},
+        offsets=offsets,
+        time=time,
+        state=state,
+        sigma=sigma,
+        covariates=dict(zip(design.names, g, strict=True)),
         max_gap=None if design.times is None else np.inf,  # a long step was still simulated
     )
 
 
-def _block_size(n: int, points: int, p: int) -> int:
-    room = capacity()
-    largest = whole_vectors(room.memory // (80 * (points + 16) * (1 + p)))
-    # Short paths are cheap enough to share one compiled width, whatever n is.
-    return bucket(n, whole_vectors(min(2**17 // points, largest)), largest)
+def _place(
+    columns: list[tuple[np.ndarray, np.ndarray]], offsets: np.ndarray, individual: np.ndarray
+) -> None:
+    """Copy each block (individuals, points), or one that broadcasts, into its column of the panel."""
+    shape = columns[0][1].shape
+    starts, stops = offsets[individual], offsets[individual + 1]
+    if stops[-1] - starts[0] == np.sum(stops - starts) == math.prod(shape):
+        for column, block in columns:
+            column[starts[0] : stops[-1]].reshape(shape)[:] = block
+        return
+    rows = starts[:, None] + np.arange(shape[1])
+    real = rows < stops[:, None]
+    rows = rows[real]
+    for column, block in columns:
+        column[rows] = np.broadcast_to(block, shape)[real]
 
 
-@functools.cache
-def _overwrite() -> Callable[..., Paths]:
-    options = compiler_options(jax.default_backend())
-    return jax.jit(sample_paths, donate_argnums=3, compiler_options=options)
+def _cycled(values: np.ndarray, size: int) -> np.ndarray:
+    return np.tile(values, -(-size // len(values)))[:size]
 
 
-def _check(first: int, paths: Paths, names: Sequence[str]) -> None:
+def _even_times(horizon: np.ndarray, steps: int) -> np.ndarray:
+    return np.outer(horizon, np.linspace(0, 1, steps + 1)).ravel()
+
+
+def _check(individual: np.ndarray, paths: Paths, names: Sequence[str]) -> None:
     """Name the first individual that went wrong, and its earliest fault. Individuals are rows."""
     # A bad covariate spoils the next state, and a bad state spoils all later ones.
     valid = (paths.sigma > 0) & (paths.sigma < np.inf)
-    sound = np.isfinite(paths.state[:, -1]) & np.isfinite(paths.g[..., -1]).all(1) & valid.all(1)
+    sound = np.isfinite(paths.state[:, -1]) & np.isfinite(paths.g[..., -1]).all(0) & valid.all(1)
     if sound.all():
         return
     i = int(sound.argmin())
     checks = {"exploded": np.isfinite(paths.state[i])}
-    for name, values in zip(names, paths.g[i % len(paths.g)], strict=True):
+    for name, values in zip(names, paths.g[:, i % paths.g.shape[1]], strict=True):
         checks[f"has a covariate {name!r} that is not finite"] = np.isfinite(values)
     checks["has a diffusion coefficient that is not a positive number"] = np.asarray(valid[i])
     steps = {fault: int(fine.argmin()) for fault, fine in checks.items() if not fine.all()}
     fault = min(steps, key=steps.__getitem__)
     raise ValueError(
-        f"Individual {first + i} {fault} at step {steps[fault]}. "
+        f"Individual {individual[i]} {fault} at step {steps[fault]}. "
         "Take more steps or a shorter horizon, or check the model."
     )

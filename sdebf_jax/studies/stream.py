@@ -1,5 +1,6 @@
 """Streamed sums: simulate spans of individuals and reduce them for several drifts at once."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,14 +9,16 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from sdebf_jax.kernels.cohorts import Cohorts
 from sdebf_jax.kernels.moments import moment_count
 from sdebf_jax.kernels.paths import sample_paths
-from sdebf_jax.kernels.stream import GROUP, NOBODY, STRETCH, Reduction, Spans, Sums, reduce_spans
+from sdebf_jax.kernels.stream import NOBODY, Reduction, Spans, Sums, reduce_spans
 from sdebf_jax.kernels.table import ORDER
 from sdebf_jax.model.placed import Basis, Curve
 from sdebf_jax.runtime import bucket, float64
 from sdebf_jax.studies.design import MAX_INDIVIDUALS, Design, Truth, check_count
 from sdebf_jax.studies.devices import (
+    GROUP,
     Capacity,
     capacity,
     distribute,
@@ -149,16 +152,21 @@ def stream(
     centre, scale = (
         np.broadcast_to(np.asarray(v, float), len(design.names)) for v in (centre, scale)
     )
-    reduction = Reduction(system, tuple(basis.psi for basis in bases), curves, centre, scale)
+    steps = np.subtract(system.grid.last, system.grid.first, dtype=np.int64)
+    reduction = Reduction(
+        dataclasses.replace(system, steps=None),
+        tuple(basis.psi for basis in bases),
+        tuple(curve.grid for curve in curves),
+        *(centre, scale, np.bool_(expected), Cohorts.of(steps)),
+    )
     device = devices[0] if devices else None
     room = Capacity(*map(int, from_first_process(np.array(capacity(device)))))
-    groups, width, limit = _sizes(reduction, [len(b.mixing) for b in bases], spans, room)
+    plan = _plan(reduction, steps, spans, room if chunk is None else room._replace(members=GROUP))
     if chunk is not None:
-        limit = -(-chunk // GROUP)
+        plan = plan._replace(limit=-(-chunk // plan.members))
 
-    idle = (np.full(width, -1), Spans(*np.zeros((3, width), np.int64)))
-    shares = _shares(spans, limit, groups, width)
-    results = distribute(_reduce_share, reduction, shares, idle, (groups, expected), devices)
+    idle = (np.full(plan.width, -1), Spans(*np.zeros((3, plan.width), np.int64)))
+    results = distribute(_reduce_share, reduction, _shares(spans, plan), idle, plan[:2], devices)
 
     def unit(index: np.ndarray, part: Spans, sums: Sums) -> Unit:
         used = np.count_nonzero(index >= 0)
@@ -230,43 +238,55 @@ def _distinct(
     return tuple(bases.values()), tuple(curves.values()), order
 
 
-def _sizes(
-    reduction: Reduction, sizes: Sequence[int], spans: Spans, room: Capacity
-) -> tuple[int, int, int]:
-    """Groups in a block, spans in a unit and groups in a unit, from rough counts of float64s.
+class _Plan(NamedTuple):
+    """How a stream is cut up. The first three are compiled in."""
 
-    `sizes` are those of the bases. The first two results are compiled in, so they depend on the
-    spans only when paths are very long.
+    members: int  # of a group
+    groups: int  # in a block
+    width: int  # most spans in a unit
+    limit: int  # most groups in a unit
+
+
+@float64()
+def _plan(reduction: Reduction, steps: np.ndarray, spans: Spans, room: Capacity) -> _Plan:
+    """Sizes from rough counts of float64s, for grids of these numbers of steps.
+
+    On a CPU the compiled sizes depend on the spans only when paths are very long.
     """
-    system = reduction.system
+    system, sizes = reduction.system, reduction.sizes
     q = 1 + len(system.covariates)
-    nodes = ORDER * sum(len(curve.grid.edges) for curve in reduction.others)
+    nodes = ORDER * sum(len(grid.edges) for grid in reduction.grids)
     per_span = 4 + (q + q * q) * (sum(k * k for k in sizes) + nodes)
-    per_step = (
-        6 + sum(k + k * k for k in sizes) + (0 if system.shares_covariates else 3 * q + q * q)
-    )
-    tabulated = len(reduction.others) * ORDER * (moment_count(q, 1) + 2)
-    stored = GROUP * tabulated + sum(moment_count(1, k) for k in sizes)
-    per_group = 3 * per_span + GROUP * per_step + min(system.steps, STRETCH) * stored
+    moments = sum(moment_count(q, k) for k in sizes)
+    tabulated = len(reduction.grids) * (ORDER + 2 * moment_count(q, 1))
+    per_step = 6 + sum(k + k * k for k in sizes) + tabulated + moments // GROUP
+    per_step += 0 if system.shares_covariates else 3 * q + q * q
 
-    cached = max(room.lanes // GROUP * _LIGHT // max(per_step, _LIGHT), 16)
-    groups = whole_vectors(min(cached, room.memory // (8 * per_group)))
-    if system.steps > _LONG:
-        groups = bucket(int(_groups(spans).sum()), 1, groups)
-    width = max(min(4 * groups, room.memory // (64 * per_span), 2**13), 1)
-    block_cost = groups * GROUP * (system.steps + 8) * max((per_step + 4 * tabulated) // 12, 1)
-    return groups, width, groups * max(room.path_steps // block_cost, 1)
+    counts, long = spans.stop - spans.start, steps.max() > _LONG
+    typical = counts.sum() / max(np.count_nonzero(counts), 1)
+    members = 1 if long and typical < GROUP / 2 else GROUP
+    if typical >= 10 * room.members:
+        members = room.members
+    cached = max(room.lanes // members * _LIGHT // max(per_step, _LIGHT), 16)
+    groups = whole_vectors(min(cached, room.memory // (8 * (3 * moments + members * per_step))))
+    if long:
+        groups = bucket(int(_groups(spans, members).sum() * steps.mean() / steps.max()), 1, groups)
+    width = max(min(8 * groups, room.memory // (64 * per_span), 2**13), 1)
+    work = max((per_step + 4 * tabulated) // 12, 1) * groups * members
+    blocks = max(room.path_steps / work, steps.max() + 8) // (steps.mean() + 8)
+    return _Plan(members, groups, width, groups * int(blocks))
 
 
-def _groups(spans: Spans) -> np.ndarray:
-    return -((spans.start - spans.stop) // GROUP)
+def _groups(spans: Spans, members: int) -> np.ndarray:
+    return -((spans.start - spans.stop) // members)
 
 
-def _shares(spans: Spans, limit: int, block: int, width: int) -> Iterator[tuple[np.ndarray, Spans]]:
+def _shares(spans: Spans, plan: _Plan) -> Iterator[tuple[np.ndarray, Spans]]:
     """Cut spans into runs of at most `limit` groups and `width` spans, padded to that width."""
+    members, block, width, limit = plan
     index = np.flatnonzero(spans.stop > spans.start)
     replicate, start, stop = (values[index] for values in spans)
-    edges = np.cumsum([0, *_groups(Spans(replicate, start, stop))])
+    edges = np.cumsum([0, *_groups(Spans(replicate, start, stop), members)])
     done = 0
     while done < edges[-1]:
         first = np.searchsorted(edges, done, side="right") - 1
@@ -274,7 +294,7 @@ def _shares(spans: Spans, limit: int, block: int, width: int) -> Iterator[tuple[
         if reach < edges[-1] and reach - done > block:
             reach -= (reach - done) % block
         these = slice(first, np.searchsorted(edges, reach))
-        low, high = (start[these] + GROUP * (at - edges[these]) for at in (done, reach))
+        low, high = (start[these] + members * (at - edges[these]) for at in (done, reach))
         table = np.zeros((4, width), np.int64)
         table[0] = -1
         table[:, : these.stop - first] = (

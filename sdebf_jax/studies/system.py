@@ -7,17 +7,10 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.kernels import noise
-from sdebf_jax.kernels.paths import (
-    Covariate,
-    Processes,
-    Signal,
-    Spread,
-    System,
-    Tabulated,
-    euler_paths,
-)
+from sdebf_jax.kernels.paths import euler_paths
+from sdebf_jax.kernels.system import Covariate, Processes, Series, Signal, Spread, System
 from sdebf_jax.model.families import polynomial
-from sdebf_jax.runtime import float64
+from sdebf_jax.runtime import bucket, float64
 from sdebf_jax.studies.design import Constant, CovariateSDE, Design, Truth, Uniform
 
 _paths = jax.jit(euler_paths)
@@ -49,18 +42,14 @@ def build_system(
         values = factor * np.array(constant, np.float64, ndmin=1)
         return Spread(values if np.ptp(values) else values[:1])
 
-    def by_point(rows: Sequence[np.ndarray]) -> np.ndarray:
-        table = _columns(rows)
-        return _with_midpoints(table) if halved else table
-
     horizon = spread(design.horizon, "horizon")
     grids = design.times or [np.linspace(0, 1, design.steps + 1)]
     one_clock = len(grids) == 1 and horizon.width is None and np.size(horizon.low) == 1
 
-    def source(name: str) -> Tabulated | Signal | None:
+    def source(name: str) -> Series | Signal | None:
         given = design.covariates[name]
         if isinstance(given, list):
-            return Tabulated(by_point(given))
+            return _series(given, halved)
         if isinstance(given, CovariateSDE) and not given.shared:
             return None
         first, last = design.span()
@@ -69,8 +58,8 @@ def build_system(
             knots = np.linspace(first, last, design.steps + 1)
         path = _shared_path(given, knots, seed, name) if isinstance(given, CovariateSDE) else given
         if one_clock:
-            return Tabulated(by_point([path]))
-        return Signal(path, np.array(first), np.array((last - first) / design.steps))
+            return _series([path], halved)
+        return Signal(_padded(path), np.array(first), np.array((last - first) / design.steps))
 
     covariates = [Covariate(source(n), _partial(design.transforms.get(n))) for n in design.names]
     own = {
@@ -93,7 +82,7 @@ def build_system(
     xi, shifts = truth.coefficients(design.names)
     return System(
         key=key("state"),
-        grid=by_point(grids),
+        grid=_series(grids, halved),
         horizon=horizon,
         start=spread(design.x0, "x0"),
         scale=spread(design.sigma, "sigma", diffusion.scale or 1.0),
@@ -104,6 +93,7 @@ def build_system(
         covariates=tuple(covariates),
         processes=processes,
         shape=diffusion.shape if design.reflects or diffusion.of_state else None,
+        steps=design.steps * (1 + halved),
         reflect=design.reflects,
         bridged=halved,
     )
@@ -127,16 +117,20 @@ def _shared_path(sde: CovariateSDE, time: np.ndarray, seed: int, name: str) -> n
     return centred / sd if np.ptp(path[:-1]) else centred
 
 
-def _columns(rows: Sequence[np.ndarray]) -> np.ndarray:
-    """Rows of any lengths as the columns of a table, each continued by its last value."""
-    lengths = np.array([len(row) for row in rows])
-    point = np.minimum(np.arange(lengths.max())[:, None], lengths - 1)
-    return np.concatenate(rows)[lengths.cumsum() - lengths + point]
+def _series(rows: Sequence[np.ndarray], halved: bool) -> Series:
+    """Rows of any lengths, with their midpoints if `halved`."""
+    values, edges = np.concatenate(rows), np.cumsum([0, *map(len, rows)], dtype=np.uint32)
+    first, last = edges[:-1], edges[1:] - 1
+    if halved:
+        twice = np.repeat(values, 2)
+        values, first, last = (twice[:-1] + twice[1:]) / 2, 2 * first, 2 * last
+    return Series(_padded(values), first, last)
 
 
-def _with_midpoints(table: np.ndarray) -> np.ndarray:
-    twice = np.repeat(table, 2, axis=0)
-    return (twice[:-1] + twice[1:]) / 2
+def _padded(values: np.ndarray) -> np.ndarray:
+    """Continued to one of a few lengths, so that a new number of steps seldom needs new code."""
+    size = bucket(len(values), 2**12, max(len(values), 2**22))
+    return np.append(values, np.full(size - len(values), values[-1]))
 
 
 def _partial(function: Callable[[jax.Array], jax.Array] | None) -> Partial | None:

@@ -12,7 +12,8 @@ from sdebf_jax.inference.estimators.draws import Draws
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.kernels.noise import stream_key
-from sdebf_jax.kernels.paths import Covariate, Spread, System, Tabulated, sample_paths
+from sdebf_jax.kernels.paths import sample_paths
+from sdebf_jax.kernels.system import Covariate, Series, Spread, System
 from sdebf_jax.report.notices import Notice
 from sdebf_jax.runtime import bucket, concurrently, float64
 
@@ -124,15 +125,16 @@ def predict(
         # The intercept is one more covariate here, since a shift may have one too.
         system = System(
             key=stream_key(seed, "prediction"),
-            grid=grid[:, None],
+            grid=Series.of_rows(grid),
             horizon=Spread(one),
             start=Spread(start),
             scale=Spread(one),
             drift=part.function,
             beta=one,
             xi=one,
-            covariates=tuple(Covariate(Tabulated(column[:, None])) for column in columns),
+            covariates=tuple(Covariate(Series.of_rows(column)) for column in columns),
             shape=noise.shape,
+            steps=len(grid) - 1,
             reflect=bool(noise.power),
         )
         own = np.flatnonzero((chosen >= first) & (chosen < last))

@@ -1,0 +1,107 @@
+"""A design and its true drift as arrays: dX = (phi(g) b(X) + shifts . g) dt + sigma(X) dW."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+
+class Spread(NamedTuple):
+    """A constant for each individual i: `low[i % m]`, plus `width` times a uniform draw."""
+
+    low: ArrayLike  # (m,)
+    width: ArrayLike | None = None
+    key: ArrayLike | None = None  # (2,), with `width`
+
+
+class Series(NamedTuple):
+    """m sequences of any lengths. Individual i reads sequence i % m, whose last value then holds."""
+
+    values: ArrayLike  # all of them end to end, and any padding
+    first: ArrayLike  # (m,) where each one starts
+    last: ArrayLike  # (m,) where its last value is
+
+    @classmethod
+    def of_rows(cls, rows: ArrayLike) -> "Series":
+        """From one sequence (points,), or several of one length (m, points)."""
+        values = jnp.atleast_2d(rows)
+        first = np.arange(0, values.size, values.shape[1], np.uint32)
+        return cls(values.ravel(), first, first + np.uint32(values.shape[1] - 1))
+
+
+class Signal(NamedTuple):
+    """One covariate path in real time: straight lines between evenly spaced values."""
+
+    values: ArrayLike  # (knots,)
+    origin: ArrayLike
+    spacing: ArrayLike
+
+
+class Covariate(NamedTuple):
+    """Where z_l comes from, and the function g_l of it."""
+
+    source: Series | Signal | None  # None: the next of the system's `processes`
+    transform: Partial | None = None
+
+
+class Processes(NamedTuple):
+    """r covariates dz = (intercept + slope z) dt + sigma dW, each individual with its own paths."""
+
+    intercept: ArrayLike  # (r,)
+    slope: ArrayLike  # (r,)
+    sigma: ArrayLike  # (r,)
+    start: tuple[Spread, ...]
+    key: ArrayLike  # (2, r)
+    standardise: ArrayLike | None = None  # (r,) bool: to mean 0 and variance 1 over time
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class System:
+    """Everything that fixes the paths of all individuals in all replicates.
+
+    Attributes:
+        key: (2,) key of the state's noise.
+        grid: An individual's times are its sequence here, times its horizon.
+        horizon: Factor on the grid.
+        start: X(0).
+        scale: sigma_i(x) is `scale_i * shape(x)`.
+        drift: (x, beta) -> b, elementwise in x.
+        beta: (k,).
+        xi: (1 + p,), the intercept first.
+        shifts: (p,), or None for no additive effects.
+        covariates: p of them.
+        processes: The covariates that have no other source.
+        shape: x -> sigma / scale, or None for a constant.
+        steps: The number on the longest grid. With None, a walk lasts as long as its own longest
+            grid and other lengths need no new code, but it has no reverse-mode derivative.
+        reflect: Whether a step that ends below zero is reflected.
+        bridged: Whether steps 2j and 2j + 1 split the Brownian increment of step j of the same
+            system on a grid half as fine.
+    """
+
+    key: ArrayLike
+    grid: Series
+    horizon: Spread
+    start: Spread
+    scale: Spread
+    drift: Partial
+    beta: ArrayLike
+    xi: ArrayLike
+    shifts: ArrayLike | None = None
+    covariates: tuple[Covariate, ...] = ()
+    processes: Processes | None = None
+    shape: Partial | None = None
+    steps: int | None = dataclasses.field(default=None, metadata={"static": True})
+    reflect: bool = dataclasses.field(default=False, metadata={"static": True})
+    bridged: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @property
+    def shares_covariates(self) -> bool:
+        """Whether all individuals have the same covariates at each step."""
+        sources = [covariate.source for covariate in self.covariates]
+        return all(isinstance(s, Series) and jnp.size(s.first) == 1 for s in sources)

@@ -1,0 +1,221 @@
+"""Euler-Maruyama for many individuals at once: the one scheme behind kept paths and streams."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from sdebf_jax.kernels import noise
+from sdebf_jax.kernels.staging import stage
+from sdebf_jax.kernels.system import Series, Signal, Spread, System
+
+
+class State(NamedTuple):
+    """Where a walk has got to."""
+
+    x: jax.Array
+    z: jax.Array | None = None  # (r, ...) the system's processes
+    reflections: jax.Array | None = None
+
+
+class Step(NamedTuple):
+    """One Euler step, with coefficients at its left end. What all individuals share is a scalar."""
+
+    x: jax.Array
+    x_next: jax.Array
+    dt: jax.Array  # 0 past an individual's last time
+    g: jax.Array  # (p,) if shared, else (p, ...)
+    drift: jax.Array
+    sigma: jax.Array
+
+
+def rows(values: ArrayLike, like: jax.Array) -> jax.Array:
+    """`values` (r, ...) with axes added, so that each row broadcasts against a row of `like`."""
+    return jnp.expand_dims(values, range(jnp.ndim(values), like.ndim))
+
+
+class Walk:
+    """Some individuals of a system, to be stepped through time inside a traced function.
+
+    Args:
+        system: The design and truth.
+        replicate: Indices below 2^32 that broadcast against `individual`.
+        individual: Indices below 2^32, of any shape.
+
+    Attributes:
+        start: The `State` at the first time.
+        steps: How many it takes to reach every individual's last time.
+    """
+
+    def __init__(self, system: System, replicate: ArrayLike, individual: ArrayLike) -> None:
+        self.system = system = jax.tree.map(jnp.asarray, system)
+        self.individual = jnp.uint32(individual)
+        self.replicate = lax.broadcast_to_rank(jnp.uint32(replicate), self.individual.ndim)
+        self.horizon = self._constant(system.horizon)
+        self.scale = self._constant(system.scale)
+        self._grid = self._own_sequence(system.grid)
+        self.steps: Any = (
+            system.steps or jnp.int32(jnp.subtract(self._grid.last, self._grid.first)).max()
+        )
+        self._sources = [
+            self._own_sequence(source) if isinstance(source, Series) else source
+            for source, _ in system.covariates
+        ]
+        self._root_horizon = jnp.sqrt(self.horizon)
+        self._keys = self._replicate_keys(jnp.asarray(system.key)[:, None])
+        x = self._to_all(self._constant(system.start))
+        self.start = State(x, None, jnp.zeros(x.shape, jnp.int32) if system.reflect else None)
+        self._standard = None
+        if (processes := system.processes) is not None:
+            z = jnp.stack([self._to_all(self._constant(start)) for start in processes.start])
+            self.start = self.start._replace(z=z)
+            self._process_keys = self._replicate_keys(jnp.asarray(processes.key))
+            if processes.standardise is not None:
+                self._standard = self._time_moments(z, rows(processes.standardise, z))
+
+    def advance(self, state: State, pair: jax.Array) -> tuple[State, list[Step]]:
+        """Take steps 2 pair and 2 pair + 1, whose normals are drawn together."""
+        draws = self._draws(self._keys, pair)
+        z_draws = None if state.z is None else self._draws(self._process_keys, pair)
+        state, first = self._step(state, pair, 0, draws, z_draws)
+        state, second = self._step(state, pair, 1, draws, z_draws)
+        return state, [first, second]
+
+    def _step(
+        self, state: State, pair: jax.Array, half: int, draws: jax.Array, z_draws: jax.Array | None
+    ) -> tuple[State, Step]:
+        system, (x, z, reflections) = self.system, state
+        point, xi = 2 * pair + half, jnp.asarray(system.xi)
+        g = self._covariates(z, point)
+        sigma = self.scale if system.shape is None else self.scale * system.shape(x)
+
+        def move() -> tuple[State, jax.Array, jax.Array]:
+            dt, root_dt = self._clock(point)
+            drift = (xi[0] + _combine(xi[1:], g)) * system.drift(x, system.beta)
+            if system.shifts is not None:
+                drift = drift + _combine(jnp.asarray(system.shifts), g)
+            moved = State(x + drift * dt + sigma * root_dt * _part(draws[0], half).astype(x.dtype))
+            if reflections is not None:
+                moved = State(jnp.abs(moved.x), reflections=reflections + (moved.x < 0))
+            if z is not None and z_draws is not None:
+                moved = moved._replace(z=self._move_processes(z, dt, root_dt, _part(z_draws, half)))
+            return moved, self._to_all(drift), dt
+
+        moved, drift, dt = stage(pair, move)
+        return moved, Step(x, moved.x, dt, g, drift, sigma)
+
+    def _move_processes(
+        self, z: jax.Array, dt: jax.Array, root_dt: jax.Array, draws: jax.Array
+    ) -> jax.Array:
+        assert self.system.processes is not None
+        intercept, slope, sigma = (rows(values, z) for values in self.system.processes[:3])
+        dw = _each_row(root_dt) * draws.astype(z.dtype)
+        return z + (intercept + slope * z) * _each_row(dt) + sigma * dw
+
+    def _time_moments(self, z: jax.Array, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Mean over time and 1 / sd of the chosen processes, from a first pass over their noise."""
+
+        def two_steps(pair: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            (now, span, first, second), pair = carry, jnp.uint32(pair)
+            draws = self._draws(self._process_keys, pair)
+            for half in (0, 1):
+                dt, root_dt = self._clock(2 * pair + half)
+                weight = _each_row(dt)
+                span, first = span + weight, first + weight * (now - z)
+                second = second + weight * (now - z) ** 2
+                now = self._move_processes(now, dt, root_dt, _part(draws, half))
+            return now, span, first, second
+
+        pairs, zero = (self.steps + 1) // 2, jnp.zeros_like(z)
+        _, span, first, second = lax.fori_loop(0, pairs, two_steps, (z, *[zero] * 3))
+        variance = second / span - (first / span) ** 2
+        inverse_sd = lax.rsqrt(jnp.where(chosen & (variance > 0), variance, 1))
+        return jnp.where(chosen, z + first / span, 0), inverse_sd
+
+    def _covariates(self, z: jax.Array | None, point: jax.Array) -> jax.Array:
+        if z is not None and self._standard is not None:
+            z = (z - self._standard[0]) * self._standard[1]
+        if z is not None and all(s is None and t is None for s, t in self.system.covariates):
+            return z
+        time = _look_up(self._grid, point) * self.horizon
+        own = iter(() if z is None else z)
+        values = []
+        for source, (_, transform) in zip(self._sources, self.system.covariates, strict=True):
+            if source is None:
+                value = next(own)
+            elif isinstance(source, Signal):
+                value = _interpolate(source, time)
+            else:
+                value = _look_up(source, point)
+            values.append(value if transform is None else transform(value).astype(value.dtype))
+        if not self.system.shares_covariates:
+            values = [self._to_all(value) for value in values]
+        return stage(point, lambda: jnp.stack(values)) if values else jnp.zeros(0, time.dtype)
+
+    def _clock(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The step from a point, and its square root."""
+        left, right = (_look_up(self._grid, point + ahead) for ahead in (0, 1))
+        dt = right - left
+        root = jnp.where(dt > 0, jnp.sqrt(jnp.where(dt > 0, dt, 1)), 0)  # with a finite gradient
+        return dt * self.horizon, root * self._root_horizon
+
+    def _draws(self, keys: list[jax.Array], pair: jax.Array) -> jax.Array:
+        def draw() -> jax.Array:
+            if not self.system.bridged:
+                return noise.normal_pairs(keys[0], self.individual, pair)
+            whole, middle = (noise.normals(key, self.individual, pair) for key in keys)
+            return lax.complex(whole + middle, whole - middle) * math.sqrt(0.5)
+
+        return stage(pair, draw)
+
+    def _replicate_keys(self, keys: jax.Array) -> list[jax.Array]:
+        keys = keys.reshape(keys.shape + (1,) * self.replicate.ndim)
+        levels = range(1 + self.system.bridged)
+        return [noise.replicate_key(keys, self.replicate, level) for level in levels]
+
+    def _constant(self, spread: Spread) -> jax.Array:
+        low = self._own_entry(jnp.asarray(spread.low))
+        if spread.width is None or spread.key is None:
+            return low
+        key = noise.replicate_key(spread.key, self.replicate)
+        return low + spread.width * noise.uniforms(key, self.individual).astype(low.dtype)
+
+    def _own_sequence(self, series: Series) -> Series:
+        return Series(series.values, *(self._own_entry(jnp.uint32(end)) for end in series[1:]))
+
+    def _own_entry(self, values: jax.Array) -> jax.Array:
+        if len(values) == 1:
+            return values[0]
+        return values.at[self.individual % len(values)].get(mode="promise_in_bounds")
+
+    def _to_all(self, values: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(values, self.individual.shape)
+
+
+def _part(pairs: jax.Array, half: int) -> jax.Array:
+    """The real or imaginary parts. A loop that read only those would end in slow scalar code."""
+    return pairs.real * (1 - half) + pairs.imag * half
+
+
+def _look_up(series: Series, point: jax.Array) -> jax.Array:
+    index = jnp.minimum(series.first + point, series.last)
+    return jnp.asarray(series.values).at[index].get(mode="promise_in_bounds")
+
+
+def _each_row(values: jax.Array) -> jax.Array:
+    return values[None] if values.ndim else values
+
+
+def _combine(weights: jax.Array, g: jax.Array) -> ArrayLike:
+    return sum(weight * row for weight, row in zip(weights, g, strict=True))
+
+
+def _interpolate(signal: Signal, time: jax.Array) -> jax.Array:
+    values = jnp.asarray(signal.values)
+    position = (time - signal.origin) / signal.spacing
+    knot = jnp.clip(position.astype(jnp.int32), 0, len(values) - 2)
+    left, right = (values.at[knot + ahead].get(mode="promise_in_bounds") for ahead in (0, 1))
+    return left + (position - knot.astype(position.dtype)) * (right - left)
