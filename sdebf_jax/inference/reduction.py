@@ -2,28 +2,25 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Block, Increments
+from sdebf_jax.inference.block_sums import BlockSums, block_sums
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels import table
-from sdebf_jax.kernels.moments import FEW_SUMS, Increment, moment_count, step_moments, to_statistics
-from sdebf_jax.kernels.staging import batch_jit, stage, zeros_like
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.placed import Basis, Curve
 from sdebf_jax.runtime import bucket, concurrently
 
 PILOT = 2**14  # increments that place the bases
-TILE, TILE_ROWS = 2048, 8  # increments, and how many of them share an accumulator
+TILE = 1024  # increments whose working arrays stay in a CPU's cache
 CELLS = (32, 256, 2048)  # of a non-linear drift's table, as it is refined
 
 
@@ -89,7 +86,7 @@ def block_size(increments: Increments, width: int = 1) -> int:
     """Increments to a kernel call, when each needs `width` numbers of working space."""
     room = 2**21 if jax.default_backend() == "cpu" else 2**27
     largest = 2 ** max((room // max(width, 32)).bit_length() - 1, 10)
-    return bucket(len(increments.used), 2**14, largest)
+    return bucket(len(increments.used), 2**16, largest)
 
 
 def reduce(
@@ -118,17 +115,17 @@ def reduce(
         q * len(one.mixing) if isinstance(one, Basis) else table.ORDER * q * (q + 3) // 2
         for one in placed
     )
-    blocks = increments.blocks(block_size(increments, width))
+    blocks = increments.blocks(size := block_size(increments, width))
     # The highest polynomial's sums hold those of the others.
     highest = max(range(len(drifts)), key=lambda j: (drifts[j].polynomial, drifts[j].size))
     sources = [highest if drift.polynomial else j for j, drift in enumerate(drifts)]
+    tile = min(size, TILE) if jax.default_backend() == "cpu" else size
     constants = jax.device_put(({j: placed[j] for j in sources}, noise.shape, centre, scale))
 
-    on_cpu = jax.default_backend() == "cpu"
-
-    def one_block(index: int) -> tuple:
+    def one_block(index: int) -> BlockSums:
         block = blocks[index]
-        return _sums(on_cpu, *constants, block.x, block.dx, block.dt, block.g, noise.base(block))
+        filled = min(size, len(increments.used) - index * size)
+        return block_sums(tile, filled, *constants, *block[:4], noise.base(block))
 
     statistics, totals, first, second = functools.reduce(
         functools.partial(jax.tree.map, np.add), concurrently(one_block, range(len(blocks)))
@@ -166,64 +163,6 @@ def reduce(
         )
 
     return Reduction(tuple(map(summary, drifts, placed, sources)), Totals(*map(float, totals)))
-
-
-@batch_jit(0)
-def _sums(
-    on_cpu: bool,
-    placed: dict[int, Basis | Curve],
-    shape: Partial,
-    centre: jax.Array,
-    scale: jax.Array,
-    x: jax.Array,
-    dx: jax.Array,
-    dt: jax.Array,
-    g: jax.Array,
-    base: jax.Array,
-) -> tuple:
-    """A block's statistics, totals, and the first two moments of its standardised columns.
-
-    On a CPU it is taken a tile at a time, so that the working arrays stay in cache.
-    """
-    p = len(centre)
-    tile = (
-        (TILE_ROWS, min(len(x), TILE) // TILE_ROWS) if on_cpu else (TILE_ROWS, len(x) // TILE_ROWS)
-    )
-    # A few sums are faster in registers, and many as a matrix product.
-    fused = {
-        j: (one.psi, len(one.mixing))
-        for j, one in placed.items()
-        if isinstance(one, Basis) and moment_count(1 + p, len(one.mixing)) <= FEW_SUMS
-    }
-    columns = g.reshape(p, len(x) // math.prod(tile), *tile)
-
-    @jax.jit  # traced once, for its shapes and for the loop
-    def one_tile(
-        index: jax.Array, x: jax.Array, dx: jax.Array, dt: jax.Array, base: jax.Array
-    ) -> tuple:
-        sigma = base * shape(x)
-        sigma = jnp.where((sigma > 0) & (sigma < jnp.inf), sigma, jnp.nan)
-        z = (columns[:, index] - centre[:, None, None]) * (1 / scale[:, None, None])
-        z, weight = stage(index, lambda: (jnp.where(dt[None] > 0, z, 0), 1 / sigma**2))
-        sums = {
-            j: step_moments(index, fused[j][0], lambda: Increment(x, dx, dt, z, weight))
-            if j in fused
-            else one.reduce(x.ravel(), dx.ravel(), dt.ravel(), z.reshape(p, x.size), sigma.ravel())
-            for j, one in placed.items()
-        }
-        totals = [dx**2 / jnp.where(dt > 0, dt, 1), dt, jnp.abs(x) * dt]
-        return sums, [total * weight for total in totals], z, z**2
-
-    def add(total: tuple, inputs: tuple) -> tuple[tuple, None]:
-        return jax.tree.map(jnp.add, total, one_tile(*inputs)), None
-
-    tiles = (jnp.arange(columns.shape[1]), *(a.reshape(-1, *tile) for a in (x, dx, dt, base)))
-    start = zeros_like(lambda: one_tile(*(a[0] for a in tiles)))
-    sums, totals, first, second = jax.lax.scan(add, start, tiles)[0]
-    for j, (_, k) in fused.items():
-        whole = to_statistics(sums[j].sum(axis=1, keepdims=True), 1 + p, k)
-        sums[j] = Statistics(whole.u[0], whole.V[0])
-    return sums, jnp.stack([total.sum() for total in totals]), first.sum((1, 2)), second.sum((1, 2))
 
 
 def _with_extremes(states: np.ndarray, increments: Increments) -> np.ndarray:

@@ -1,10 +1,9 @@
 """The statistics (u, V) of groups of individuals, a step at a time.
 
-Arrays over individuals have shape (members, groups). Moments are one array (sums, groups): the
-entries of u (q, k), then those of V (pairs of q, pairs of k). V is symmetric in the covariates and
-in the basis, so only pairs a <= b are summed, in the order of `numpy.triu_indices`.
+Arrays over individuals have shape (members, groups).
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
@@ -13,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
-from sdebf_jax.kernels.staging import stage
+from sdebf_jax.kernels.staging import joined, stage
 from sdebf_jax.kernels.statistics import Statistics, with_intercept
 
 _AT_ONCE = 10  # sums whose loop a CPU keeps in registers and vectorises
@@ -31,14 +31,25 @@ class Increment(NamedTuple):
     weight: jax.Array  # 1 / sigma^2, or 0 for an individual that does not count
 
 
+class Moments(NamedTuple):
+    """V is symmetric in the covariates and in the basis, so it has only `numpy.triu_indices`."""
+
+    u: jax.Array  # (q, k, groups)
+    V: jax.Array  # (pairs of q, pairs of k, groups)
+
+
 def moment_count(q: int, k: int) -> int:
     """The number of distinct sums for q covariates, the intercept included, and k functions."""
     return q * k + _pairs(q) * _pairs(k)
 
 
+def blank_moments(q: int, k: int, groups: int, dtype: DTypeLike) -> Moments:
+    return Moments(*(jnp.zeros((f(q), f(k), groups), dtype) for f in (int, _pairs)))
+
+
 def step_moments(
     index: jax.Array, psi: Callable[[jax.Array], jax.Array], increment: Callable[[], Increment]
-) -> jax.Array:
+) -> Moments:
     """Sum one step over each group's members.
 
     Args:
@@ -49,13 +60,12 @@ def step_moments(
     shapes = jax.eval_shape(increment)
     q, k = len(shapes.g) + 1, len(jax.eval_shape(psi, shapes.x))
     method = _in_registers if moment_count(q, k) <= FEW_SUMS else _as_arrays
-    sums = stage(index, lambda: jnp.concatenate(method(index, psi, increment)))
-    return sums.reshape(moment_count(q, k), -1)
+    return stage(index, lambda: method(index, psi, increment))
 
 
 def _in_registers(
     index: jax.Array, psi: Callable[[jax.Array], jax.Array], increment: Callable[[], Increment]
-) -> list[jax.Array]:
+) -> Moments:
     def factors(basis: Sequence[jax.Array]) -> tuple[list[jax.Array], list[jax.Array], jax.Array]:
         _, dx, dt, g, weight = increment()
         second = [weight * dt * a * b for a, b in combinations_with_replacement(basis, 2)]
@@ -73,45 +83,39 @@ def _in_registers(
     ones_g = [1.0, *g]
     terms = [a * term for a in ones_g for term in first]
     terms += [a * b * term for a, b in combinations_with_replacement(ones_g, 2) for term in second]
-    return [s for i in range(0, len(terms), _AT_ONCE) for s in _sums(terms[i : i + _AT_ONCE])]
+    sums = [s for i in range(0, len(terms), _AT_ONCE) for s in _sums(terms[i : i + _AT_ONCE])]
+    cut, groups = len(ones_g) * len(first), step.x.shape[1]
+    u, V = stage(index, lambda: (jnp.concatenate(sums[:cut]), jnp.concatenate(sums[cut:])))
+    return Moments(u.reshape(-1, len(first), groups), V.reshape(-1, len(second), groups))
 
 
 def _as_arrays(
     index: jax.Array, psi: Callable[[jax.Array], jax.Array], increment: Callable[[], Increment]
-) -> list[jax.Array]:
+) -> Moments:
     x, dx, dt, g, weight = increment()
-    # Rows that are stacked as they are computed would not vectorise.
-    rows = stage(index, lambda: [row.ravel() for row in psi(x)])
-    basis = stage(index, lambda: jnp.concatenate(rows)).reshape(len(rows), *x.shape)
-    if not len(g):
-        changes, weighted = stage(index, lambda: ((weight * dx)[None], basis * (weight * dt)[None]))
-        u, V = stage(index, lambda: (_outer_sum(changes, basis), _outer_sum(weighted, basis)))
-        return [u.ravel(), V[np.triu_indices(len(basis))].ravel()]
-    ones_g = stage(index, lambda: with_intercept(g))
-    first, second, products_g = stage(
-        index,
-        lambda: (
-            basis * (weight * dx)[None],
-            _products(basis) * (weight * dt)[None],
-            _products(ones_g),
-        ),
+    basis = joined(index, lambda: [row[None] for row in psi(x)])
+    ones_g = joined(index, lambda: [jnp.ones_like(x)[None], g])
+    changes, weighted = stage(
+        index, lambda: (basis * (weight * dx)[None], basis * (weight * dt)[None])
     )
-    return [
-        sums.ravel()
-        for sums in stage(
-            index, lambda: (_outer_sum(ones_g, first), _outer_sum(products_g, second))
-        )
-    ]
+
+    def pairs(left: jax.Array, right: jax.Array, multiply: Callable[..., jax.Array]) -> jax.Array:
+        return joined(index, lambda: [multiply(left[a, None], right[a:]) for a in range(len(left))])
+
+    if len(g):
+        V = _outer_sum(pairs(ones_g, ones_g, jnp.multiply), pairs(weighted, basis, jnp.multiply))
+    else:
+        V = pairs(weighted, basis, lambda one, several: _outer_sum(one, several)[0])[None]
+    return Moments(_outer_sum(ones_g, changes), V)
 
 
-def with_shared(moments: jax.Array, g: jax.Array, k: int) -> jax.Array:
+def with_shared(moments: Moments, g: jax.Array) -> Moments:
     """A step's moments with the shared covariates g (p,), from those without any."""
     ones_g = with_intercept(g)
-    parts = (ones_g, moments[:k]), (_products(ones_g), moments[k:])
-    return jnp.concatenate([lax.collapse(a[:, None, None] * b[None], 0, 2) for a, b in parts])
+    return Moments(ones_g[:, None, None] * moments.u, _products(ones_g)[:, None, None] * moments.V)
 
 
-def to_statistics(moments: jax.Array, q: int, k: int) -> Statistics:
+def to_statistics(moments: Moments) -> Statistics:
     """Each group's statistics, with the groups first."""
 
     def positions(size: int) -> np.ndarray:
@@ -119,8 +123,9 @@ def to_statistics(moments: jax.Array, q: int, k: int) -> Statistics:
         upper[np.triu_indices(size)] = np.arange(_pairs(size))
         return np.maximum(upper, upper.T)
 
-    in_V = positions(q)[:, None, :, None] * _pairs(k) + positions(k)[None, :, None, :]
-    return Statistics(moments.T[:, : q * k].reshape(-1, q, k), moments.T[:, q * k + in_V])
+    q, k, _ = moments.u.shape
+    V = moments.V[positions(q)[:, None, :, None], positions(k)[None, :, None, :]]
+    return Statistics(jnp.moveaxis(moments.u, -1, 0), jnp.moveaxis(V, -1, 0))
 
 
 def _pairs(size: int) -> int:
@@ -135,8 +140,8 @@ def _sums(terms: Sequence[jax.Array]) -> Sequence[jax.Array]:
 
 def _outer_sum(left: jax.Array, right: jax.Array) -> jax.Array:
     # Written out, because XLA's CPU reductions would not vectorise over the groups.
-    terms = [left[:, None, member] * right[None, :, member] for member in range(left.shape[1])]
-    return sum(terms[1:], terms[0])
+    terms = (left[:, None, member] * right[None, :, member] for member in range(left.shape[1]))
+    return functools.reduce(jnp.add, terms)
 
 
 def _products(values: jax.Array) -> jax.Array:

@@ -1,7 +1,7 @@
 """How XLA is asked to compile our loops. Nothing here changes a result."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -16,22 +16,28 @@ _CPU_OPTIONS = {
     # then wait for each other.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "",  # a library that `one_function` could not call
 }
-_NO_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _NEEDS_RUNTIME = ("sort", "top_k", "scatter", "fft", "conv_", "rng_", "ragged")
 _ALSO_PLAIN = ("platform_index", "xla_metadata_value", "add_any", "stack", "unstack", "tile")
 
 
 def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
-    """`compute()`, stored once, in a loop whose counter is `index`.
+    """`compute()`, stored once. `index` is never negative, which XLA must not know: a loop's counter.
 
     XLA's CPU back end ignores `optimization_barrier` when it fuses, and would repeat the work in
     every reader, the noise included. It does not fuse across a branch.
     """
+    once = jax.jit(compute, inline=True)  # so that it is traced once
     return lax.platform_dependent(
-        cpu=lambda: lax.cond(jnp.int32(index) >= 0, compute, lambda: zeros_like(compute)),
-        default=compute,
+        cpu=lambda: lax.cond(jnp.int32(index) >= 0, once, lambda: zeros_like(once)), default=once
     )
+
+
+def joined(index: jax.Array, parts: Callable[[], Sequence[jax.Array]]) -> jax.Array:
+    """`jnp.concatenate(parts())`, staged. Parts that are joined as they are made are scalar code."""
+    values = stage(index, parts)
+    return stage(index, lambda: jnp.concatenate(values))
 
 
 def zeros_like(compute: Callable[[], Tree]) -> Tree:
@@ -67,16 +73,13 @@ def _self_contained(jaxpr: Any) -> bool:
     return all(map(plain, jaxpr.eqns))
 
 
-def compiler_options(platform: str, library: bool = False) -> dict[str, Any]:
-    """Options for an outermost `jit` that is called from every core at once.
-
-    With `library`, XLA may hand products and sums to a library, which `one_function` cannot call.
-    """
-    return _CPU_OPTIONS | ({} if library else _NO_LIBRARY) if platform == "cpu" else {}
+def compiler_options(platform: str) -> dict[str, Any]:
+    """Options for an outermost `jit` that is called from every core at once."""
+    return _CPU_OPTIONS if platform == "cpu" else {}
 
 
 def batch_jit(
-    *static: int, donate: int | None = None, library: bool = False
+    *static: int, donate: int | None = None
 ) -> Callable[[Callable[..., Tree]], Callable[..., Tree]]:
     """`jax.jit` with `compiler_options`, for a kernel that only host code calls.
 
@@ -86,7 +89,7 @@ def batch_jit(
     def decorate(kernel: Callable[..., Tree]) -> Callable[..., Tree]:
         @functools.cache
         def compiled() -> Callable[..., Tree]:
-            options = compiler_options(jax.default_backend(), library)
+            options = compiler_options(jax.default_backend())
             return jax.jit(
                 kernel, static_argnums=static, donate_argnums=donate, compiler_options=options
             )

@@ -18,7 +18,8 @@ from sdebf_jax.kernels import table
 from sdebf_jax.kernels.cohorts import Cohorts
 from sdebf_jax.kernels.moments import (
     Increment,
-    moment_count,
+    Moments,
+    blank_moments,
     step_moments,
     to_statistics,
     with_shared,
@@ -74,7 +75,7 @@ class Sums(NamedTuple):
 class _Totals(NamedTuple):
     """`Sums` with the statistics still packed."""
 
-    moments: list[jax.Array]
+    moments: list[Moments]
     tables: list[jax.Array]
     log_likelihood: jax.Array
     exploded: jax.Array
@@ -84,7 +85,7 @@ class _Totals(NamedTuple):
 
 class _Carry(NamedTuple):
     state: State
-    moments: list[jax.Array]
+    moments: list[Moments]
     tables: list[jax.Array]
     truth: jax.Array  # each individual's log likelihood so far
 
@@ -119,16 +120,16 @@ def reduce_spans(reduction: Reduction, spans: Spans, members: int, groups: int) 
         end = _reduce_block(reduction, walk, span, live, total.tables)
 
         truth = end.truth.sum(0)
-        exploded = live & _exploded(end.state.x, [*end.moments, truth[None]])
+        exploded = live & _exploded(end.state.x, (end.moments, truth))
         reflections = 0 if end.state.reflections is None else end.state.reflections
         span = jnp.where(group == real, span, count)
 
         def add(total: jax.Array, more: jax.Array) -> jax.Array:
-            return total.at[span].add(more.T, mode="drop")
+            return total.at[..., span].add(more, mode="drop")
 
         first = jnp.where(exploded, individual, NOBODY).min(0)
         return _Totals(
-            list(map(add, total.moments, end.moments)),
+            jax.tree.map(add, total.moments, end.moments),
             end.tables,
             add(total.log_likelihood, truth),
             add(total.exploded, exploded.sum(0, dtype=int)),
@@ -138,14 +139,13 @@ def reduce_spans(reduction: Reduction, spans: Spans, members: int, groups: int) 
 
     zero, none = jnp.zeros(count, jnp.result_type(reduction.centre)), jnp.zeros(count, int)
     total = _Totals(
-        [jnp.zeros((count, moment_count(1 + p, k)), zero.dtype) for k in reduction.sizes],
+        [blank_moments(1 + p, k, count, zero.dtype) for k in reduction.sizes],
         [table.blank(grid, p, count) for grid in reduction.grids],
         *(zero, none, jnp.full(count, NOBODY), none),
     )
     total = lax.fori_loop(jnp.uint32(0), (ends[-1] + (groups - 1)) // groups, add_block, total)
-    pairs = zip(total.moments, reduction.sizes, strict=True)
-    statistics = [to_statistics(moments.T, 1 + p, k) for moments, k in pairs]
-    return Sums((*statistics, *(table.to_tables(sums, p) for sums in total.tables)), *total[2:])
+    tables = (table.to_tables(sums, p) for sums in total.tables)
+    return Sums((*map(to_statistics, total.moments), *tables), *total[2:])
 
 
 def _reduce_block(
@@ -155,9 +155,9 @@ def _reduce_block(
 
     Shared covariates multiply a group's moments, not each member's.
     """
-    x, p = walk.start.x, len(reduction.system.covariates)
+    x, p, sizes = walk.start.x, len(reduction.system.covariates), reduction.sizes
     centre, inverse_scale = jnp.asarray(reduction.centre), 1 / jnp.asarray(reduction.scale)
-    shared, sizes = reduction.system.shares_covariates, reduction.sizes
+    shared = reduction.system.shares_covariates
 
     def change(step: Step) -> jax.Array:
         return jnp.where(reduction.expected, step.drift * step.dt, step.x_next - step.x)
@@ -178,21 +178,22 @@ def _reduce_block(
             this = functools.partial(increment, step, weight, not shared)
             moments = [step_moments(pair, psi, this) for psi in reduction.bases]
             if shared and p:
-                moments = list(map(with_shared, moments, [scaled(step.g)] * len(sizes), sizes))
-            totals = list(map(jnp.add, totals, moments))
+                moments = [with_shared(each, scaled(step.g)) for each in moments]
+            totals = jax.tree.map(jnp.add, totals, moments)
             tables = [
                 table.accumulate(sums, grid, span[None], increment(step, weight, True))
                 for sums, grid in zip(tables, reduction.grids, strict=True)
             ]
         return _Carry(state, totals, tables, truth)
 
-    moments = [jnp.zeros((moment_count(1 + p, k), x.shape[1]), x.dtype) for k in sizes]
+    moments = [blank_moments(1 + p, k, x.shape[1], x.dtype) for k in sizes]
     start = _Carry(walk.start, moments, tables, jnp.zeros_like(x))
     pairs = jnp.uint32((walk.steps + 1) // 2)
     return one_function(lambda: lax.fori_loop(jnp.uint32(0), pairs, two_steps, start))
 
 
-def _exploded(x: jax.Array, sums: list[jax.Array]) -> jax.Array:
+def _exploded(x: jax.Array, sums: Any) -> jax.Array:
     """The paths that are not finite, or else the largest of a group whose sums are not."""
-    finite, size = jnp.isfinite(jnp.concatenate(sums)).all(0), jnp.abs(x)
+    each = [jnp.isfinite(a).reshape(-1, x.shape[1]).all(0) for a in jax.tree.leaves(sums)]
+    finite, size = jnp.stack(each).all(0), jnp.abs(x)
     return ~jnp.isfinite(x) | (~finite[None] & (size == size.max(0)[None]))

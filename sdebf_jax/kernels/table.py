@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from sdebf_jax.kernels.moments import Increment, moment_count, to_statistics
-from sdebf_jax.kernels.staging import one_function, stage
+from sdebf_jax.kernels.moments import Increment, Moments, moment_count, to_statistics
+from sdebf_jax.kernels.staging import joined, one_function, stage
 
 ORDER = 8  # moments per cell
 _ANGLES = np.pi * (np.arange(ORDER) + 0.5) / ORDER
@@ -58,7 +58,7 @@ def tabulate(
 def blank(grid: Grid, p: int, count: int) -> jax.Array:
     """Running sums for `count` tables with p covariates: (count, cells, terms, ORDER).
 
-    The terms are a constant basis's moments, in the order of `kernels.moments`, and `outside`.
+    The terms are the `Moments` of a constant basis, and `outside`.
     """
     shape = count, len(grid.edges) - 1, moment_count(1 + p, 1) + 1, ORDER
     return jnp.zeros(shape, jnp.result_type(grid.edges))
@@ -67,7 +67,7 @@ def blank(grid: Grid, p: int, count: int) -> jax.Array:
 def accumulate(sums: jax.Array, grid: Grid, owner: jax.Array, step: Increment) -> jax.Array:
     """Add each increment to the running sums of the table that `owner` names."""
     x, dx, dt, g, weight = step
-    edges, turn = jnp.asarray(grid.edges), owner.ravel()[0]
+    edges, turn = jnp.asarray(grid.edges), x.ravel()[0] > 0
     cell = stage(turn, lambda: _cell(grid, x))
 
     def position() -> jax.Array:
@@ -84,20 +84,19 @@ def accumulate(sums: jax.Array, grid: Grid, owner: jax.Array, step: Increment) -
         rows = [a * weight * dx for a in ones_g]
         rows += [a * b * weight * dt for a, b in combinations_with_replacement(ones_g, 2)]
         rows.append(((dt * weight > 0) & ((x < edges[0]) | (x > edges[-1]))).astype(x.dtype))
-        return [jnp.broadcast_to(row, x.shape).ravel() for row in rows]
+        return [jnp.broadcast_to(row, x.shape).reshape(1, -1) for row in rows]
 
     local = stage(turn, position)
-    rows = stage(turn, factors)
-    terms, chebyshev = stage(turn, lambda: (jnp.stack(rows), polynomials()))
+    terms, chebyshev = joined(turn, factors), stage(turn, polynomials)
     index = (owner * sums.shape[1] + cell).ravel()
     return _add_products(lax.collapse(sums, 0, 2), index, terms, chebyshev).reshape(sums.shape)
 
 
 def to_tables(sums: jax.Array, p: int) -> Table:
     """The tables that running sums stand for, along a first axis."""
-    by_node = sums.swapaxes(2, 3)
-    u, V = to_statistics(by_node.reshape(-1, sums.shape[2]).T, 1 + p, 1)
-    shape = (*by_node.shape[:3], 1 + p)
+    terms = jnp.moveaxis(sums, 2, 0).reshape(sums.shape[2], 1, -1)
+    u, V = to_statistics(Moments(terms[: 1 + p], terms[1 + p : -1]))
+    shape = (*sums.shape[:2], ORDER, 1 + p)
     return Table(u.reshape(shape), V.reshape(*shape, 1 + p), sums[:, :, -1, 0].sum(axis=1))
 
 

@@ -98,15 +98,15 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
             f"Every trial path exploded, the first at step {step}. "
             "Take more steps or a shorter horizon, or check the true drift."
         )
-    states, g = paths.state.T[sound].ravel(), g[:-1, :, sound]
+    states, g = paths.state.T[sound].ravel(), np.moveaxis(g[:-1], 0, 2).compress(sound, axis=1)
     # A stride that shares no factor with a path's length visits all times evenly.
     stride = max(len(states) // _PILOT_STATES, 1)
     while math.gcd(stride, design.steps + 1) > 1:
         stride += 1
     return Pilot(
         np.append(states[::stride], [states.min(), states.max()]),
-        g.mean(axis=(0, 2)),
-        np.where(np.ptp(g, axis=(0, 2)) > 0, g.std(axis=(0, 2)), 1.0),
+        g.mean(axis=(1, 2)),
+        np.where(np.ptp(g, axis=(1, 2)) > 0, g.std(axis=(1, 2)), 1.0),
     )
 
 
@@ -161,7 +161,8 @@ def stream(
     )
     device = devices[0] if devices else None
     room = Capacity(*map(int, from_first_process(np.array(capacity(device)))))
-    plan = _plan(reduction, steps, spans, room if chunk is None else room._replace(members=GROUP))
+    room = room if chunk is None else room._replace(members=GROUP)
+    plan = _plan(reduction, [len(basis.mixing) for basis in bases], steps, spans, room)
     if chunk is not None:
         plan = plan._replace(limit=-(-chunk // plan.members))
 
@@ -247,13 +248,14 @@ class _Plan(NamedTuple):
     limit: int  # most groups in a unit
 
 
-@float64()
-def _plan(reduction: Reduction, steps: np.ndarray, spans: Spans, room: Capacity) -> _Plan:
-    """Sizes from rough counts of float64s, for grids of these numbers of steps.
+def _plan(
+    reduction: Reduction, sizes: list[int], steps: np.ndarray, spans: Spans, room: Capacity
+) -> _Plan:
+    """Sizes from rough counts of float64s, for bases of these sizes and grids of these steps.
 
     On a CPU the compiled sizes depend on the spans only when paths are very long.
     """
-    system, sizes = reduction.system, reduction.sizes
+    system = reduction.system
     q = 1 + len(system.covariates)
     nodes = ORDER * sum(len(grid.edges) for grid in reduction.grids)
     per_span = 4 + (q + q * q) * (sum(k * k for k in sizes) + nodes)
@@ -267,7 +269,7 @@ def _plan(reduction: Reduction, steps: np.ndarray, spans: Spans, room: Capacity)
     members = 1 if long and typical < GROUP / 2 else GROUP
     if typical >= 10 * room.members:
         members = room.members
-    cached = max(room.lanes // members * _LIGHT // max(per_step, _LIGHT), 16)
+    cached = max(room.lanes // members * _LIGHT // max(per_step, _LIGHT), 64)
     groups = whole_vectors(min(cached, room.memory // (8 * (3 * moments + members * per_step))))
     if long:
         groups = bucket(int(_groups(spans, members).sum() * steps.mean() / steps.max()), 1, groups)
