@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.kernels.vectors import total
 
 MAX_SWEEPS = 16
 RIDGE = 32  # units in the last place
@@ -103,7 +104,8 @@ def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]
         sweeps, A, _ = state
         diagonal = jnp.abs(entries(A, np.arange(q), np.arange(q)))
         limit = jnp.finfo(A.dtype).eps ** 2 * diagonal[:, None] * diagonal[None, :]
-        return (sweeps < MAX_SWEEPS) & jnp.any((limit < A**2) & ~np.eye(q, dtype=bool)[:, :, None])
+        large = (limit < A**2) & ~np.eye(q, dtype=bool)[:, :, None]
+        return (sweeps < MAX_SWEEPS) & (total(total(large.astype(A.dtype))).sum() > 0)
 
     def sweep(state: tuple) -> tuple:
         return (state[0] + 1, *lax.fori_loop(0, q - 1, rotate, state[1:]))

@@ -16,6 +16,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from sdebf_jax.kernels.vectors import polynomial, split
+
 NOISE_VERSION = 1
 """Changes whenever a seed's draws do, so that a stored run is never resumed with other noise."""
 
@@ -92,7 +94,7 @@ def normal_pairs(key: ArrayLike, individual: ArrayLike, pair: ArrayLike) -> jax.
     angle = jnp.float32(lax.bitcast_convert_type(b, jnp.int32)) * (math.pi * 2.0**-32)
     radius = jnp.sqrt(-2 * _log(level))
     radius = jnp.where(a & np.uint32(1), -radius, radius)  # the angle covers half the circle
-    cos, sin = _polynomial(_COS, angle * angle), angle * _polynomial(_SIN_OVER_X, angle * angle)
+    cos, sin = polynomial(_COS, angle * angle), angle * polynomial(_SIN_OVER_X, angle * angle)
     return lax.complex(radius * cos, radius * sin)
 
 
@@ -115,18 +117,6 @@ def normals(key: ArrayLike, individual: ArrayLike, step: ArrayLike) -> jax.Array
 
 
 def _log(x: jax.Array) -> jax.Array:
-    """log x for a positive, normal float32. Without special cases, noise takes a fifth less time.
-
-    With x = 2^e (1 + f) and 1 + f within a factor sqrt(2) of 1, log x = e log 2 + log(1 + f).
-    """
-    lowest = np.float32(math.sqrt(0.5)).view(np.int32)
-    bits = lax.bitcast_convert_type(x, jnp.int32) - lowest
-    f = lax.bitcast_convert_type((bits & np.int32(2**23 - 1)) + lowest, jnp.float32) - 1
-    return jnp.float32(bits >> np.int32(23)) * math.log(2) + f * _polynomial(_LOG1P_OVER_F, f)
-
-
-def _polynomial(coefficients: np.ndarray, x: jax.Array) -> jax.Array:
-    value = jnp.full_like(x, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        value = value * x + np.float32(coefficient)
-    return value
+    """log x for a positive, normal float32, without special cases or a division."""
+    e, f = split(x)
+    return e * math.log(2) + f * polynomial(_LOG1P_OVER_F, f)

@@ -11,15 +11,24 @@ about each peak integrates it. Rays lie along the last axis.
 """
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from sdebf_jax.kernels.staging import one_function, stage
+from sdebf_jax.kernels.vectors import highest, log, total
+
+Integrand = Callable[[jax.Array], jax.Array]
+
 NEGLIGIBLE = 18.0  # nats below the peak
-GROUP = 8  # eigenvalues that share one logarithm
+GROUP = 4  # eigenvalues that share one logarithm and one division
+_LARGEST = 1e280  # determinant, beyond which the integrand counts as zero
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,52 +54,77 @@ class Nodes(NamedTuple):
     """A quadrature rule for each ray, with the integrand folded into the weights."""
 
     log_radius: jax.Array  # (nodes, rays)
-    share: jax.Array  # (nodes, rays): of the integral
+    mass: jax.Array  # (nodes, rays): in proportion to each node's share of the integral
     log_value: jax.Array  # (rays,)
     log_error: jax.Array  # (rays,): log of the absolute error
 
 
+class _Scan(NamedTuple):
+    """Evenly spaced values of the log integrand."""
+
+    low: jax.Array  # (rays,): the range that matters
+    high: jax.Array
+    top: jax.Array  # (rays,): the highest value
+    s: jax.Array  # (points, rays)
+    value: jax.Array
+    rise: jax.Array  # how far a peak might rise above each summit; -1 elsewhere
+
+
+class _Peaks(NamedTuple):
+    place: jax.Array  # (peaks, rays)
+    width: jax.Array
+    left: jax.Array  # where its nodes begin
+    right: jax.Array
+    picked: jax.Array  # (points, rays): the summits of the scan that were climbed
+
+
 def log_integrand(rays: Rays, dimension: int, cauchy: bool, s: jax.Array) -> jax.Array:
-    """The log integrand in s = log r, (points, rays), with the outer prior unnormalised."""
-    r = jnp.exp(s)
-    distance = rays.precision[None] * (r - rays.centre[None]) ** 2
-    prior = -(dimension + 1) * jnp.log(1 + distance) if cauchy else -distance
+    """The log integrand in s = log r, (..., rays), with the outer prior unnormalised."""
+    opaque, q = s.ravel()[0] > 0, len(rays.curvature)
+    r, row = (
+        stage(opaque, lambda: jnp.exp(s)),
+        functools.partial(lax.broadcast_to_rank, rank=s.ndim),
+    )
+    distance = row(rays.precision) * (r - row(rays.centre)) ** 2
+    prior = -(dimension + 1) * log(1 + distance) if cauchy else -distance
     if rays.mean is None:
         terms = [rays.curvature, rays.slope**2]
     else:
         square = rays.slope**2 - rays.curvature * rays.mean**2
         terms = [rays.curvature, square, 2 * rays.slope * rays.mean]
 
-    def add(total: jax.Array, group: list[jax.Array]) -> tuple[jax.Array, None]:
-        product = jnp.ones_like(r)
-        for curvature, square, *cross in zip(*(term[:, None] for term in group), strict=True):
+    def add(value: jax.Array, group: list[jax.Array]) -> tuple[jax.Array, None]:
+        """Sum fractions over a common denominator, which is the determinant too."""
+        fraction, product = jnp.zeros_like(r), jnp.ones_like(r)
+        for curvature, square, *cross in zip(*(map(row, term) for term in group), strict=True):
             factor = 1 + r**2 * curvature
-            total += r * (r * square + sum(cross)) / factor
+            fraction = fraction * factor + r * (r * square + sum(cross)) * product
             product *= factor
-        return total - jnp.log(product), None
+        return value + jnp.where(
+            product < _LARGEST, fraction / product - log(product), -jnp.inf
+        ), None
 
-    q = rays.curvature.shape[0]
     if q <= GROUP:
-        total, _ = add(prior, terms)
-    else:
-        padded = [jnp.pad(term, ((0, -q % GROUP), (0, 0))) for term in terms]
-        total, _ = lax.scan(add, prior, [term.reshape(-1, GROUP, s.shape[-1]) for term in padded])
-    return dimension * s + total / 2
+        return stage(opaque, lambda: dimension * s + add(prior, terms)[0] / 2)
+    size = -(-q // -(-q // GROUP))
+    padded = [jnp.pad(term, ((0, -q % size), (0, 0))) for term in terms]
+    value, _ = lax.scan(add, prior, [term.reshape(-1, size, s.shape[-1]) for term in padded])
+    return dimension * s + value / 2
 
 
 def _range(rays: Rays, dimension: int, cauchy: bool) -> tuple[jax.Array, jax.Array]:
     """Limits on log r, beyond which the integrand only falls and is negligible."""
-    mean = jnp.zeros_like(rays.slope) if rays.mean is None else rays.mean
-    pull = rays.precision * jnp.abs(rays.centre) + jnp.sum(jnp.abs(rays.slope * mean), axis=0)
-    stiffness = rays.precision + jnp.sum(rays.curvature * (1 + mean**2), axis=0)
-    low = -jnp.log(pull + jnp.sqrt(stiffness)) - NEGLIGIBLE / dimension
-    floor = 1e-30 * jnp.max(rays.curvature, axis=0, keepdims=True) + jnp.finfo(low.dtype).tiny
-    curvature = rays.curvature + floor
+    floor = 1e-30 * highest(rays.curvature) + jnp.finfo(rays.slope.dtype).tiny
+    curvature, mean = rays.curvature + floor[None], 0 if rays.mean is None else rays.mean
+    pull = 0 if rays.mean is None else total(jnp.abs(rays.slope * mean))
+    pull += rays.precision * jnp.abs(rays.centre)
+    stiffness = rays.precision + total(rays.curvature * (1 + mean**2))
+    low = -log(pull + jnp.sqrt(stiffness)) - NEGLIGIBLE / dimension
     if cauchy:
-        reach = jnp.sum((rays.slope / curvature) ** 2, axis=0) + 1 / rays.precision
-        return low, jnp.log(jnp.minimum(reach, 1e30 / rays.precision)) / 2 + NEGLIGIBLE
-    gain = jnp.sum(rays.slope**2 / curvature, axis=0) + 4 * (NEGLIGIBLE + dimension)
-    return low, jnp.log(2 * jnp.abs(rays.centre) + jnp.sqrt(gain / rays.precision))
+        reach = total((rays.slope / curvature) ** 2) + 1 / rays.precision
+        return low, log(jnp.minimum(reach, 1e30 / rays.precision)) / 2 + NEGLIGIBLE
+    gain = total(rays.slope**2 / curvature) + 4 * (NEGLIGIBLE + dimension)
+    return low, log(2 * jnp.abs(rays.centre) + jnp.sqrt(gain / rays.precision))
 
 
 def integrate(
@@ -105,52 +139,67 @@ def integrate(
         rule: The numbers of points.
         offset: Where nodes sit within their steps. A uniform draw makes the rule unbiased.
     """
+    f = functools.partial(log_integrand, rays, dimension, cauchy)
+    # Three native functions, since XLA compiles them side by side.
+    scan = one_function(lambda: _scan(f, *_range(rays, dimension, cauchy), rule))
+    peaks = one_function(lambda: _peaks(f, scan, rule.peaks))
+    return one_function(lambda: _trapezoid(f, scan, peaks, rule, offset))
 
-    def f(s: jax.Array) -> jax.Array:
-        return log_integrand(rays, dimension, cauchy, s)
 
-    low, high = _range(rays, dimension, cauchy)
+def _scan(f: Integrand, low: jax.Array, high: jax.Array, rule: Rule) -> _Scan:
+    """Twice shrink the range to the points that matter, allowing for a peak between two of them."""
     index = jnp.arange(rule.points, dtype=low.dtype)[:, None]
 
-    def scan(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        """Shrink the range to the points that matter, allowing for a peak between two of them."""
-        low, high = state[:2]
+    def shrink(_: int, last: _Scan) -> _Scan:
+        low, high = last[:2]
         step = (high - low) / (rule.points - 1)
         s = low[None] + step[None] * index
         value = f(s)
-        before = jnp.concatenate([value[:1], value[:-1]])
-        after = jnp.concatenate([value[1:], value[-1:]])
+        before, after = stage(
+            s[0, 0] > 0,
+            lambda: (
+                jnp.concatenate([value[:1], value[:-1]]),
+                jnp.concatenate([value[1:], value[-1:]]),
+            ),
+        )
         summit = ((value > before) | (index == 0)) & (value >= after)
         rise = jnp.where(summit, (2 * value - before - after) / 4, -1)
-        level = jnp.max(value, axis=0, keepdims=True)
+        level = top = highest(value)
         if rule.peaks > 1:  # a twin of the highest peak may have been sampled as badly
-            level -= 4 * jnp.max(jnp.where(value == level, rise, 0), axis=0, keepdims=True)
-        matters = value + rise > level - NEGLIGIBLE
-        first = jnp.min(jnp.where(matters, s, high[None]), axis=0)
-        last = jnp.max(jnp.where(matters, s, low[None]), axis=0)
-        return first - step, last + step, s, value, rise
+            level -= 4 * highest(jnp.where(value == top[None], rise, 0))
+        matters = value + rise > level[None] - NEGLIGIBLE
+        first = -highest(jnp.where(matters, -s, -high[None]))
+        final = highest(jnp.where(matters, s, low[None]))
+        return _Scan(first - step, final + step, top, s, value, rise)
 
-    empty = jnp.zeros((rule.points, low.shape[0]), low.dtype)
-    low, high, s, value, rise = lax.fori_loop(0, 2, scan, (low, high, empty, empty, empty))
+    empty = jnp.zeros((rule.points, len(low)), low.dtype)
+    return lax.fori_loop(0, 2, shrink, _Scan(low, high, low, empty, empty, empty))
+
+
+def _peaks(f: Integrand, scan: _Scan, count: int) -> _Peaks:
+    """Climb from the scan's highest summits. A ray with too few repeats its highest."""
+    low, high, level, s, value, rise = scan
     spacing = (s[1] - s[0])[None]
-
     starts: list[jax.Array] = []
     picked = jnp.zeros(s.shape, bool)
-    for _ in range(rule.peaks):  # a ray with too few summits repeats its highest point
+    for _ in range(count):
         height = jnp.where((rise >= 0) & ~picked, value + rise, -jnp.inf)
-        best = jnp.max(height, axis=0, keepdims=True)
-        chosen = (height == best) & (best > jnp.max(value, axis=0, keepdims=True) - 2 * NEGLIGIBLE)
-        start = jnp.max(jnp.where(chosen, s, -jnp.inf), axis=0)
+        best = highest(height)[None]
+        chosen = (height == best) & (best > level[None] - 2 * NEGLIGIBLE)
+        start = highest(jnp.where(chosen, s, -jnp.inf))
         starts.append(jnp.where(jnp.isfinite(start), start, starts[0]) if starts else start)
         picked |= s == starts[-1][None]
+
+    def about(peak: jax.Array, spread: jax.Array) -> jax.Array:
+        return f(peak[None] + np.array([-1.0, 0, 1])[:, None, None] * spread[None])
 
     def climb(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         """A Newton step from three points, whose spread shrinks to the width of the peak."""
         peak, spread = state[:2]
-        below, at, above = jnp.split(f(jnp.concatenate([peak - spread, peak, peak + spread])), 3)
+        below, at, above = about(peak, spread)
         bend = jnp.maximum((2 * at - below - above) / spread**2, 0.5)
         step = jnp.clip((above - below) / (2 * spread * bend), -spacing / 2, spacing / 2)
-        width = lax.rsqrt(bend)
+        width = 1 / jnp.sqrt(bend)
         return peak + step, jnp.minimum(spread, jnp.maximum(width, jnp.abs(step))), width, at
 
     peak = jnp.stack(starts)
@@ -158,38 +207,51 @@ def integrate(
     peak, _, width, top = lax.fori_loop(0, 5, climb, (peak, spread, spread, spread))
 
     # Where the integrand has died within a few widths of a peak, its nodes stop there.
-    near = jnp.stack([peak - 8 * width, peak + 8 * width])
-    died = f(near.reshape(2 * rule.peaks, -1)).reshape(near.shape) < top[None] - NEGLIGIBLE
-    left = jnp.where(died[0], jnp.maximum(near[0], low[None]), low[None])
-    right = jnp.where(died[1], jnp.minimum(near[1], high[None]), high[None])
+    died = about(peak, 8 * width) < top[None] - NEGLIGIBLE
+    left = jnp.where(died[0], jnp.maximum(peak - 8 * width, low[None]), low[None])
+    right = jnp.where(died[2], jnp.minimum(peak + 8 * width, high[None]), high[None])
+    return _Peaks(peak, width, left, right, picked)
 
+
+def _trapezoid(
+    f: Integrand, scan: _Scan, peaks: _Peaks, rule: Rule, offset: jax.Array | float
+) -> Nodes:
+    (peak, width, left, right, picked), opaque = peaks, peaks.place[0, 0] > 0
     core = 3 * width
-    ends = jnp.arcsinh((jnp.stack([left, right]) - peak[None]) / core[None])
-    step = (ends[1] - ends[0]) / rule.nodes
-    position = jnp.arange(rule.nodes, dtype=low.dtype)[:, None] + jnp.reshape(offset, (1, -1))
-    grown = jnp.exp(ends[0][None] + step[None] * position[:, None])  # (nodes, peaks, rays)
-    nodes = peak[None] + core[None] * (grown - 1 / grown) / 2
-    weight = (step * core)[None] * (grown + 1 / grown) / 2
+
+    def mapped(end: jax.Array) -> jax.Array:
+        t = (end - peak) / core
+        return jnp.sign(t) * log(jnp.abs(t) + jnp.sqrt(1 + t * t))
+
+    first, step = stage(opaque, lambda: (mapped(left), (mapped(right) - mapped(left)) / rule.nodes))
+    position = jnp.arange(rule.nodes, dtype=peak.dtype)[:, None] + jnp.reshape(offset, (1, -1))
+    grown = stage(opaque, lambda: jnp.exp(first[None] + step[None] * position[:, None]))
+    nodes = stage(opaque, lambda: peak[None] + core[None] * (grown - 1 / grown) / 2)
+    weight = (step * core)[None] * (grown + 1 / grown) / 2  # (nodes, peaks, rays)
     if rule.peaks > 1:  # each place belongs, smoothly, to the rule whose nodes are densest there
-        here = nodes[:, :, None]
-        inside = (here >= left[None, None]) & (here <= right[None, None])
-        density = (core[None, None] ** 2 + (here - peak[None, None]) ** 2) ** -2
-        own = (core[None] ** 2 + (nodes - peak[None]) ** 2) ** -2
-        weight *= own / jnp.maximum(own, jnp.sum(jnp.where(inside, density, 0), axis=2))
-    nodes = nodes.reshape(rule.nodes * rule.peaks, -1)
+
+        def density(j: int | slice) -> jax.Array:
+            centre, size = (lax.broadcast_to_rank(a[j], 3) for a in (peak, core))
+            return (size**2 + (nodes - centre) ** 2) ** -2
+
+        inside = (nodes[None] >= left[:, None, None]) & (nodes[None] <= right[:, None, None])
+        every = sum(jnp.where(inside[j], density(j), 0) for j in range(rule.peaks))
+        weight *= density(slice(None)) / jnp.maximum(density(slice(None)), every)
     heights = f(nodes)
-    highest = jnp.max(heights, axis=0, keepdims=True)
-    mass = weight.reshape(nodes.shape) * jnp.exp(heights - highest)
-    even, odd = jnp.sum(mass.reshape(-1, 2, rule.peaks, mass.shape[1]), axis=(0, 2))
-    total = even + odd
+    top = highest(heights).max(axis=0)
+    mass = stage(opaque, lambda: weight * jnp.exp(heights - top[None, None]))
+    even, odd = total(mass.reshape(-1, 2, *peak.shape)).sum(axis=1)
 
     # Halving the step about squares the trapezoid rule's error; the power 1.5 leaves a margin.
-    coarse = jnp.abs(even - odd) / total
-    covered = jnp.any((s[:, None] >= left[None]) & (s[:, None] <= right[None]), axis=1)
+    coarse = jnp.abs(even - odd) / (even + odd)
+    _, _, passed, s, value, rise = scan
+    covered = functools.reduce(
+        jnp.logical_or, ((s >= a[None]) & (s <= b[None]) for a, b in zip(left, right, strict=True))
+    )
     lost = ~picked & (~covered | (rise > 1))
-    missed = jnp.max(jnp.where(lost, value + jnp.maximum(rise, 0), -jnp.inf), axis=0)
-    passed = jnp.max(value, axis=0)  # a scan that beat every node means that the climb failed
-    missed = jnp.where(passed > highest[0] + 1, jnp.maximum(passed, missed), missed)
-    log_value = highest[0] + jnp.log(total)
-    log_error = jnp.maximum(log_value + 1.5 * jnp.log(coarse + 1e-7), missed + math.log(2))
-    return Nodes(nodes, mass / total[None], log_value, log_error)
+    missed = highest(jnp.where(lost, value + jnp.maximum(rise, 0), -jnp.inf))
+    # A scan that beat every node means that the climb failed.
+    missed = jnp.where(passed > top + 1, jnp.maximum(passed, missed), missed)
+    log_value = top + log(even + odd)
+    log_error = jnp.maximum(log_value + 1.5 * log(coarse + 1e-7), missed + math.log(2))
+    return Nodes(lax.collapse(nodes, 0, 2), lax.collapse(mass, 0, 2), log_value, log_error)

@@ -18,6 +18,7 @@ _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library that `one_function` could not call
 }
+_UNTESTED = (0, 12)  # the first version of JAX on which `one_function` has not been tried
 _NEEDS_RUNTIME = ("sort", "top_k", "scatter", "fft", "conv_", "rng_", "ragged")
 _ALSO_PLAIN = ("platform_index", "xla_metadata_value", "add_any", "stack", "unstack", "tile")
 
@@ -51,13 +52,23 @@ def one_function(compute: Callable[[], Tree]) -> Tree:
     XLA otherwise dispatches each operation of a loop on every turn, which costs more than a small
     one takes. Work that calls XLA's runtime, as a user's drift might, is left to that way.
     """
-    call = jax.jit(compute)
-    if not _self_contained(call.trace().jaxpr):
+    call = jax.jit(compute, inline=True)
+    traced = jax.make_jaxpr(call)()
+    if jax.__version_info__ >= _UNTESTED or not _self_contained(traced):
         return call()
-    return lax.platform_dependent(
-        cpu=lambda: set_xla_metadata(call(), xla_cpu_small_call=True, inlineable=False),
-        default=call,
-    )
+
+    @jax.jit
+    def function() -> tuple[jax.Array, Tree]:
+        # XLA aborts on such a function if it leaves an argument unread, so a flag reads them all.
+        read = (jnp.ravel(value)[0] != 0 for value in traced.consts if jnp.size(value))
+        return functools.reduce(jnp.logical_xor, read, jnp.array(False)), call()
+
+    def marked() -> Tree:
+        flag, result = function()
+        flag = set_xla_metadata(flag, xla_cpu_small_call=True, inlineable=False)
+        return lax.optimization_barrier((flag, result))[1]
+
+    return lax.platform_dependent(cpu=marked, default=call)
 
 
 def _self_contained(jaxpr: Any) -> bool:

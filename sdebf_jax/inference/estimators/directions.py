@@ -64,7 +64,7 @@ def sample_coefficients(
         count = len(omega)
         signed = np.concatenate([omega, -omega])
         value, radius = in_batches(
-            lambda omega, uniforms: form.draw_radii(omega.T, uniforms),
+            form.draw_radii,
             signed.T,
             (rng.random((2, 1)) + STRIDES[:, None] * np.arange(2 * count)) % 1,
         )
@@ -104,7 +104,7 @@ def _axes(form: Polar, omega: np.ndarray) -> np.ndarray:
     """`Polar.rays` of the only problem, summed over both signs."""
 
     def rays(omega: np.ndarray) -> np.ndarray:
-        return in_batches(lambda part: form.rays(slice(1), part.T[None]), omega.T)[:, 0]
+        return in_batches(form.rays, omega.T)
 
     if form.kind.centred:
         return rays(omega) + np.log(2)

@@ -7,16 +7,18 @@ the posterior round. The inner block integrates out exactly and r by `kernels.ra
 """
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from sdebf_jax.inference.estimators.problems import Laws, Problems
 from sdebf_jax.kernels import gaussian, radial
-from sdebf_jax.kernels.staging import batch_jit
+from sdebf_jax.kernels.staging import batch_jit, one_function, stage
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.placed import Basis
 
@@ -62,13 +64,16 @@ class Polar(NamedTuple):
     def refined(self) -> "Polar":
         return self._replace(kind=dataclasses.replace(self.kind, rule=FINE))
 
-    def rays(self, index: np.ndarray | slice, omega: np.ndarray) -> jax.Array:
-        """Log value and error (2, rows, rays), at `omega` (rows, rays, K) of problems `index`."""
-        return _rays(self.kind, Arrays(*(field[index] for field in self.arrays)), omega)
+    def rays(self, omega: np.ndarray) -> jax.Array:
+        """(2, rays): the log value and error at `omega` (K, rays), of one problem or of one each."""
+        return _rays(self.kind, self._by_ray(), omega)
 
     def draw_radii(self, omega: np.ndarray, uniforms: np.ndarray) -> jax.Array:
-        """(2, rays): an unbiased log value and a radius for each ray of the only problem."""
-        return _draw_radii(self.kind, self.arrays, omega[None], uniforms)
+        """(2, rays): an unbiased log value and a radius for each ray."""
+        return _draw_radii(self.kind, self._by_ray(), omega, uniforms)
+
+    def _by_ray(self) -> Arrays:
+        return Arrays(*(np.moveaxis(field, 0, -1) for field in self.arrays))
 
 
 def polar(problems: Problems, laws: Laws | None = None, swap: bool = False) -> Polar:
@@ -147,24 +152,48 @@ def restrict(
     return (turned @ stats.u[..., None])[..., 0], V
 
 
-def _nodes(kind: Kind, arrays: Arrays, omega: jax.Array, offset: jax.Array | float) -> radial.Nodes:
-    K = omega.shape[2]
+def along_rays(
+    kind: Kind, arrays: Arrays, omega: jax.Array, offset: jax.Array | float = 0.5
+) -> radial.Nodes:
+    """Integrate along each direction of `omega` (K, rays).
 
-    def along(problem: Arrays, omega: jax.Array) -> tuple[jax.Array, ...]:
-        heading = jnp.sum(problem.W[:, :, None] * omega[None], axis=1)
-        precision = jnp.sum(heading**2, axis=0)
-        centre = jnp.sum(heading * problem.outer_mean[:, None], axis=0) / precision
-        miss = jnp.sum((problem.outer_mean[:, None] - heading * centre[None]) ** 2, axis=0)
-        constant = jnp.sum(jnp.log(jnp.abs(jnp.diagonal(problem.W)))) - miss / 2
-        if kind.shifts:
-            length = jnp.sqrt(precision) if kind.cauchy else jnp.ones_like(precision)
-            omega = jnp.concatenate([omega, length[None]])
-        a, A = gaussian.project(Statistics(problem.u, problem.V), omega)  # type: ignore[arg-type]
-        mean = jnp.broadcast_to(problem.inner_mean[:, None], a.shape)
-        return a, A, mean, precision, centre, constant
+    Problems lie along the last axis of `arrays`: one for all rays, or one for each.
+    """
+    rays, constant = one_function(lambda: _collapse(kind, arrays, omega))
+    nodes = radial.integrate(rays, len(omega), kind.cauchy, kind.rule, offset)
+    return nodes._replace(
+        log_value=nodes.log_value + constant, log_error=nodes.log_error + constant
+    )
 
-    by_row = jax.vmap(along, out_axes=-2)(arrays, omega.transpose(0, 2, 1))
-    a, A, mean, precision, centre, constant = (x.reshape(*x.shape[:-2], -1) for x in by_row)
+
+def _collapse(kind: Kind, arrays: Arrays, omega: jax.Array) -> tuple[radial.Rays, jax.Array]:
+    """Each ray's integrand, and the log of its constant factor."""
+    K, opaque = len(omega), omega[0, 0] > 0
+    u, V, mean, outer_mean, W = arrays
+
+    def dot(left: jax.Array, right: jax.Array) -> jax.Array:
+        """Over the last axis but one. Written out, so that it vectorises over the rays."""
+        terms = (
+            left[..., k, :] * lax.broadcast_to_rank(row, left.ndim - 1)
+            for k, row in enumerate(right)
+        )
+        return functools.reduce(jnp.add, terms)
+
+    def prior() -> tuple[jax.Array, ...]:
+        precision = dot(heading, heading)
+        centre = dot(outer_mean, heading) / precision
+        miss = outer_mean - heading * centre[None]
+        log_volume = jnp.sum(jnp.log(jnp.abs(jnp.diagonal(W))), axis=1)
+        return precision, centre, log_volume - dot(miss, miss) / 2
+
+    heading = stage(opaque, lambda: dot(W, omega))
+    precision, centre, constant = stage(opaque, prior)
+    if kind.shifts:
+        length = jnp.sqrt(precision) if kind.cauchy else jnp.ones_like(precision)
+        omega = jnp.concatenate([omega, length[None]])
+    a, half = stage(opaque, lambda: (dot(u, omega), dot(V, omega)))
+    A = stage(opaque, lambda: dot(half.swapaxes(1, 2), omega))
+    mean = jnp.broadcast_to(mean, a.shape)
     if kind.cauchy:
         constant += math.lgamma((K + 1) / 2) - (K + 1) / 2 * math.log(math.pi)
     else:
@@ -173,24 +202,19 @@ def _nodes(kind: Kind, arrays: Arrays, omega: jax.Array, offset: jax.Array | flo
             gained, a, A = gaussian.integrate_out(a, A, mean, kind.shifts)
             constant, mean = constant + gained, mean[: len(a)]
     curvature, turned = gaussian.diagonalise(A, jnp.stack([a] if kind.centred else [a, mean], 1))
-    rays = radial.Rays(
-        curvature, turned[:, 0], None if kind.centred else turned[:, 1], precision, centre
-    )
-    nodes = radial.integrate(rays, K, kind.cauchy, kind.rule, offset)
-    return nodes._replace(
-        log_value=nodes.log_value + constant, log_error=nodes.log_error + constant
-    )
+    means = None if kind.centred else turned[:, 1]
+    return radial.Rays(curvature, turned[:, 0], means, precision, centre), constant
 
 
 @batch_jit(0)
 def _rays(kind: Kind, arrays: Arrays, omega: jax.Array) -> jax.Array:
-    nodes = _nodes(kind, arrays, omega, 0.5)
-    return jnp.stack([nodes.log_value, nodes.log_error]).reshape(2, *omega.shape[:2])
+    return jnp.stack(along_rays(kind, arrays, omega)[2:])
 
 
 @batch_jit(0)
 def _draw_radii(kind: Kind, arrays: Arrays, omega: jax.Array, uniforms: jax.Array) -> jax.Array:
-    nodes = _nodes(kind, arrays, omega, uniforms[0])
-    chosen = jnp.argmax(jnp.cumsum(nodes.share, axis=0) > uniforms[1:], axis=0)
+    nodes = along_rays(kind, arrays, omega, uniforms[0])
+    below = jnp.cumsum(nodes.mass, axis=0)
+    chosen = jnp.argmax(below > uniforms[1:] * below[-1:], axis=0)
     log_radius = jnp.take_along_axis(nodes.log_radius, chosen[None], axis=0)[0]
     return jnp.stack([nodes.log_value, jnp.exp(log_radius)])

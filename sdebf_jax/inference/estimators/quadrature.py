@@ -1,23 +1,27 @@
 """Adaptive quadrature over directions, for drifts of one or two coefficients.
 
-The circle is cut into arcs, each with a Clenshaw-Curtis rule. An arc is split while its error, or
-a peak that could hide between its nodes, matters. The arcs of all problems share kernel calls.
+The circle is cut into arcs, each with a Clenshaw-Curtis rule. The worst arc is split while its
+error, or a peak that could hide between its nodes, matters.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from numpy.polynomial.chebyshev import chebvander
 
-from sdebf_jax.inference.estimators.polar import FINE, Polar
-from sdebf_jax.runtime import concurrently
+from sdebf_jax.inference.estimators.polar import FINE, Arrays, Kind, Polar, along_rays
+from sdebf_jax.kernels.staging import batch_jit, one_function, stage
+from sdebf_jax.runtime import bucket, concurrently
 
 TOLERANCE = 1e-4  # for each arc, relative to the whole integral
 RADIAL_TOLERANCE = 2e-4
-MAX_ROUNDS = 24
-MAX_ARCS = 2000  # for each problem
-ORDER = 16
-PARTS = 4
+MAX_SPLITS = 128
+ORDER, PARTS = 15, 4  # 64 rays for each split, which fill vector registers
 
 
 def _clenshaw_curtis(order: int) -> tuple[np.ndarray, np.ndarray]:
@@ -29,26 +33,29 @@ def _clenshaw_curtis(order: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 _NODES, _WEIGHTS = _clenshaw_curtis(ORDER)
-_COARSE = _clenshaw_curtis(ORDER // 2)[1]
+# A rule of half the order, applied to the polynomial through those nodes.
+_COARSE = np.linalg.solve(
+    chebvander(2 * _NODES - 1, ORDER).T,
+    np.dot(_clenshaw_curtis(8)[1], chebvander(2 * _clenshaw_curtis(8)[0] - 1, ORDER)),
+)
 _GAPS = np.diff(_NODES)
 
 
 class Arcs(NamedTuple):
-    """Arcs of all problems. Logarithms are of contributions to the integral."""
+    """Logarithms are of contributions to the integral."""
 
-    problem: np.ndarray
-    start: np.ndarray
-    length: np.ndarray
-    log_value: np.ndarray
-    log_error: np.ndarray
-    log_radial_error: np.ndarray
-    summit: np.ndarray  # of a parabola through the highest nodes, as a fraction of the arc
-    width: np.ndarray  # likewise; NaN where there is no summit
+    log_value: jax.Array
+    log_error: jax.Array
+    log_radial_error: jax.Array
+    start: jax.Array
+    length: jax.Array
+    summit: jax.Array  # of a parabola through the highest nodes, as a fraction of the arc
+    width: jax.Array  # likewise; NaN where there is no summit
 
 
 def quadrature(polar: Polar) -> tuple[np.ndarray, np.ndarray]:
     """The log evidence of each problem, and its error."""
-    value, error, radial_error = _points(polar) if polar.dimension == 1 else _circle(polar)
+    value, error, radial_error = _points(polar) if polar.dimension == 1 else _circles(polar)
     error = error + radial_error
     rough = np.flatnonzero(~(radial_error <= RADIAL_TOLERANCE))
     if len(rough) and polar.kind.rule != FINE:
@@ -56,114 +63,155 @@ def quadrature(polar: Polar) -> tuple[np.ndarray, np.ndarray]:
     return value, error
 
 
-def _evaluate(polar: Polar, problem: np.ndarray, omega: np.ndarray) -> np.ndarray:
-    """`Polar.rays`, in batches of a size that depends only on the number of problems."""
-    count, slots = polar.inner_sd.shape
-    if count <= 2:
-        size = 4
-    elif jax.default_backend() == "cpu":  # what stays in a core's cache
-        size = 16 if slots <= 6 and polar.kind.rule != FINE else 4
-    else:
-        size = 2048 if slots <= 6 else 256
+def _in_batches(kernel: Callable[[Arrays, int], jax.Array], polar: Polar, size: int) -> np.ndarray:
+    """Join `kernel(arrays, count)` along axis 1, for `count` problems at a time padded to `size`."""
+    total = len(polar.inner_sd)
 
     def batch(start: int) -> jax.Array:
-        rows = np.minimum(np.arange(start, start + size), len(problem) - 1)
-        return polar.rays(problem[rows], omega[rows])
+        rows = np.arange(start, start + size)
+        arrays = Arrays(*(field.take(rows, axis=0, mode="clip") for field in polar.arrays))
+        return kernel(arrays, min(size, total - start))
 
-    starts = range(0, len(problem), size)
-    results = [batch(start) for start in starts] if len(starts) < 8 else concurrently(batch, starts)
-    return np.concatenate(list(results), axis=1)[:, : len(problem)]
+    starts = range(0, total, size)
+    results = [batch(0)] if len(starts) == 1 else list(concurrently(batch, starts))
+    return np.concatenate(results, axis=1)[:, :total]
+
+
+def _width(polar: Polar, on_cpu: int) -> int:
+    """Problems to a call. An accelerator takes them all at once, within its memory."""
+    count, slots = polar.inner_sd.shape
+    if jax.default_backend() == "cpu":
+        return on_cpu
+    return bucket(count, 16, 1024 if slots <= 6 and polar.kind.rule != FINE else 64)
 
 
 def _points(polar: Polar) -> tuple[np.ndarray, ...]:
     """In one dimension the sphere is the two signs."""
-    count = len(polar.inner_sd)
-    signs = np.broadcast_to(np.array([[1.0], [-1.0]]), (count, 2, 1))
+    count, size = len(polar.inner_sd), _width(polar, 64)
+    signs, twice = np.resize([1.0, -1.0], (1, size)), polar.take(np.arange(2 * count) // 2)
+    rays = _in_batches(lambda arrays, _: polar._replace(arrays=arrays).rays(signs), twice, size)
     with np.errstate(invalid="ignore"):
-        value, log_error = np.logaddexp.reduce(_evaluate(polar, np.arange(count), signs), axis=2)
+        value, log_error = np.logaddexp.reduce(rays.reshape(2, count, 2), axis=2)
         return value, np.zeros(count), np.exp(np.minimum(log_error - value, 700))
 
 
-def _circle(polar: Polar) -> tuple[np.ndarray, ...]:
-    count, centred = len(polar.inner_sd), polar.kind.centred
-    # A narrow prior is a spike, which an arc finds only if it ends there: start from the prior's
-    # mean, and cut along its longest axis.
-    W = polar.arrays.W
-    axis = np.linalg.svd(W)[2][:, -1]
-    along = np.arctan2(axis[:, 1], axis[:, 0])[:, None]
-    edges = along + np.pi / 4 * np.arange(5 if centred else 9)
+def _circles(polar: Polar) -> np.ndarray:
+    kernel = functools.partial(_integrate, polar.kind, jax.default_backend() != "cpu")
+    return _in_batches(kernel, polar, _width(polar, 16))
+
+
+@batch_jit(0, 1)
+def _integrate(kind: Kind, at_once: bool, arrays: Arrays, count: jax.Array) -> jax.Array:
+    """(3, problems): the log integral and its two errors, for the first `count` at least."""
+    if at_once:
+        return jax.vmap(functools.partial(_circle, kind), out_axes=1)(arrays)
+
+    def add(j: jax.Array, results: jax.Array) -> jax.Array:
+        result = _circle(kind, Arrays(*(field[j] for field in arrays)))
+        return lax.dynamic_update_index_in_dim(results, result, j, 1)
+
+    return lax.fori_loop(0, count, add, jnp.zeros((3, len(arrays.u))))
+
+
+def _circle(kind: Kind, problem: Arrays) -> jax.Array:
+    first, room = one_function(lambda: _first_edges(problem, kind.centred)), PARTS * MAX_SPLITS
+    given = len(first) // PARTS
+
+    def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
+        turn, table, worst, totals = state
+        rough = Arcs(*table[:, worst]).log_error > totals[0] + np.log(TOLERANCE)
+        return (turn < given) | (rough & (turn < MAX_SPLITS))
+
+    def split(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        turn, table, worst, _ = state
+
+        def choose() -> tuple[jax.Array, jax.Array]:
+            edges = lax.dynamic_slice_in_dim(first, PARTS * turn, PARTS + 1)
+            edges = jnp.where(turn < given, edges, _cuts(Arcs(*table[:, worst])))
+            angle = (edges[:-1, None] + jnp.diff(edges)[:, None] * _NODES[None]).ravel()
+            return edges, jnp.stack([jnp.cos(angle), jnp.sin(angle)])
+
+        def record() -> tuple[jax.Array, ...]:
+            parts = jnp.stack(_measure(turn, edges, rays.log_value, rays.log_error))
+            gone, spare = jnp.full((len(table), 1), -jnp.inf), room - 1
+            new = lax.dynamic_update_slice_in_dim(
+                table, gone, jnp.where(turn < given, spare, worst), 1
+            )
+            new = lax.dynamic_update_slice_in_dim(new, parts, PARTS * turn, 1)
+            return turn + 1, new, *_survey(new, PARTS * (turn + 1))
+
+        edges, omega = one_function(choose)
+        rays = along_rays(kind, Arrays(*(field[..., None] for field in problem)), omega)
+        return one_function(record)
+
+    start = 0, jnp.zeros((len(Arcs._fields), room)), 0, jnp.zeros(3)
+    value, *errors = lax.while_loop(unfinished, split, start)[3]  # type: ignore[arg-type]
+    relative = (jnp.exp(jnp.minimum(error - value, 700)) for error in errors)
+    return jnp.stack([value + np.log(2) * kind.centred, *relative])
+
+
+def _survey(table: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The arc with the largest error, and the logs of the sums of the values and both errors."""
+
+    def look(j: jax.Array, found: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        arc, (worst, totals) = Arcs(*table[:, j]), found
+        worse = arc.log_error > Arcs(*table[:, worst]).log_error
+        return jnp.where(worse, j, worst), jnp.logaddexp(totals, table[:3, j])
+
+    return lax.fori_loop(0, count, look, (0, jnp.full(3, -jnp.inf)))
+
+
+def _first_edges(problem: Arrays, centred: bool) -> jax.Array:
+    """Eighths of the circle, or of its half if opposite rays are equal.
+
+    A narrow prior is a spike, which an arc finds only if it ends there. So edges lie along the
+    prior's longest axis, and the nearest other edge moves to the prior's mean.
+    """
+    (a, b), (_, d) = problem.W
+    along = jnp.arctan2(-2 * a * b, b * b + d * d - a * a) / 2
+    eighths = jnp.arange(PARTS + 1.0 if centred else 2 * PARTS + 1.0)
     if not centred:
-        mean = np.linalg.solve(W, polar.arrays.outer_mean[:, :, None])[:, :, 0]
-        towards = along + (np.arctan2(mean[:, 1], mean[:, 0])[:, None] - along) % (2 * np.pi)
-        edges = np.sort(np.hstack([edges, towards]), axis=1)
-
-    arcs = _measure(polar, np.arange(count), edges)
-    for _ in range(MAX_ROUNDS):
-        total = _sum(arcs.log_value, arcs.problem, count)
-        room = np.bincount(arcs.problem, minlength=count) < MAX_ARCS
-        split = (arcs.log_error > total[arcs.problem] + np.log(TOLERANCE)) & room[arcs.problem]
-        if not split.any():
-            break
-        parents = Arcs(*(field[split] for field in arcs))
-        edges = parents.start[:, None] + parents.length[:, None] * _cuts(parents)
-        parts = _measure(polar, parents.problem, edges)
-        arcs = Arcs(*(np.append(old[~split], new) for old, new in zip(arcs, parts, strict=True)))
-
-    total = _sum(arcs.log_value, arcs.problem, count)
-    errors = (
-        np.bincount(arcs.problem, np.exp(np.minimum(log - total[arcs.problem], 700)), count)
-        for log in (arcs.log_error, arcs.log_radial_error)
-    )
-    return (total + np.log(2) * centred, *errors)
+        mean = problem.outer_mean
+        towards = jnp.arctan2(mean[1] / d, (mean[0] - b * mean[1] / d) / a)
+        towards = (towards - along) / (np.pi / 4) % 8
+        nearest = jnp.where(towards < 4, 0, 4) + jnp.clip(jnp.round(towards % 4), 1, 3)
+        eighths = jnp.where(eighths == nearest, towards, eighths)
+    return along + np.pi / 4 * eighths
 
 
-def _cuts(arcs: Arcs) -> np.ndarray:
-    """Where to split each arc, as fractions: about a sharp summit, or else evenly."""
+def _cuts(arc: Arcs) -> jax.Array:
+    """Where to split an arc: about a sharp summit, or else evenly."""
     even = np.linspace(0, 1, PARTS + 1)
-    reach = np.maximum(5.5 * arcs.width, 0.01)[:, None]  # a parabola places a summit only so well
-    about = np.clip(
-        np.clip(arcs.summit, 0, 1)[:, None] + reach * np.linspace(-1, 1, PARTS - 1), 0, 1
+    reach = jnp.maximum(5.5 * arc.width, 0.01)  # a parabola places a summit only so well
+    about = jnp.clip(jnp.clip(arc.summit, 0, 1) + reach * (even - 0.5) / (0.5 - even[1]), 0, 1)
+    sharp = (arc.width < 0.05) & (even % 1 > 0)
+    return arc.start + arc.length * jnp.where(sharp, about, even)
+
+
+def _measure(turn: jax.Array, edges: jax.Array, height: jax.Array, radial: jax.Array) -> Arcs:
+    """The arcs between the edges, from their rays. NaN flows through to an unreliable result."""
+    start, length = edges[:-1], jnp.diff(edges)
+    height, radial = height.reshape(PARTS, -1), radial.reshape(PARTS, -1)
+    top = stage(turn, lambda: height.max(axis=1))
+    base, gaps = top + jnp.log(length), _GAPS[None]
+    height, values, radial = stage(
+        turn,
+        lambda: (height - top[:, None], *(jnp.exp(a - top[:, None]) for a in (height, radial))),
     )
-    sharp = (arcs.width < 0.05)[:, None]
-    inner = np.where(sharp, about, even[1:-1])
-    return np.hstack([np.zeros_like(reach), inner, np.ones_like(reach)])
+    fine, coarse, radial = (
+        jnp.sum(a * weights[None], axis=1)
+        for a, weights in [(values, _WEIGHTS), (values, _COARSE), (radial, _WEIGHTS)]
+    )
 
+    slope = stage(turn, lambda: jnp.diff(height, axis=1) / gaps)
+    bend = -2 * jnp.diff(slope, axis=1) / (gaps[:, :-1] + gaps[:, 1:])
+    bend = stage(turn, lambda: jnp.hstack([bend[:, :1], bend, bend[:, -1:]]))
+    bulge = jnp.maximum(jnp.maximum(bend[:, :-1], bend[:, 1:]), 0) * gaps**2 / 4
+    hidden = jnp.max(jnp.maximum(height[:, :-1], height[:, 1:]) + bulge, axis=1)
+    log_error = jnp.where(hidden > 1, hidden, jnp.log(jnp.abs(fine - coarse)))
 
-def _measure(polar: Polar, problem: np.ndarray, edges: np.ndarray) -> Arcs:
-    """Integrate over the arcs between each row's edges."""
-    length = np.diff(edges, axis=1)
-    real = length > 0
-    problem = np.broadcast_to(problem[:, None], real.shape)[real]
-    start, length = edges[:, :-1][real], length[real]
-    angle = start[:, None] + length[:, None] * _NODES
-    height, radial = _evaluate(polar, problem, np.stack([np.cos(angle), np.sin(angle)], axis=2))
-
-    with np.errstate(all="ignore"):  # NaN flows through to an unreliable result
-        top = height.max(axis=1)
-        height = height - top[:, None]
-        base = top + np.log(length)
-        values = np.exp(height)
-        fine = values @ _WEIGHTS
-        log_error = np.log(np.abs(fine - values[:, ::2] @ _COARSE))
-
-        slope = np.diff(height, axis=1) / _GAPS
-        bend = -2 * np.diff(slope, axis=1) / (_GAPS[:-1] + _GAPS[1:])
-        bend = np.hstack([bend[:, :1], bend, bend[:, -1:]])
-        bulge = np.maximum(np.maximum(bend[:, :-1], bend[:, 1:]), 0) * _GAPS**2 / 4
-        hidden = np.max(np.maximum(height[:, :-1], height[:, 1:]) + bulge, axis=1)
-        log_error = np.where(hidden > 1, hidden, log_error)
-
-        rows, best = np.arange(len(top)), np.clip(height.argmax(axis=1), 1, ORDER - 1)
-        summit = _NODES[best] + _GAPS[best] / 2 + slope[rows, best] / bend[rows, best]
-        width = np.where(np.abs(summit - 0.5) < 0.55, bend[rows, best] ** -0.5, np.nan)
-        radial = np.logaddexp.reduce(radial + np.log(_WEIGHTS), axis=1) + np.log(length)
-        return Arcs(
-            problem, start, length, base + np.log(fine), base + log_error, radial, summit, width
-        )
-
-
-def _sum(logs: np.ndarray, group: np.ndarray, count: int) -> np.ndarray:
-    total = np.full(count, -np.inf)
-    with np.errstate(invalid="ignore"):
-        np.logaddexp.at(total, group, logs)
-    return total
+    rows, best = np.arange(PARTS), jnp.clip(height.argmax(axis=1), 1, ORDER - 1)
+    summit = jnp.asarray(_NODES[:-1] + _GAPS / 2)[best] + slope[rows, best] / bend[rows, best]
+    width = jnp.where(jnp.abs(summit - 0.5) < 0.55, lax.rsqrt(bend[rows, best]), jnp.nan)
+    logs = (base + log for log in (jnp.log(fine), log_error, jnp.log(radial)))
+    return Arcs(*logs, start, length, summit, width)

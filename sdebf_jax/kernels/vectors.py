@@ -1,0 +1,56 @@
+"""Logarithms and reductions that vectorise on a CPU, where XLA's own take one number at a time."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+_SERIES = 2 / np.arange(1, 18, 2)  # log((1 + s) / (1 - s)) / s, in powers of s^2
+
+
+def polynomial(coefficients: np.ndarray, x: jax.Array) -> jax.Array:
+    """Horner's rule, in the dtype of x."""
+    value = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + x.dtype.type(coefficient)
+    return value
+
+
+def split(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """e and f with x = 2^e (1 + f) and 1 + f within a factor sqrt(2) of 1, for a normal x > 0."""
+    whole, digits = np.dtype(f"i{x.dtype.itemsize}").type, jnp.finfo(x.dtype).nmant
+    lowest = np.array(math.sqrt(0.5), x.dtype).view(whole)
+    bits = lax.bitcast_convert_type(x, whole) - lowest
+    f = lax.bitcast_convert_type((bits & whole(2**digits - 1)) + lowest, x.dtype) - 1
+    return jnp.int32(bits >> whole(digits)).astype(x.dtype), f
+
+
+def log(x: jax.Array) -> jax.Array:
+    """log x to about 1e-15, for x of 0 or more. Infinity and NaN pass through."""
+    e, f = split(x)
+    s = f / (2 + f)
+    value = jnp.where(x > 0, e * math.log(2) + s * polynomial(_SERIES, s * s), -jnp.inf)
+    return jnp.where(x < jnp.inf, value, x)
+
+
+def _down_rows(
+    combine: Callable[[jax.Array, jax.Array], jax.Array], reduce: Callable[..., jax.Array]
+) -> Callable[[jax.Array], jax.Array]:
+    def reduction(values: jax.Array) -> jax.Array:
+        def add(row: jax.Array, total: jax.Array) -> jax.Array:
+            return combine(total, lax.dynamic_index_in_dim(values, row, keepdims=False))
+
+        return lax.platform_dependent(
+            cpu=lambda: lax.fori_loop(np.uint32(1), np.uint32(len(values)), add, values[0]),
+            default=lambda: reduce(values, axis=0),
+        )
+
+    return jax.jit(reduction)
+
+
+# Each reduces the first axis.
+highest = _down_rows(jnp.maximum, jnp.max)
+total = _down_rows(jnp.add, jnp.sum)
