@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -37,8 +38,24 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def in_threads(call: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `call(item)` in order, with a few calls in flight on every core."""
+    workers = cores()
+    pending: collections.deque[Future[Result]] = collections.deque()
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(call, item))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
 def concurrently(call: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Yield `call(item)` as NumPy values, in order, with a few calls in flight on every core.
+    """`in_threads` for calls of kernels, in float64 and with NumPy values as results.
 
     XLA runs a cache-sized batch on one core, so concurrent calls are what fills a CPU. The first
     call runs alone, so that the others find its compiled code.
@@ -49,18 +66,8 @@ def concurrently(call: Callable[[Item], Result], items: Iterable[Item]) -> Itera
         return jax.device_get(call(item))
 
     remaining = iter(items)
-    for item in remaining:
-        yield run(item)
-        break
-    workers = cores()
-    pending: collections.deque[Future[Result]] = collections.deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for item in remaining:
-            pending.append(pool.submit(run, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    yield from map(run, itertools.islice(remaining, 1))
+    yield from in_threads(run, remaining)
 
 
 def bucket(size: int, smallest: int, largest: int) -> int:

@@ -1,24 +1,19 @@
 """Work on long columns in pieces that stay in cache, on several cores."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from sdebf_jax.runtime import in_threads
+
 ROWS = 1 << 17
-MAX_THREADS = 8
 
 
 def for_each(work: Callable[[int, int], object], cuts: Iterable[int]) -> None:
     """Call `work(start, stop)` for each pair of neighbouring cuts."""
     pairs = list(itertools.pairwise(cuts))
-    if len(pairs) == 1:
-        work(*pairs[0])
-        return
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
-        list(pool.map(lambda pair: work(*pair), pairs))
+    list((map if len(pairs) == 1 else in_threads)(lambda pair: work(*pair), pairs))
 
 
 def whole_individuals(offsets: np.ndarray) -> np.ndarray:

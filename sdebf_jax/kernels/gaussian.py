@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from sdebf_jax.kernels.statistics import Statistics
-from sdebf_jax.kernels.vectors import total
+from sdebf_jax.kernels.vectors import log, total
 
 MAX_SWEEPS = 16
 RIDGE = 32  # units in the last place
@@ -49,7 +49,7 @@ def integrate_out(
         gain = (h * (h + 2 * m) - curvature * m**2) / precision
         scaled = row / precision[None]
         return (
-            total + (gain - jnp.log(precision)) / 2,
+            total + (gain - log(precision)) / 2,
             a - scaled * (h + m)[None],
             A - scaled[:, None] * row[None, :],
         )

@@ -1,12 +1,11 @@
-"""Maximum likelihood by optax's L-BFGS, from several starts at once.
+"""Maximum likelihood of a drift that is linear in its coefficients, from several starts at once.
 
 The likelihood is quadratic in xi, so xi is solved for exactly and only the drift's own
-coefficients are searched. That removes the ridge (c xi, beta / c) and most of the iterations.
+coefficients are searched, by Newton's method. That removes the ridge (c xi, beta / c) and most of the iterations.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +14,9 @@ from jax import lax
 
 from sdebf_jax.kernels.statistics import Statistics
 
-UNROLLED = 8  # the largest matrix whose elimination is written out
+UNROLLED = 8  # the longest sum that is written out
 POWER_STEPS = 4
+MAX_STEPS = 200
 
 
 class Maximum(NamedTuple):
@@ -37,45 +37,6 @@ class BilinearFit(NamedTuple):
     converged: jax.Array
 
 
-def maximise(
-    objective: Callable[[jax.Array], jax.Array], start: jax.Array, max_steps: int = 200
-) -> Maximum:
-    """Run L-BFGS on a function whose value and curvature are of order 1. Add `vmap` for starts."""
-    import optax
-
-    def loss(point: jax.Array) -> jax.Array:
-        return -objective(point)
-
-    solver = optax.lbfgs(memory_size=min(max(len(start), 2), 10))
-    tolerance = jnp.finfo(start.dtype).eps ** 0.5
-
-    def step(carry: tuple[Maximum, jax.Array, Any, jax.Array]) -> tuple[Any, ...]:
-        (point, height, _, steps), grad, state, _ = carry
-        move, state = solver.update(grad, state, point, value=-height, grad=grad, value_fn=loss)
-        value, slope = (optax.tree_utils.tree_get(state, name) for name in ("value", "grad"))
-        taken = jnp.isfinite(value + jnp.sum(slope)) & (value <= tolerance - height)
-        moved, grad = jnp.where(taken, point + move, point), jnp.where(taken, slope, grad)
-        small = jnp.linalg.norm(grad) < tolerance
-        going = ~small & jnp.any(moved != point) & (steps + 1 < max_steps)
-        return (
-            Maximum(moved, jnp.where(taken, -value, height), small, steps + 1),
-            grad,
-            state,
-            going,
-        )
-
-    value, grad = jax.value_and_grad(loss)(start)
-    valid = jnp.isfinite(value + jnp.sum(grad))
-    small = valid & (jnp.linalg.norm(grad) < tolerance)
-    first = Maximum(start, jnp.where(valid, -value, -jnp.inf), small, jnp.int32(0))
-    # Optax makes some of its state in the default float type, whatever that of the point.
-    state = jax.tree.map(
-        lambda x: x.astype(start.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x,
-        solver.init(start),
-    )
-    return lax.while_loop(lambda carry: carry[3], step, (first, grad, state, valid & ~small))[0]
-
-
 def whitener(A: jax.Array) -> jax.Array:
     """A triangular W with W A W' = I, for semidefinite A, by Gram-Schmidt in plain `jnp`.
 
@@ -92,9 +53,7 @@ def whitener(A: jax.Array) -> jax.Array:
         return jnp.where(below == 0, row[None], rows - (below > 0) * row[:size, None] * row[None])
 
     rows = jnp.concatenate([A, jnp.eye(size, dtype=A.dtype)], axis=1)
-    if size > UNROLLED:
-        return lax.fori_loop(0, size, eliminate, rows)[:, size:]
-    return functools.reduce(lambda rows, j: eliminate(j, rows), range(size), rows)[:, size:]  # type: ignore[arg-type]
+    return lax.fori_loop(0, size, eliminate, rows, unroll=size <= 2)[:, size:]
 
 
 def profile(a: jax.Array, A: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -121,7 +80,7 @@ def maximum_likelihood(stats: Statistics, starts: jax.Array | None = None) -> Bi
     (2.5, 0.5)
     """
     u, V = stats
-    q, k = u.shape
+    k = u.shape[1]
     # Whiten both factors, and scale the likelihood to order 1.
     by_column = jnp.einsum("lklj->lkj", V)
     traces = jnp.einsum("lkk->l", by_column)[:, None, None]
@@ -133,12 +92,6 @@ def maximum_likelihood(stats: Statistics, starts: jax.Array | None = None) -> Bi
     u, V = _mixed(Statistics(u, V), columns)
     size = jnp.linalg.norm(u)
     u = u / jnp.where(size > 0, size, 1)
-    by_pair = V.transpose(0, 2, 1, 3).reshape(q * q, k * k)
-
-    def best_xi(beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        pairs = (beta[:, None] * beta[None, :]).ravel()
-        return profile(_times(u, beta), _times(by_pair, pairs).reshape(q, q))
-
     if starts is None:
         leading = jnp.asarray(np.sqrt(np.arange(1, k + 1)), u.dtype)
         for _ in range(POWER_STEPS):  # the answer, were V a Kronecker product
@@ -148,12 +101,10 @@ def maximum_likelihood(stats: Statistics, starts: jax.Array | None = None) -> Bi
         points = jnp.matmul(
             starts, jnp.matmul(gram, terms.T, precision="highest"), precision="highest"
         )
-    lengths = jnp.linalg.norm(points, axis=1, keepdims=True)
-    points = points / jnp.where(lengths > 0, lengths, 1)
-    runs = jax.vmap(lambda start: maximise(lambda beta: best_xi(beta)[0], start))(points)
+    runs, xis = jax.vmap(_newton, (None, 0))(Statistics(u, V), points)
     # Among runs that tie to rounding, prefer one that converged.
     best = jnp.argmax(runs.value + 64 * jnp.finfo(u.dtype).eps * runs.converged)
-    value, xi = best_xi(runs.point[best])
+    value, xi = runs.value[best], xis[best]
     xi, beta = size * _times(columns.T, xi), _times(terms.T, runs.point[best])
     balance = jnp.sqrt(jnp.linalg.norm(beta) / jnp.linalg.norm(xi))
     balance = jnp.where(size > 0, jnp.copysign(balance, xi[0]), 1)
@@ -161,11 +112,77 @@ def maximum_likelihood(stats: Statistics, starts: jax.Array | None = None) -> Bi
     return BilinearFit(xi * balance, beta / balance, value * size**2, converged)
 
 
-def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """A product that fuses under `vmap`, where a batch of tiny `matmul`s is slow."""
-    if len(vector) > UNROLLED:
-        return jnp.matmul(matrix, vector, precision="highest")
-    return functools.reduce(jnp.add, (matrix[:, j] * vector[j] for j in range(len(vector))))
+class _Local(NamedTuple):
+    """The profile likelihood about a unit vector beta."""
+
+    beta: jax.Array
+    xi: jax.Array
+    value: jax.Array
+    slope: jax.Array  # its length
+    step: jax.Array  # Newton's, or a unit vector uphill where the profile is not concave
+
+
+def _expand(stats: Statistics, beta: jax.Array) -> _Local:
+    u, V = stats
+    half = _times(V, beta)
+    W = whitener(_times(half.swapaxes(1, 2), beta))
+    xi = _times(W.T, _times(W, _times(u, beta)))
+    residual = u - _times(half, xi)
+    value, slope = _times(_times(u + residual, beta), xi) / 2, _times(residual.T, xi)
+
+    # With xi held the curvature is B. Solving for xi takes away C'C.
+    B = _times(_times(V.transpose(1, 3, 0, 2), xi), xi)
+    C = _times(W[None], (residual - _times(half.transpose(2, 1, 0), xi)).T[:, None])
+    # The profile does not change along beta, so stiffen that direction, and any that has no data.
+    ridge = beta[:, None] * (beta - slope)[None] - slope[:, None] * beta[None]
+    ridge += jnp.finfo(u.dtype).eps ** 0.5 * jnp.eye(len(beta), dtype=u.dtype)
+    roots = jax.vmap(whitener)(jnp.stack([B - _times(C[:, None], C[None]) + ridge, B]))
+    concave = jnp.all(jnp.diagonal(roots[0]) > 0)
+    root = jnp.where(concave, roots[0], roots[1])
+    step = _times(root.T, _times(root, slope))
+    step = jnp.where(concave, step, _unit(step - beta * _times(beta, step)))
+    return _Local(beta, xi, value, _length(slope), step)
+
+
+def _newton(stats: Statistics, start: jax.Array) -> tuple[Maximum, jax.Array]:
+    """Climb on the unit sphere with steps of a trusted length. Also gives the best xi."""
+    eps = jnp.finfo(start.dtype).eps
+
+    def climbing(state: tuple[_Local, jax.Array, jax.Array]) -> jax.Array:
+        here, radius, steps = state
+        return (here.slope > eps**0.5) & (radius > eps) & (steps < MAX_STEPS)
+
+    def climb(state: tuple[_Local, jax.Array, jax.Array]) -> tuple[_Local, jax.Array, jax.Array]:
+        here, radius, steps = state
+        length = jnp.minimum(_length(here.step), radius)
+        there = _expand(stats, _unit(here.beta + length * _unit(here.step)))
+        gain = there.value - here.value
+        taken = (gain > 0) | ((gain > -(eps**0.5) * here.value) & (there.slope < here.slope))
+        radius = jnp.where(taken, jnp.clip(2 * length, radius, 1), length / 4)
+        return jax.tree.map(functools.partial(jnp.where, taken), there, here), radius, steps + 1
+
+    # The first turn has no step, and only expands about the start.
+    zero = jnp.zeros((), start.dtype)
+    unknown = _Local(start, jnp.zeros_like(stats.u[:, 0]), zero - jnp.inf, zero + 1, 0 * start)
+    end, _, steps = lax.while_loop(climbing, climb, (unknown, zero + 0.5, jnp.int32(0)))
+    return Maximum(end.beta, end.value, end.slope <= eps**0.5, steps), end.xi
+
+
+def _times(left: jax.Array, right: jax.Array) -> jax.Array:
+    """Sum a product over its last axis. It fuses under `vmap`, where tiny `matmul`s are slow."""
+    right = lax.broadcast_to_rank(right, left.ndim)
+    if right.shape[-1] > UNROLLED:
+        return jnp.sum(left * right, axis=-1)
+    return functools.reduce(jnp.add, (left[..., j] * right[..., j] for j in range(right.shape[-1])))
+
+
+def _length(vector: jax.Array) -> jax.Array:
+    return jnp.sqrt(_times(vector, vector))
+
+
+def _unit(vector: jax.Array) -> jax.Array:
+    length = _length(vector)
+    return vector / jnp.where(length > 0, length, 1)
 
 
 def _mixed(stats: Statistics, rows: jax.Array) -> Statistics:

@@ -25,6 +25,7 @@ from sdebf_jax.kernels.staging import one_function, stage
 from sdebf_jax.kernels.vectors import highest, log, total
 
 Integrand = Callable[[jax.Array], jax.Array]
+Size = int | jax.Array
 
 NEGLIGIBLE = 18.0  # nats below the peak
 GROUP = 4  # eigenvalues that share one logarithm and one division
@@ -48,6 +49,12 @@ class Rays(NamedTuple):
     mean: jax.Array | None  # (q, rays): mu, or None for zero
     precision: jax.Array  # (rays,): the outer prior depends on precision (r - centre)^2
     centre: jax.Array  # (rays,)
+    constant: jax.Array  # (rays,): the log of a factor
+
+    def padded(self) -> "Rays":
+        """With eigenvalues that change nothing, up to a whole number of groups."""
+        room = (0, -len(self.curvature) % GROUP), (0, 0)
+        return Rays(*jax.tree.map(lambda rows: jnp.pad(rows, room), self[:3]), *self[3:])
 
 
 class Nodes(NamedTuple):
@@ -78,7 +85,7 @@ class _Peaks(NamedTuple):
     picked: jax.Array  # (points, rays): the summits of the scan that were climbed
 
 
-def log_integrand(rays: Rays, dimension: int, cauchy: bool, s: jax.Array) -> jax.Array:
+def _log_integrand(rays: Rays, dimension: Size, cauchy: bool, s: jax.Array) -> jax.Array:
     """The log integrand in s = log r, (..., rays), with the outer prior unnormalised."""
     opaque, q = s.ravel()[0] > 0, len(rays.curvature)
     r, row = (
@@ -106,13 +113,11 @@ def log_integrand(rays: Rays, dimension: int, cauchy: bool, s: jax.Array) -> jax
 
     if q <= GROUP:
         return stage(opaque, lambda: dimension * s + add(prior, terms)[0] / 2)
-    size = -(-q // -(-q // GROUP))
-    padded = [jnp.pad(term, ((0, -q % size), (0, 0))) for term in terms]
-    value, _ = lax.scan(add, prior, [term.reshape(-1, size, s.shape[-1]) for term in padded])
+    value, _ = lax.scan(add, prior, [term.reshape(-1, GROUP, s.shape[-1]) for term in terms])
     return dimension * s + value / 2
 
 
-def _range(rays: Rays, dimension: int, cauchy: bool) -> tuple[jax.Array, jax.Array]:
+def _range(rays: Rays, dimension: Size, cauchy: bool) -> tuple[jax.Array, jax.Array]:
     """Limits on log r, beyond which the integrand only falls and is negligible."""
     floor = 1e-30 * highest(rays.curvature) + jnp.finfo(rays.slope.dtype).tiny
     curvature, mean = rays.curvature + floor[None], 0 if rays.mean is None else rays.mean
@@ -128,7 +133,7 @@ def _range(rays: Rays, dimension: int, cauchy: bool) -> tuple[jax.Array, jax.Arr
 
 
 def integrate(
-    rays: Rays, dimension: int, cauchy: bool, rule: Rule, offset: jax.Array | float = 0.5
+    rays: Rays, dimension: Size, cauchy: bool, rule: Rule, offset: jax.Array | float = 0.5
 ) -> Nodes:
     """Integrate each ray over r > 0.
 
@@ -139,11 +144,12 @@ def integrate(
         rule: The numbers of points.
         offset: Where nodes sit within their steps. A uniform draw makes the rule unbiased.
     """
-    f = functools.partial(log_integrand, rays, dimension, cauchy)
+    rays = rays.padded() if len(rays.curvature) > GROUP else rays
+    f = functools.partial(_log_integrand, rays, dimension, cauchy)
     # Three native functions, since XLA compiles them side by side.
     scan = one_function(lambda: _scan(f, *_range(rays, dimension, cauchy), rule))
     peaks = one_function(lambda: _peaks(f, scan, rule.peaks))
-    return one_function(lambda: _trapezoid(f, scan, peaks, rule, offset))
+    return one_function(lambda: _trapezoid(f, scan, peaks, rule, offset, rays.constant))
 
 
 def _scan(f: Integrand, low: jax.Array, high: jax.Array, rule: Rule) -> _Scan:
@@ -214,7 +220,12 @@ def _peaks(f: Integrand, scan: _Scan, count: int) -> _Peaks:
 
 
 def _trapezoid(
-    f: Integrand, scan: _Scan, peaks: _Peaks, rule: Rule, offset: jax.Array | float
+    f: Integrand,
+    scan: _Scan,
+    peaks: _Peaks,
+    rule: Rule,
+    offset: jax.Array | float,
+    constant: jax.Array,
 ) -> Nodes:
     (peak, width, left, right, picked), opaque = peaks, peaks.place[0, 0] > 0
     core = 3 * width
@@ -254,4 +265,5 @@ def _trapezoid(
     missed = jnp.where(passed > top + 1, jnp.maximum(passed, missed), missed)
     log_value = top + log(even + odd)
     log_error = jnp.maximum(log_value + 1.5 * log(coarse + 1e-7), missed + math.log(2))
-    return Nodes(lax.collapse(nodes, 0, 2), lax.collapse(mass, 0, 2), log_value, log_error)
+    flat = (lax.collapse(values, 0, 2) for values in (nodes, mass))
+    return Nodes(*flat, log_value + constant, log_error + constant)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from sdebf_jax.kernels.gaussian import integrate_out
+from sdebf_jax.kernels.vectors import log
 
 
 class Nodes(NamedTuple):
@@ -30,11 +31,14 @@ class Chain(NamedTuple):
     node: jax.Array  # where it ended
 
 
-def every_subset(a: jax.Array, A: jax.Array, mean: jax.Array, sizes: tuple[int, ...]) -> jax.Array:
+def every_subset(
+    a: jax.Array, A: jax.Array, mean: jax.Array, sizes: tuple[int, ...]
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The log evidence at one node of all 2^terms subsets, in O(2^terms) operations.
 
     Each term doubles the batch into "left out" and "integrated out". The terms have `sizes`
-    columns each and run from the last column to the first; term t is bit t of the index.
+    columns each and run from the last column; term t is bit t of the index, which is the last
+    axis. Also returns each subset's `a` and `A` on any columns that are left.
     """
     total, a, A = jnp.zeros(1, a.dtype), a[:, None], A[:, :, None]
     for size in sizes:
@@ -43,25 +47,32 @@ def every_subset(a: jax.Array, A: jax.Array, mean: jax.Array, sizes: tuple[int, 
         total = jnp.concatenate([total, total + gain])
         a = jnp.concatenate([a[:rest], a_in], axis=-1)
         A = jnp.concatenate([A[:rest, :rest], A_in], axis=-1)
-    return total
+    return total, a, A
 
 
-def enumerate_subsets(nodes: Nodes, sizes: tuple[int, ...]) -> jax.Array:
-    """`every_subset`, summed over the nodes."""
+def enumerate_subsets(nodes: Nodes, sizes: tuple[int, ...], together: int) -> jax.Array:
+    """The log evidence of every subset, summed over the nodes.
+
+    The subsets of the last `together` terms are taken at once, for each subset of the others.
+    """
+    first, last = sizes[:-together], sizes[-together:]
+    gain, a, A = jax.vmap(lambda a, A: every_subset(a, A, nodes.mean, first))(nodes.a, nodes.A)
 
     def add(state: tuple[jax.Array, jax.Array], node: tuple[jax.Array, ...]) -> tuple:
         top, total = state
         log_weight, a, A = node
-        value = log_weight + every_subset(a, A, nodes.mean, sizes)
+        value = log_weight + every_subset(a, A, nodes.mean, last)[0]
         ratio = jnp.exp(-jnp.abs(value - top))
-        return (
-            jnp.maximum(top, value),
-            jnp.where(value > top, total * ratio + 1, total + ratio),
-        ), None
+        total = jnp.where(value > top, total * ratio + 1, total + ratio)
+        return (jnp.maximum(top, value), total), None
 
-    zeros = jnp.zeros(2 ** len(sizes), nodes.a.dtype)
-    (top, total), _ = lax.scan(add, (zeros + jnp.finfo(zeros.dtype).min, zeros), nodes[:3])
-    return top + jnp.log(total)
+    def over_nodes(part: list[jax.Array]) -> jax.Array:
+        zeros = jnp.zeros(2 ** len(last), a.dtype)
+        (top, total), _ = lax.scan(add, (zeros + jnp.finfo(a.dtype).min, zeros), part)
+        return top + log(total)
+
+    parts = [jnp.moveaxis(field, -1, 0) for field in (nodes.log_weight[:, None] + gain, a, A)]
+    return lax.map(over_nodes, parts).T.ravel()
 
 
 def _sweep(M: jax.Array, mean: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-_SERIES = 2 / np.arange(1, 18, 2)  # log((1 + s) / (1 - s)) / s, in powers of s^2
+_SERIES = 2 / np.arange(1, 20, 2)  # log((1 + s) / (1 - s)) / s, in powers of s^2
 
 
 def polynomial(coefficients: np.ndarray, x: jax.Array) -> jax.Array:
@@ -28,12 +28,18 @@ def split(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.int32(bits >> whole(digits)).astype(x.dtype), f
 
 
+@jax.custom_jvp
 def log(x: jax.Array) -> jax.Array:
-    """log x to about 1e-15, for x of 0 or more. Infinity and NaN pass through."""
+    """log x, to a few units in the last place."""
     e, f = split(x)
     s = f / (2 + f)
-    value = jnp.where(x > 0, e * math.log(2) + s * polynomial(_SERIES, s * s), -jnp.inf)
-    return jnp.where(x < jnp.inf, value, x)
+    value = e * math.log(2) + s * polynomial(_SERIES, s * s)
+    return jnp.where(
+        (x > 0) & (x < jnp.inf), value, jnp.where(x > 0, x, jnp.where(x == 0, -jnp.inf, jnp.nan))
+    )
+
+
+log.defjvps(lambda tangent, _, x: tangent / x)
 
 
 def _down_rows(

@@ -27,7 +27,13 @@ class Quadratic(NamedTuple):
 
     def times(self, W: np.ndarray) -> np.ndarray:
         """VW, in the shape of W (batch, k, q, ...)."""
-        return (self.V @ W.reshape(len(W), *self.u.shape[1:], -1)).reshape(W.shape)
+        blocks = W.reshape(len(W), *self.u.shape[1:], -1)
+        if len(self.V) > 1:
+            return (self.V @ blocks).reshape(W.shape)
+        # One product for each block, with the whole batch as its columns.
+        columns = np.moveaxis(blocks, 0, 2)
+        product = self.V[0] @ columns.reshape(*self.u.shape[1:], -1)
+        return np.moveaxis(product.reshape(columns.shape), 2, 0).reshape(W.shape)
 
     def slope(self, W: np.ndarray) -> np.ndarray:
         return self.times(W) - self.u.reshape(-1, *W.shape[1:])

@@ -169,9 +169,9 @@ class Work:
                 done.append((batch, scores))
                 advance(scores.method.size)
                 self._save_if_due(settle)
-                # Samplers are slow and take problems singly; quadrature gains from wide batches.
+                # Samplers are slow, so their batches stay short enough to lose.
                 sampled = np.isfinite(scores.ess).any()
-                size = 4 if sampled else min(16 * size, _LARGEST_BATCH)
+                size = 16 if sampled else min(16 * size, _LARGEST_BATCH)
         finally:
             settle()
 

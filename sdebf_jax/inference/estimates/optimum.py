@@ -17,7 +17,7 @@ from sdebf_jax.inference.estimators.polar import in_slots, restrict
 from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.target import in_batches, target
 from sdebf_jax.inference.summary import Subsets, Summary
-from sdebf_jax.kernels import optimise, table
+from sdebf_jax.kernels import lbfgs, optimise, table
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import priors
 from sdebf_jax.model.placed import Basis, Curve
@@ -256,6 +256,6 @@ def _round(project: Partial, points: jax.Array, roots: jax.Array, unit: jax.Arra
         def height(step: jax.Array) -> jax.Array:
             return _profile(project, point + root @ step)[0] / unit
 
-        return point + root @ optimise.maximise(height, jnp.zeros_like(point), ROUND_STEPS).point
+        return point + root @ lbfgs.maximise(height, jnp.zeros_like(point), ROUND_STEPS).point
 
     return jax.vmap(run)(points, roots)

@@ -5,7 +5,7 @@ The samplers' modules are imported when they are used, which keeps start-up shor
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.quadrature import quadrature
 from sdebf_jax.inference.summary import Scores
 from sdebf_jax.model.placed import Basis
+from sdebf_jax.runtime import concurrently
 
 if TYPE_CHECKING:
     from sdebf_jax.inference.estimators.importance import Sample
@@ -70,7 +71,7 @@ class Importance:
                 found = sample_direction(form.take([j]), rng, self.tolerance / 4, self.draws)
             return _scores(problem, found, "importance", self.tolerance / 2)
 
-        return _each(problems, sample)
+        return _each(problems, sample, concurrently)
 
     def sample(
         self, problem: Problems, rng: np.random.Generator, least: int = 2048
@@ -229,8 +230,10 @@ def _by_form(problems: Problems, score: Callable[[Problems, Polar | None], Score
     return scores
 
 
-def _each(problems: Problems, score: Callable[[int, Problems], Scores]) -> Scores:
-    return Scores.stack([score(j, problems.take([j])) for j in range(len(problems))])
+def _each(
+    problems: Problems, score: Callable[[int, Problems], Scores], apply: Callable[..., Any] = map
+) -> Scores:
+    return Scores.stack(list(apply(lambda j: score(j, problems.take([j])), range(len(problems)))))
 
 
 def _scores(problem: Problems, sample: "Sample", method: str, limit: float) -> Scores:

@@ -4,6 +4,8 @@ On axes, each component lives in the plane that touches the unit sphere at its o
 """
 
 import dataclasses
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
@@ -76,26 +78,25 @@ class Mixture:
         return lifted / np.linalg.norm(lifted, axis=1, keepdims=True)
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        parts = np.array([self._component(j, points)[0] for j in range(len(self.share))])
+        parts = np.array([part[0] for part in self._components(points)])
         top = parts.max(axis=0)
         return top + np.log(np.exp(parts - top).sum(axis=0))
 
     def refitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
         """An EM step towards weighted points. A component that few points inform moves little."""
-        d, count = self.dimension, len(self.share)
-        parts = [self._component(j, points) for j in range(count)]
+        d, parts = self.dimension, list(self._components(points))
         owned = special.softmax([part[0] for part in parts], axis=0) * weights
         centre, root = self.centre.copy(), self.root.copy()
-        for j, (_, standard) in enumerate(parts):
+        for j, (_, standard, squares) in enumerate(parts):
             total = owned[j].sum()
             if total < 1e-100:
                 continue
             mine = owned[j] / total
             trust = 1 / (1 + 2 * (d + 1) * np.sum(mine**2))
-            mine *= (self.freedom[j] + d) / (self.freedom[j] + np.sum(standard**2, axis=1))
-            move = trust * (mine @ standard) / mine.sum()
-            offsets = standard - move
-            spread = trust * (offsets.T * mine) @ offsets / mine.sum() + (1 - trust) * np.eye(d)
+            mine *= (self.freedom[j] + d) / (self.freedom[j] + squares)
+            move = trust * (standard @ mine) / mine.sum()
+            offsets = standard - move[:, None]
+            spread = trust * (offsets * mine) @ offsets.T / mine.sum() + (1 - trust) * np.eye(d)
             centre[j] += root[j] @ move
             root[j] = root[j] @ np.linalg.cholesky(spread)
         share = owned.sum(axis=1) / weights.sum() + 1e-6
@@ -117,20 +118,27 @@ class Mixture:
         frame = None if self.frame is None else self.frame[index]
         return Mixture(share[index], centre, self.root[index], self.freedom[index], frame)
 
-    def _component(self, j: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A component's share times its density, and the points in its standard coordinates."""
-        d, freedom, log_jacobian = self.dimension, self.freedom[j], np.zeros(1)
-        if self.frame is not None:
-            turned = points @ self.frame[j]
-            pole = np.where(np.abs(turned[:, 0]) > 1e-50, turned[:, 0], 1e-50)
-            points, log_jacobian = turned[:, 1:] / pole[:, None], -(d + 1) * np.log(np.abs(pole))
-        standard = (points - self.centre[j]) @ np.linalg.inv(self.root[j]).T
-        constant = (
-            np.log(self.share[j])
+    @functools.cached_property
+    def _standardisers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse of each root, and the log of each share times its density's constant."""
+        d, freedom = self.dimension, self.freedom
+        return np.linalg.inv(self.root), (
+            np.log(self.share)
             + special.gammaln((freedom + d) / 2)
             - special.gammaln(freedom / 2)
             - d / 2 * np.log(freedom * np.pi)
-            - np.linalg.slogdet(self.root[j])[1]
+            - np.linalg.slogdet(self.root)[1]
         )
-        squares = np.einsum("ni,ni->n", standard, standard)
-        return constant + log_jacobian - (freedom + d) / 2 * np.log1p(squares / freedom), standard
+
+    def _components(self, points: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Each log share times density, the standardised points (d, n) and their squared lengths."""
+        d, columns = self.dimension, np.ascontiguousarray(points.T)
+        for j, (inverse, constant) in enumerate(zip(*self._standardisers, strict=True)):
+            flat, freedom = columns, self.freedom[j]
+            if self.frame is not None:
+                turned = self.frame[j].T @ columns
+                pole = np.where(np.abs(turned[0]) > 1e-50, turned[0], 1e-50)
+                flat, constant = turned[1:] / pole, constant - (d + 1) * np.log(np.abs(pole))
+            standard = inverse @ (flat - self.centre[j, :, None])
+            squares = np.einsum("in,in->n", standard, standard)
+            yield constant - (freedom + d) / 2 * np.log(1 + squares / freedom), standard, squares

@@ -66,11 +66,16 @@ class Polar(NamedTuple):
 
     def rays(self, omega: np.ndarray) -> jax.Array:
         """(2, rays): the log value and error at `omega` (K, rays), of one problem or of one each."""
-        return _rays(self.kind, self._by_ray(), omega)
+        return self._nodes(omega, np.full(omega.shape[1], 0.5))[0]
 
     def draw_radii(self, omega: np.ndarray, uniforms: np.ndarray) -> jax.Array:
         """(2, rays): an unbiased log value and a radius for each ray."""
-        return _draw_radii(self.kind, self._by_ray(), omega, uniforms)
+        return _choose(*self._nodes(omega, uniforms[0]), uniforms[1])
+
+    def _nodes(self, omega: np.ndarray, offset: np.ndarray) -> tuple[jax.Array, ...]:
+        # Two kernels, since models of many sizes share the second, which is slow to compile.
+        rays = _padded_rays(self.kind, self._by_ray(), omega)
+        return _radial(self.kind.cauchy, self.kind.rule, rays, float(len(omega)), offset)
 
     def _by_ray(self) -> Arrays:
         return Arrays(*(np.moveaxis(field, 0, -1) for field in self.arrays))
@@ -152,22 +157,11 @@ def restrict(
     return (turned @ stats.u[..., None])[..., 0], V
 
 
-def along_rays(
-    kind: Kind, arrays: Arrays, omega: jax.Array, offset: jax.Array | float = 0.5
-) -> radial.Nodes:
-    """Integrate along each direction of `omega` (K, rays).
+def along_rays(kind: Kind, arrays: Arrays, omega: jax.Array) -> radial.Rays:
+    """The integrand along each direction of `omega` (K, rays).
 
     Problems lie along the last axis of `arrays`: one for all rays, or one for each.
     """
-    rays, constant = one_function(lambda: _collapse(kind, arrays, omega))
-    nodes = radial.integrate(rays, len(omega), kind.cauchy, kind.rule, offset)
-    return nodes._replace(
-        log_value=nodes.log_value + constant, log_error=nodes.log_error + constant
-    )
-
-
-def _collapse(kind: Kind, arrays: Arrays, omega: jax.Array) -> tuple[radial.Rays, jax.Array]:
-    """Each ray's integrand, and the log of its constant factor."""
     K, opaque = len(omega), omega[0, 0] > 0
     u, V, mean, outer_mean, W = arrays
 
@@ -203,18 +197,24 @@ def _collapse(kind: Kind, arrays: Arrays, omega: jax.Array) -> tuple[radial.Rays
             constant, mean = constant + gained, mean[: len(a)]
     curvature, turned = gaussian.diagonalise(A, jnp.stack([a] if kind.centred else [a, mean], 1))
     means = None if kind.centred else turned[:, 1]
-    return radial.Rays(curvature, turned[:, 0], means, precision, centre), constant
+    return radial.Rays(curvature, turned[:, 0], means, precision, centre, constant)
 
 
 @batch_jit(0)
-def _rays(kind: Kind, arrays: Arrays, omega: jax.Array) -> jax.Array:
-    return jnp.stack(along_rays(kind, arrays, omega)[2:])
+def _padded_rays(kind: Kind, arrays: Arrays, omega: jax.Array) -> radial.Rays:
+    return one_function(lambda: along_rays(kind, arrays, omega).padded())
 
 
-@batch_jit(0)
-def _draw_radii(kind: Kind, arrays: Arrays, omega: jax.Array, uniforms: jax.Array) -> jax.Array:
-    nodes = along_rays(kind, arrays, omega, uniforms[0])
-    below = jnp.cumsum(nodes.mass, axis=0)
-    chosen = jnp.argmax(below > uniforms[1:] * below[-1:], axis=0)
-    log_radius = jnp.take_along_axis(nodes.log_radius, chosen[None], axis=0)[0]
-    return jnp.stack([nodes.log_value, jnp.exp(log_radius)])
+@batch_jit(0, 1)
+def _radial(
+    cauchy: bool, rule: radial.Rule, rays: radial.Rays, dimension: jax.Array, offset: jax.Array
+) -> tuple[jax.Array, ...]:
+    nodes = radial.integrate(rays, dimension, cauchy, rule, offset)
+    return jnp.stack([nodes.log_value, nodes.log_error]), nodes.log_radius, nodes.mass
+
+
+@batch_jit()
+def _choose(logs: jax.Array, log_radius: jax.Array, mass: jax.Array, level: jax.Array) -> jax.Array:
+    below = lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(level), mass)[1]
+    chosen = jnp.argmax(below > level[None] * below[-1:], axis=0)
+    return jnp.stack([logs[0], jnp.exp(jnp.take_along_axis(log_radius, chosen[None], axis=0)[0])])

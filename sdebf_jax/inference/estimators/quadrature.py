@@ -15,6 +15,7 @@ from jax import lax
 from numpy.polynomial.chebyshev import chebvander
 
 from sdebf_jax.inference.estimators.polar import FINE, Arrays, Kind, Polar, along_rays
+from sdebf_jax.kernels import radial
 from sdebf_jax.kernels.staging import batch_jit, one_function, stage
 from sdebf_jax.runtime import bucket, concurrently
 
@@ -132,7 +133,7 @@ def _circle(kind: Kind, problem: Arrays) -> jax.Array:
             return edges, jnp.stack([jnp.cos(angle), jnp.sin(angle)])
 
         def record() -> tuple[jax.Array, ...]:
-            parts = jnp.stack(_measure(turn, edges, rays.log_value, rays.log_error))
+            parts = jnp.stack(_measure(turn, edges, nodes.log_value, nodes.log_error))
             gone, spare = jnp.full((len(table), 1), -jnp.inf), room - 1
             new = lax.dynamic_update_slice_in_dim(
                 table, gone, jnp.where(turn < given, spare, worst), 1
@@ -141,7 +142,10 @@ def _circle(kind: Kind, problem: Arrays) -> jax.Array:
             return turn + 1, new, *_survey(new, PARTS * (turn + 1))
 
         edges, omega = one_function(choose)
-        rays = along_rays(kind, Arrays(*(field[..., None] for field in problem)), omega)
+        rays = one_function(
+            lambda: along_rays(kind, Arrays(*(a[..., None] for a in problem)), omega)
+        )
+        nodes = radial.integrate(rays, 2, kind.cauchy, kind.rule)
         return one_function(record)
 
     start = 0, jnp.zeros((len(Arcs._fields), room)), 0, jnp.zeros(3)
@@ -188,19 +192,19 @@ def _cuts(arc: Arcs) -> jax.Array:
     return arc.start + arc.length * jnp.where(sharp, about, even)
 
 
-def _measure(turn: jax.Array, edges: jax.Array, height: jax.Array, radial: jax.Array) -> Arcs:
+def _measure(turn: jax.Array, edges: jax.Array, height: jax.Array, slack: jax.Array) -> Arcs:
     """The arcs between the edges, from their rays. NaN flows through to an unreliable result."""
     start, length = edges[:-1], jnp.diff(edges)
-    height, radial = height.reshape(PARTS, -1), radial.reshape(PARTS, -1)
+    height, slack = height.reshape(PARTS, -1), slack.reshape(PARTS, -1)
     top = stage(turn, lambda: height.max(axis=1))
     base, gaps = top + jnp.log(length), _GAPS[None]
-    height, values, radial = stage(
+    height, values, slack = stage(
         turn,
-        lambda: (height - top[:, None], *(jnp.exp(a - top[:, None]) for a in (height, radial))),
+        lambda: (height - top[:, None], *(jnp.exp(a - top[:, None]) for a in (height, slack))),
     )
-    fine, coarse, radial = (
+    fine, coarse, slack = (
         jnp.sum(a * weights[None], axis=1)
-        for a, weights in [(values, _WEIGHTS), (values, _COARSE), (radial, _WEIGHTS)]
+        for a, weights in [(values, _WEIGHTS), (values, _COARSE), (slack, _WEIGHTS)]
     )
 
     slope = stage(turn, lambda: jnp.diff(height, axis=1) / gaps)
@@ -213,5 +217,5 @@ def _measure(turn: jax.Array, edges: jax.Array, height: jax.Array, radial: jax.A
     rows, best = np.arange(PARTS), jnp.clip(height.argmax(axis=1), 1, ORDER - 1)
     summit = jnp.asarray(_NODES[:-1] + _GAPS / 2)[best] + slope[rows, best] / bend[rows, best]
     width = jnp.where(jnp.abs(summit - 0.5) < 0.55, lax.rsqrt(bend[rows, best]), jnp.nan)
-    logs = (base + log for log in (jnp.log(fine), log_error, jnp.log(radial)))
+    logs = (base + log for log in (jnp.log(fine), log_error, jnp.log(slack)))
     return Arcs(*logs, start, length, summit, width)

@@ -18,6 +18,7 @@ from sdebf_jax.inference.estimators.coordinates import Coordinates
 from sdebf_jax.inference.estimators.polar import in_slots, restrict
 from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.kernels import gaussian, table
+from sdebf_jax.kernels.staging import batch_jit
 from sdebf_jax.kernels.statistics import Statistics, bilinear_log_likelihood
 from sdebf_jax.model.placed import Basis
 
@@ -126,9 +127,9 @@ def target(problem: Problems, collapse: bool = True, order: int = table.ORDER) -
         u, V = u @ columns[0].T, columns[0] @ V @ columns[0].T
         b = placed.standard if problem.default else placed.b
         weights = (
-            u[:, : T - S],
+            u[:, : T - S].T.copy(),
             u[:, T - S :].sum(axis=0),
-            V[:, : T - S],
+            np.moveaxis(V[:, : T - S], 0, -1).copy(),
             V[:, T - S :, T - S :].sum(0),
         )
         project = Partial(_project_curve, b, table.nodes(placed.grid).ravel(), *weights)
@@ -158,7 +159,7 @@ def in_batches(kernel: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1)[..., :count], *results)
 
 
-@jax.jit
+@batch_jit()
 def _log_posterior(target: Target, z: jax.Array) -> jax.Array:
     return target.log_likelihood(z) + target.coordinates.log_prior(z, jnp.asarray(target.free))
 
@@ -178,12 +179,12 @@ def _project_curve(
     shift_V: jax.Array,
     beta: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """Sum over a table's nodes: `u` (nodes, M) and `V` (nodes, M, T) for the M multipliers."""
-    M, points = u.shape[1], beta.shape[1]
-    values = jax.vmap(b, (None, 1), 1)(nodes, beta)
-    values = jnp.where(V[:, :1, 0] == 0, 0, values)  # b may be undefined where there are no data
-    cross = jnp.tensordot(V[:, :, M:], values, (0, 0))
+    """Sum over a table's nodes: `u` (M, nodes) and `V` (M, T, nodes) for the M multipliers."""
+    M, points = len(u), beta.shape[1]
+    values = jax.vmap(lambda node: jax.vmap(b, (None, 1))(node, beta))(nodes)
+    values = jnp.where(V[0, 0, :, None] == 0, 0, values)  # b may be undefined where no data are
+    cross = jnp.tensordot(V[:, M:], values, 1)
     constant_u, constant_V = (jnp.repeat(x[..., None], points, -1) for x in (shift_u, shift_V))
-    top = jnp.concatenate([jnp.tensordot(V[:, :, :M], values**2, (0, 0)), cross], axis=1)
+    top = jnp.concatenate([jnp.tensordot(V[:, :M], values**2, 1), cross], axis=1)
     bottom = jnp.concatenate([cross.swapaxes(0, 1), constant_V], axis=1)
-    return jnp.concatenate([u.T @ values, constant_u]), jnp.concatenate([top, bottom])
+    return jnp.concatenate([u @ values, constant_u]), jnp.concatenate([top, bottom])

@@ -21,6 +21,7 @@ from sdebf_jax.inference.spaces.space import Space, Survey, partners
 from sdebf_jax.inference.spaces.survey import tally
 from sdebf_jax.inference.summary import Scores
 from sdebf_jax.kernels import subsets
+from sdebf_jax.kernels.staging import batch_jit
 from sdebf_jax.kernels.subsets import Nodes
 from sdebf_jax.runtime import concurrently
 
@@ -30,8 +31,9 @@ CHECKS = 16  # models on which that is measured
 CHAINS, PASSES, MAX_STRETCHES = 8, 256, 64
 SEARCH_ERROR = 0.002
 PART = 64  # nodes to a call
+CACHED_TERMS = 13  # whose subsets fit in a CPU's cache
 
-_enumerate = jax.jit(subsets.enumerate_subsets, static_argnums=1)
+_enumerate = batch_jit(1, 2)(subsets.enumerate_subsets)
 _gibbs = jax.jit(subsets.gibbs, static_argnums=(5, 6))
 
 
@@ -179,9 +181,11 @@ def _promising(largest: Problems, space: Space) -> np.ndarray:
 
 
 def _every_model(nodes: Nodes, space: Space) -> np.ndarray:
+    together = CACHED_TERMS if jax.default_backend() == "cpu" else len(space)
+
     def part(start: int) -> jax.Array:
         some = (field[start : start + PART] for field in nodes[:3])
-        return _enumerate(Nodes(*some, nodes.mean), space.sizes)  # type: ignore[call-arg]
+        return _enumerate(Nodes(*some, nodes.mean), space.sizes, together)  # type: ignore[call-arg]
 
     parts = concurrently(part, range(0, len(nodes.a), PART))
     return functools.reduce(np.logaddexp, map(np.array, parts))
