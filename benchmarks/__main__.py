@@ -14,7 +14,7 @@ import jax
 import benchmarks
 from benchmarks.harness import JOBS, Scale, measure
 from benchmarks.wide import CASES
-from sdebf_jax.runtime import cores
+from sdebf_jax.threads import cores
 
 SIZES = (0.1, 1.0, 10.0)
 WIDE_HEADER = f"{'seconds: first (warm)':<24}{'small':>18}{'usual':>18}{'ten times':>18}  peak MiB"

@@ -14,7 +14,8 @@ import sdebf_jax as sb
 from benchmarks import samplers
 from benchmarks.harness import Contest, Peer, Scale, job
 from sdebf_jax.kernels import Statistics
-from sdebf_jax.runtime import concurrently, cores
+from sdebf_jax.runtime import concurrently
+from sdebf_jax.threads import cores, in_threads
 
 NAMES = ["z1", "z2", "z3"]
 
@@ -162,7 +163,9 @@ def prior_draws(scale: Scale) -> Contest:
 
         def call() -> tuple[float, float]:
             share = draws // cores()
-            parts = samplers.on_every_core(lambda j: loop(np.random.default_rng(j), share, u, V))
+            parts = list(
+                in_threads(lambda j: loop(np.random.default_rng(j), share, u, V), range(cores()))
+            )
             top, first, second = np.array(parts).T
             fade = np.exp(top - top.max())
             total = fade @ first

@@ -8,14 +8,14 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sdebf_jax.runtime import cores, float64
+from sdebf_jax.runtime import float64
+from sdebf_jax.threads import cores, in_threads
 
 MOVES = {"random walk": (10, 30), "Hamiltonian": (2, 6)}  # settings to try, for each temperature
 
@@ -28,11 +28,6 @@ class Run(NamedTuple):
     seconds: float
 
 
-def on_every_core(call: Callable[[int], Any], count: int = 0) -> list[Any]:
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(float64()(call), range(count or cores())))
-
-
 def tempered(
     particles: int, log_likelihood: Callable, size: int, truth: float, quick: bool
 ) -> Callable[[], Run]:
@@ -40,10 +35,12 @@ def tempered(
     import blackjax
 
     def measured(setting: tuple[str, int], first: int, runs: int) -> Run:
-        run = functools.partial(_smc, blackjax, log_likelihood, size, particles, *setting)
-        on_every_core(run, 1)
+        run = float64()(
+            functools.partial(_smc, blackjax, log_likelihood, size, particles, *setting)
+        )
+        run(0)
         start = time.perf_counter()
-        values = np.array(on_every_core(lambda j: float(run(first + j)), runs))
+        values = np.array(list(in_threads(lambda j: float(run(j)), range(first, first + runs))))
         error = math.sqrt(np.mean((values - truth) ** 2)) if not quick else values.std() + 0.05
         return Run(values.mean(), error, (time.perf_counter() - start) / runs)
 

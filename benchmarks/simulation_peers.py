@@ -1,20 +1,19 @@
 """The simulation jobs as someone would write them without this package."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from sdebf_jax.runtime import concurrently, cores
+from sdebf_jax.runtime import concurrently
+from sdebf_jax.threads import cores, in_threads
 
 
 def on_all_cores(loop: Callable[[np.random.Generator, int, int], Any], n: int) -> list[Any]:
     """Run `loop(generator, start, stop)` on a thread for each core. SFC64 is NumPy's fastest."""
     edges = np.linspace(0, n, cores() + 1).astype(int)
     generators = [np.random.Generator(np.random.SFC64(seed)) for seed in range(cores())]
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(loop, generators, edges[:-1], edges[1:]))
+    return list(in_threads(lambda j: loop(generators[j], *edges[j : j + 2]), range(cores())))
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,14 +1,13 @@
 """How host code calls kernels: in float64, on every core, leaving the caller's settings alone."""
 
-import collections
 import contextlib
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import jax
+
+from sdebf_jax.threads import in_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,29 +28,6 @@ def float64() -> Iterator[None]:
         jax.debug_infs(False),
     ):
         yield
-
-
-def cores() -> int:
-    """The number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def in_threads(call: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Yield `call(item)` in order, with a few calls in flight on every core."""
-    workers = cores()
-    pending: collections.deque[Future[Result]] = collections.deque()
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            for item in items:
-                pending.append(pool.submit(call, item))
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 def concurrently(call: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from sdebf_jax.runtime import in_threads
+from sdebf_jax.threads import in_threads
 
 ROWS = 1 << 17
 

@@ -53,7 +53,8 @@ class Increments:
         names: Names of the lines of `Block.g`. A category has one for each level but its first.
         groups: The lines that belong to each covariate.
         count: Number of increments used.
-        individuals: Number of individuals with an increment used.
+        active: Whether each individual has an increment used, shape (n,).
+        individuals: Number of those that have.
         idle: Ids of the other individuals.
         dropped: Number of increments left out, by the first reason that applies.
     """
@@ -150,9 +151,9 @@ class Increments:
             why = [tally(self.dropped, "increment") or "no individual is observed at two times"]
             why += [tally(panel.skipped, "row")] if panel.skipped else []
             raise ValueError(f"Nothing is left to analyse: {', '.join(why)}.")
-        active = np.logical_or.reduceat(self.used, panel.offsets[:-1])
-        self.individuals = int(np.count_nonzero(active))
-        self.idle = panel.ids[~active]
+        self.active = np.logical_or.reduceat(self.used, panel.offsets[:-1])
+        self.individuals = int(np.count_nonzero(self.active))
+        self.idle = panel.ids[~self.active]
 
     def _indicators(self, name: str, column: Categories) -> list[_Regressor]:
         seen = np.zeros(len(column.levels), bool)

@@ -59,7 +59,7 @@ class Panel:
     ids: np.ndarray
     offsets: np.ndarray
     time: _Deferred = _Deferred()
-    state: np.ndarray
+    state: np.ndarray  # type: ignore[misc]  # `time` has no default
     sigma: np.ndarray | None = None
     covariates: Mapping[str, Column] = dataclasses.field(default_factory=dict)
     max_gap: float | None = None

@@ -88,8 +88,8 @@ def _added(index: jax.Array, sums: Any, drift: Basis | Curve, step: Increment) -
         return table.accumulate(sums, drift.grid, jnp.int32(0), step)
     if isinstance(sums, Moments):
         return jax.tree.map(jnp.add, sums, step_moments(index, drift.psi, lambda: step))
-    *flat, weight = (lax.collapse(a, a.ndim - 2) for a in step)
-    return jax.tree.map(jnp.add, sums, drift.reduce(*flat, lax.rsqrt(weight)))
+    x, dx, dt, g, weight = (lax.collapse(a, a.ndim - 2) for a in step)
+    return jax.tree.map(jnp.add, sums, drift.reduce(x, dx, dt, g, lax.rsqrt(weight)))
 
 
 def _finished(sums: Any, q: int) -> Statistics | table.Table:

@@ -109,7 +109,7 @@ class Dossier:
     def traces(self) -> list[Trace]:
         increments = self.ranking.prepared.increments
         panel = increments.panel
-        active = np.flatnonzero(np.logical_or.reduceat(increments.used, panel.offsets[:-1]))
+        active = np.flatnonzero(increments.active)
         found = []
         for i in np.unique(active[np.linspace(0, len(active) - 1, PATHS).astype(int)]):
             span = slice(panel.offsets[i], panel.offsets[i + 1])

@@ -39,6 +39,10 @@ class Noise:
     estimated: bool = False
     factors: np.ndarray | None = None  # (n,), for the panel's individuals
 
+    @property
+    def scale_estimated(self) -> bool:
+        return self.estimated
+
     def base(self, block: Block) -> np.ndarray:
         """sigma / shape(x) for each increment."""
         if self.factors is not None:

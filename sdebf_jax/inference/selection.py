@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.data.increments import Transform
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators import methods
@@ -17,6 +18,7 @@ from sdebf_jax.inference.spaces.space import (
     Survey,
     Term,
     by_role,
+    chance,
     log_model_prior,
 )
 from sdebf_jax.inference.spaces.survey import STRATEGIES, log_sum, survey
@@ -82,8 +84,7 @@ def select(
     terms = [term for term in candidates if term not in forced]
     if len(terms) > MAX_TERMS:
         raise ValueError(f"There are {len(terms)} candidate terms; the limit is {MAX_TERMS}.")
-    if not (isinstance(top, int | np.integer) and top >= 1):
-        raise ValueError(f"top must be a whole number of 1 or more, not {top!r}.")
+    check_count(top, "top", 1, None)
     if strategy not in STRATEGIES:
         raise ValueError(f"Unknown strategy {strategy!r}. Choose from {', '.join(STRATEGIES)}.")
     log_model_prior(model_prior, 0)  # refuse a bad one before the pass
@@ -150,7 +151,7 @@ def rank(prepared: Prepared, settings: Settings) -> Ranking:
     return Ranking(
         models=tuple(rows),
         inclusion=covariate_inclusion,
-        term_inclusion={str(term): _chance(odds) for term, (odds, _) in log_odds.items()},
+        term_inclusion={str(term): chance(odds) for term, (odds, _) in log_odds.items()},
         log_inclusion_bayes_factor={
             str(term): odds - prior for term, (odds, prior) in log_odds.items()
         },
@@ -213,10 +214,6 @@ def _inclusion(
         chance = min(math.exp(log_sum(np.array(having)) - log_total), 1.0)
         inclusion[term.covariate] = max(chance, inclusion.get(term.covariate, 0.0))
     return log_odds, inclusion
-
-
-def _chance(log_odds: float) -> float:
-    return math.exp(-np.logaddexp(0, -log_odds))
 
 
 def _notices(rows: list[Ranked], error: float, strategy: str) -> list[Notice]:

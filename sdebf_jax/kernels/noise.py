@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.kernels.vectors import polynomial, split
 
 NOISE_VERSION = 1
@@ -66,8 +67,7 @@ def stream_key(seed: int, name: str) -> np.ndarray:
     >>> stream_key(1, "state").shape
     (2,)
     """
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-        raise ValueError(f"seed must be a whole number of 0 or more, got {seed!r}.")
+    check_count(seed, "seed", 0, None)
     digest = hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=8).digest()
     return np.frombuffer(digest, "<u4").astype(np.uint32)
 

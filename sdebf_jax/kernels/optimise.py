@@ -1,7 +1,8 @@
 """Maximum likelihood of a drift that is linear in its coefficients, from several starts at once.
 
 The likelihood is quadratic in xi, so xi is solved for exactly and only the drift's own
-coefficients are searched, by Newton's method. That removes the ridge (c xi, beta / c) and most of the iterations.
+coefficients are searched, by Newton's method. That removes the ridge (c xi, beta / c) and most of
+the iterations.
 """
 
 import functools

@@ -1,7 +1,7 @@
 """Simulate individuals and keep their paths."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,9 +36,14 @@ def blank_paths(system: System, n: int, points: int) -> Paths:
 
 
 def record_paths(
-    system: System, replicate: ArrayLike, individual: ArrayLike, into: Paths, first: ArrayLike = 0
+    system: System,
+    replicate: ArrayLike,
+    individual: ArrayLike,
+    points: Any,
+    into: Paths,
+    first: ArrayLike = 0,
 ) -> Paths:
-    """Write paths over those of `into` from number `first`. It may have room for more points."""
+    """Write the first `points` of some paths over those of `into`, from number `first`."""
     walk, n = Walk(system, replicate, individual), jnp.size(individual)
     first, zero = jnp.uint32(first), jnp.uint32(0)
 
@@ -59,7 +64,7 @@ def record_paths(
             )
         return state, paths
 
-    end, paths = lax.fori_loop(0, walk.steps // 2 + 1, two_points, (walk.start, into))
+    end, paths = lax.fori_loop(0 * points, (points + 1) // 2, two_points, (walk.start, into))
     reflections = jnp.int32(0) if end.reflections is None else end.reflections
     return paths._replace(
         sigma=paths.sigma if system.shape else put(paths.sigma, walk.scale, zero),
@@ -73,7 +78,7 @@ def sample_paths(system: System, replicate: ArrayLike, individual: ArrayLike) ->
     """The paths of individuals (n,) in one replicate, in the dtype of the system's arrays."""
     assert system.steps is not None
     into = blank_paths(system, jnp.size(individual), system.steps + 1)
-    paths = record_paths(system, replicate, individual, into)
+    paths = record_paths(system, replicate, individual, system.steps + 1, into)
     return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), paths)
 
 
@@ -105,7 +110,8 @@ def euler_paths(
     Returns:
         The states, (n, points).
 
-    >>> key = noise.stream_key(0, "state")
+    >>> from sdebf_jax.kernels import stream_key
+    >>> key = stream_key(0, "state")
     >>> halving = lambda x, rate: -rate * x
     >>> euler_paths(key, halving, 0.5, jnp.array([8.0]), jnp.arange(4.0), sigma=0.0).tolist()
     [[8.0, 4.0, 2.0, 1.0]]

@@ -54,7 +54,8 @@ class Rays(NamedTuple):
     def padded(self) -> "Rays":
         """With eigenvalues that change nothing, up to a whole number of groups."""
         room = (0, -len(self.curvature) % GROUP), (0, 0)
-        return Rays(*jax.tree.map(lambda rows: jnp.pad(rows, room), self[:3]), *self[3:])
+        curvature, slope, mean = jax.tree.map(lambda rows: jnp.pad(rows, room), self[:3])
+        return self._replace(curvature=curvature, slope=slope, mean=mean)
 
 
 class Nodes(NamedTuple):
@@ -265,5 +266,5 @@ def _trapezoid(
     missed = jnp.where(passed > top + 1, jnp.maximum(passed, missed), missed)
     log_value = top + log(even + odd)
     log_error = jnp.maximum(log_value + 1.5 * log(coarse + 1e-7), missed + math.log(2))
-    flat = (lax.collapse(values, 0, 2) for values in (nodes, mass))
-    return Nodes(*flat, log_value + constant, log_error + constant)
+    nodes, mass = (lax.collapse(values, 0, 2) for values in (nodes, mass))
+    return Nodes(nodes, mass, log_value + constant, log_error + constant)

@@ -24,7 +24,7 @@ _ALSO_PLAIN = ("platform_index", "xla_metadata_value", "add_any", "stack", "unst
 
 
 def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
-    """`compute()`, stored once. `index` is never negative, which XLA must not know: a loop's counter.
+    """`compute()`, stored once. `index` is a counter or a flag whose value XLA cannot foresee.
 
     XLA's CPU back end ignores `optimization_barrier` when it fuses, and would repeat the work in
     every reader, the noise included. It does not fuse across a branch.
@@ -36,7 +36,7 @@ def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
 
 
 def joined(index: jax.Array, parts: Callable[[], Sequence[jax.Array]]) -> jax.Array:
-    """`jnp.concatenate(parts())`, staged. Parts that are joined as they are made are scalar code."""
+    """`jnp.concatenate(parts())`, staged. Parts that are joined as they are made are slow."""
     values = stage(index, parts)
     return stage(index, lambda: jnp.concatenate(values))
 
@@ -47,10 +47,11 @@ def zeros_like(compute: Callable[[], Tree]) -> Tree:
 
 
 def one_function(compute: Callable[[], Tree]) -> Tree:
-    """`compute()`, which a CPU runs as one native function. For use under `compiler_options`.
+    """`compute()`, which a CPU runs as one native function.
 
     XLA otherwise dispatches each operation of a loop on every turn, which costs more than a small
     one takes. Work that calls XLA's runtime, as a user's drift might, is left to that way.
+    Sums and products in it need `compiler_options`, and on a CPU it must not be under `vmap`.
     """
     call = jax.jit(compute, inline=True)
     traced = jax.make_jaxpr(call)()

@@ -58,7 +58,7 @@ def enumerate_subsets(nodes: Nodes, sizes: tuple[int, ...], together: int) -> ja
     first, last = sizes[:-together], sizes[-together:]
     gain, a, A = jax.vmap(lambda a, A: every_subset(a, A, nodes.mean, first))(nodes.a, nodes.A)
 
-    def add(state: tuple[jax.Array, jax.Array], node: tuple[jax.Array, ...]) -> tuple:
+    def add(state: tuple[jax.Array, jax.Array], node: list[jax.Array]) -> tuple:
         top, total = state
         log_weight, a, A = node
         value = log_weight + every_subset(a, A, nodes.mean, last)[0]

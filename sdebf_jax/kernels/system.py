@@ -19,17 +19,22 @@ class Spread(NamedTuple):
 
 
 class Series(NamedTuple):
-    """m sequences of any lengths. Individual i reads sequence i % m, whose last value then holds."""
+    """m sequences of any lengths. Individual i reads number i % m, whose last value then holds."""
 
     values: ArrayLike  # all of them end to end, and any padding
     first: ArrayLike  # (m,) where each one starts
     last: ArrayLike  # (m,) where its last value is
 
+    @property
+    def steps(self) -> np.ndarray:
+        """(m,): each length less one. For use on the host."""
+        return np.subtract(self.last, self.first, dtype=np.int64)
+
     @classmethod
     def of_rows(cls, rows: ArrayLike) -> "Series":
         """From one sequence (points,), or several of one length (m, points)."""
         values = jnp.atleast_2d(rows)
-        first = np.arange(0, values.size, values.shape[1], np.uint32)
+        first = np.arange(0, values.size, values.shape[1], dtype=np.uint32)
         return cls(values.ravel(), first, first + np.uint32(values.shape[1] - 1))
 
 

@@ -57,9 +57,11 @@ class Walk:
         self.horizon = self._constant(system.horizon)
         self.scale = self._constant(system.scale)
         self._grid = self._own_sequence(system.grid)
-        self.steps: Any = (
-            system.steps or jnp.int32(jnp.subtract(self._grid.last, self._grid.first)).max()
-        )
+        self.steps: Any = system.steps
+        if self.steps is None:
+            # One idle step, if any grid is longer, so that a fault there shows in every block.
+            own, every = (jnp.subtract(g.last, g.first).max() for g in (self._grid, system.grid))
+            self.steps = jnp.int32(jnp.minimum(own + 1, every))
         self._sources = [
             self._own_sequence(source) if isinstance(source, Series) else source
             for source, _ in system.covariates

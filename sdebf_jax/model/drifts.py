@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.model import families, placed
 from sdebf_jax.model import formula as formulas
 from sdebf_jax.model.placed import Basis, Curve
@@ -118,7 +119,7 @@ def linear() -> Drift:
 
 def polynomial(degree: int) -> Drift:
     """b0 + b1 x + ... + b_degree x^degree."""
-    return Drift(f"poly:{degree}", _count("degree", degree, 0, MAX_SIZE - 1) + 1)
+    return Drift(f"poly:{degree}", check_count(degree, "The degree", 0, MAX_SIZE - 1) + 1)
 
 
 def logistic() -> Drift:
@@ -163,7 +164,7 @@ def piecewise(
         if free:
             raise ValueError("Give either knots or free=True, not both.")
         return _with_knots("piecewise", families.hinges, knots, fewest=1, extra=2)
-    _count("number of pieces", pieces, 1, 5 if free else MAX_SIZE - 1)
+    check_count(pieces, "The number of pieces", 1, 5 if free else MAX_SIZE - 1)
     if free and pieces > 1:
 
         def standard(states: np.ndarray) -> tuple[Partial, int]:
@@ -184,13 +185,13 @@ def spline(size: int = 4, *, knots: Sequence[float] | None = None) -> Drift:
     """
     if knots is not None:
         return _with_knots("spline", families.natural_spline, knots, fewest=3, extra=0)
-    levels = np.linspace(0.05, 0.95, _count("spline size", size, 3, MAX_SIZE))
+    levels = np.linspace(0.05, 0.95, check_count(size, "The spline size", 3, MAX_SIZE))
     return _at_quantiles(f"spline:{size}", size, families.natural_spline, levels)
 
 
 def basis(functions: Sequence[Callable[[jax.Array], Any]], name: str = "basis") -> Drift:
     """sum_k beta_k functions[k](x), for JAX functions of one state."""
-    _count("number of basis functions", len(functions), 1, MAX_SIZE)
+    check_count(len(functions), "The number of basis functions", 1, MAX_SIZE)
     stacked = families.Stacked(tuple(functions))
     return _from_features(name, len(functions), Partial(stacked), stacked)
 
@@ -207,7 +208,7 @@ def function(
     centred and scaled state, which frees it of units; that suits a family that absorbs both
     changes, as tanh(b0 + b1 x) does.
     """
-    _count("number of coefficients", size, 0, MAX_SIZE)
+    check_count(size, "The number of coefficients", 0, MAX_SIZE)
     elementwise = Partial(families.Elementwise(b))
     name = name or str(getattr(b, "__name__", "function"))
     return _curve(name, size, elementwise, lambda _: (standardise, standardise), (b, standardise))
@@ -295,14 +296,6 @@ def expand(drifts: Drift | str | Sequence[Drift | str]) -> tuple[Drift, ...]:
     return distinct
 
 
-def _count(what: str, value: int, least: int, most: int) -> int:
-    if not (isinstance(value, int | np.integer) and least <= value <= most):
-        raise ValueError(
-            f"The {what} must be a whole number from {least} to {most}, not {value!r}."
-        )
-    return int(value)
-
-
 def _from_features(name: str, size: int, features: Partial, source: Any = None) -> Drift:
     return Drift(name, size, _features=lambda _: features, _source=source)
 
@@ -311,7 +304,7 @@ def _with_knots(
     family: str, features: Callable[..., jax.Array], knots: Sequence[float], fewest: int, extra: int
 ) -> Drift:
     ordered = np.sort(np.asarray(knots, float))
-    _count("number of knots", len(ordered), fewest, MAX_SIZE - extra)
+    check_count(len(ordered), "The number of knots", fewest, MAX_SIZE - extra)
     if not (np.isfinite(ordered).all() and (np.diff(ordered) > 0).all()):
         raise ValueError(f"Knots must be finite and distinct, not {list(knots)}.")
     name = f"{family}:knots={','.join(f'{knot:.15g}' for knot in ordered)}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdebf_jax.report.palette import COLOURS
 from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
 
     from sdebf_jax.studies.result import Sweep
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^Dv"
 _TRAJECTORIES = 8  # replicates that are drawn singly
 _THEORY: dict[str, Any] = {"linestyle": (0, (5, 3)), "linewidth": 1.1}
@@ -30,7 +29,7 @@ def figure(result: Sweep) -> Figure:
     from matplotlib.patches import Patch
 
     styles: Styles = {
-        model.name: {"color": _COLOURS[i % 7], "marker": _MARKERS[i % 5], "markersize": 3}
+        model.name: {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % 5], "markersize": 3}
         for i, model in enumerate(result.models)
     }
     panels = [_limit]

@@ -12,13 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sdebf_jax.report.palette import COLOURS
 from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
     from sdebf_jax.inference.dossier import Dossier
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_BARS = 20
 SIZE = (5.3, 3.5)  # of one plot, in inches
 

@@ -39,6 +39,6 @@ def recipe(ranking: "Ranking") -> str:
 def _implied(ranking: "Ranking") -> diffusions.Diffusion:
     """The diffusion that the data were prepared under."""
     noise = ranking.prepared.noise
-    given = not noise.estimated or getattr(noise, "scale_given", False)
+    given = not noise.scale_estimated
     power = None if getattr(noise, "power_error", None) else noise.power
     return diffusions.Diffusion(noise.family, noise.scale if given else None, power)

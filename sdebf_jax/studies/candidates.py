@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from sdebf_jax.data.columns import find
@@ -14,15 +13,13 @@ from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.model import priors
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.model.placed import Basis, Curve, evaluate
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.design import Design, Truth
 from sdebf_jax.studies.stream import pilot
 
 CELLS = 48  # of a non-linear drift's table, which cannot be refined once the paths are gone
 MARGIN = 1.5  # room in a table for the states that a pilot is too small to reach
-
-_evaluate = jax.jit(lambda psi, x: psi(x))
 
 
 def checked(design: Design, models: Model | str | Sequence[Model | str]) -> tuple[Model, ...]:
@@ -62,7 +59,7 @@ def refuse_paper_prior(prior: priors.Prior) -> None:
 @float64()
 def _refuse_undefined(drift: Drift, placed: Basis | Curve, states: np.ndarray) -> None:
     """Such a basis would spoil the sums of every model, just as a path that explodes does."""
-    if isinstance(placed, Basis) and not np.isfinite(_evaluate(placed.psi, states)).all():
+    if isinstance(placed, Basis) and not np.isfinite(evaluate(placed.psi, states)).all():
         raise ValueError(
             f"The drift {drift.name!r} is not finite on all the states that the truth reaches, "
             f"which run from {states.min():.3g} to {states.max():.3g}."

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.data.columns import find, fold
 from sdebf_jax.model import diffusions, drifts
 
 INTERCEPT = "intercept"
 MAX_STEPS = 10**8
-MAX_INDIVIDUALS = 4 * 10**9  # noise is indexed by 32-bit words; replicates have the same limit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -208,13 +208,6 @@ class Truth:
             np.array([xi.get(name, 0.0) for name in (INTERCEPT, *names)]),
             np.array([shifts.get(name, 0.0) for name in names]),
         )
-
-
-def check_count(value: Any, name: str, least: int, most: int = MAX_INDIVIDUALS) -> None:
-    """Refuse anything but a whole number from `least` to `most`."""
-    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    if not whole or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, got {value!r}.")
 
 
 def _check_elementwise(function: Any, name: str) -> None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sdebf_jax.kernels.stream import Spans, Sums
-from sdebf_jax.studies.stream import Unit, add
+from sdebf_jax.kernels.stream import Spans
+from sdebf_jax.studies.stream import Unit, add, add_rows
 
 _BITS = np.uint64(32)
 
@@ -82,17 +82,9 @@ class Extension:
         begun = (self._reached > self.spans.start).reshape(shape)
         resumed = begun & ~self._chained & (self._from > self._origin)
         if resumed.any():
-            _accumulate(sums, resumed, self._ledger.get(self._from[resumed]))
+            add_rows(sums, resumed, self._ledger.get(self._from[resumed]))
         for j in range(1, shape[1]):
             rows = np.flatnonzero(begun[:, j] & self._chained[:, j])
-            _accumulate(sums, (rows, j), jax.tree.map(lambda a, at=(rows, j - 1): a[at], sums))
+            add_rows(sums, (rows, j), jax.tree.map(lambda a, at=(rows, j - 1): a[at], sums))
         key = self._origin | self._reached.reshape(shape).astype(np.uint64)
         return self._ledger.extended(key[begun], jax.tree.map(lambda a: a[begun], sums))
-
-
-@np.errstate(invalid="ignore", over="ignore")  # `exploded` reports these
-def _accumulate(sums: Sums, index: Any, earlier: Sums) -> None:
-    first = np.minimum(sums.first_exploded[index], earlier.first_exploded)
-    for later, more in zip(jax.tree.leaves(sums), jax.tree.leaves(earlier), strict=True):
-        later[index] += more
-    sums.first_exploded[index] = first

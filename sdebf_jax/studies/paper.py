@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators.scoring import score
 from sdebf_jax.inference.likelihood import log_likelihood
@@ -17,7 +18,8 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.report.notices import Notice
 from sdebf_jax.report.paper import paper_text
 from sdebf_jax.runtime import float64
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth, check_count
+from sdebf_jax.studies.design import CovariateSDE, Design, Truth
+from sdebf_jax.studies.rates import wilson
 from sdebf_jax.studies.simulate import simulate
 
 if TYPE_CHECKING:
@@ -31,7 +33,6 @@ PRIOR_SDS = (0.8, 0.1)  # of cases 1 and 2
 TABLE_7_1 = (-3.25214, -1.39209, -3.31954, -1.11729, -3.40378, -1.22529, -3.46790)
 TABLE_7_2 = (2.42430, 4.29608, 1.75213, 4.84717, 1.56242, 4.92628, 0.47111, 5.84665)
 MAX_REPLICATES = 10**5
-Z = 1.959964  # for 95% intervals
 
 
 class Row(NamedTuple):
@@ -56,11 +57,9 @@ class Frequency(NamedTuple):
 
     @classmethod
     def of(cls, outcomes: np.ndarray) -> "Frequency":
-        n, share = len(outcomes), float(np.mean(outcomes))
-        variance, pull = share * (1 - share) / n, Z**2 / n
-        middle, reach = share + pull / 2, Z * math.sqrt(variance + pull / (4 * n))
-        low, high = np.clip(np.array([middle - reach, middle + reach]) / (1 + pull), 0, 1).tolist()
-        return cls(int(np.sum(outcomes)), n, share, math.sqrt(variance), low, high)
+        n, held = len(outcomes), np.sum(outcomes)
+        share, low, high = wilson(held, n).tolist()
+        return cls(int(held), n, share, math.sqrt(share * (1 - share) / n), low, high)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -91,12 +91,16 @@ def choices(log_in: np.ndarray) -> np.ndarray:
     """
     complete = np.isfinite(log_in).all(axis=2, keepdims=True)
     leads = complete & (log_in >= log_in.max(axis=2, keepdims=True) - 1e-9)
-    count, z = complete.sum(axis=0), _Z
-    with np.errstate(invalid="ignore"):
-        wins = np.sum(leads / np.maximum(leads.sum(axis=2, keepdims=True), 1), axis=0)
-        centre = (wins + z**2 / 2) / (count + z**2)
-        reach = z * np.sqrt(np.abs(wins * (count - wins)) / count + z**2 / 4) / (count + z**2)
-        return np.clip([wins / count, centre - reach, centre + reach], 0, 1)
+    wins = np.sum(leads / np.maximum(leads.sum(axis=2, keepdims=True), 1), axis=0)
+    return wilson(wins, complete.sum(axis=0))
+
+
+@np.errstate(invalid="ignore")
+def wilson(wins: np.ndarray, count: np.ndarray | int) -> np.ndarray:
+    """(3, ...): a share, and the ends of its Wilson interval."""
+    centre = (wins + _Z**2 / 2) / (count + _Z**2)
+    reach = _Z * np.sqrt(np.abs(wins * (count - wins)) / count + _Z**2 / 4) / (count + _Z**2)
+    return np.clip([wins / count, centre - reach, centre + reach], 0, 1)
 
 
 def n_needed(

@@ -1,49 +1,94 @@
-"""Simulate individuals in blocks on every core, and hand each block's paths to the host."""
+"""Simulate individuals in blocks on every core, and lay their paths end to end."""
 
 import dataclasses
+import math
 import queue
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import lax
 
+from sdebf_jax.kernels.cohorts import cohort_of
 from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths
 from sdebf_jax.kernels.staging import batch_jit, one_function
 from sdebf_jax.kernels.system import System
 from sdebf_jax.runtime import bucket, concurrently, float64
 from sdebf_jax.studies.devices import capacity, whole_vectors
 
-Result = TypeVar("Result")
+Inspect = Callable[[np.ndarray, Paths], None]
 
 _FEW = 2**16  # points so cheap that a narrower block is not worth compiling
 _blank = jax.jit(blank_paths, static_argnums=(1, 2))
 
 
-def record(
+class Recording(NamedTuple):
+    """Individual i has rows `offsets[i]:offsets[i + 1]`."""
+
+    offsets: np.ndarray  # (n + 1,)
+    state: np.ndarray  # (rows,)
+    g: np.ndarray  # (p, rows)
+    sigma: np.ndarray  # (rows,)
+    horizon: np.ndarray  # (n,)
+    reflections: int
+
+
+def cycled(values: np.ndarray, size: int) -> np.ndarray:
+    """`values` over and over, to this size."""
+    return np.tile(values, -(-size // len(values)))[:size]
+
+
+def record(system: System, replicate: int, n: int, inspect: Inspect | None = None) -> Recording:
+    """The paths of the first n individuals.
+
+    `inspect` is shown the individuals of each block and their paths, laid out as by `blank_paths`.
+    """
+    steps, scale = system.grid.steps, system.scale
+    lengths = cycled(steps + 1, n)
+    offsets = np.append(0, lengths.cumsum())
+    rows, one_sigma = (
+        offsets[-1],
+        not (system.shape or scale.width is not None or np.ptp(scale.low)),
+    )
+    state, g, horizon = np.empty(rows), np.empty((len(system.covariates), rows)), np.empty(n)
+    sigma = np.broadcast_to(scale.low, rows) if one_sigma else np.empty(rows)
+
+    def keep(individual: np.ndarray, paths: Paths) -> int:
+        if inspect:
+            inspect(individual, paths)
+        horizon[individual] = paths.horizon
+        columns = [(state, paths.state), *zip(g, paths.g, strict=True)]
+        _place(columns + [(sigma, paths.sigma)] * (not one_sigma), offsets, individual)
+        return int(paths.reflections.sum())
+
+    with float64():
+        system = jax.device_put(dataclasses.replace(system, steps=None))
+    cohort, reflections = cycled(cohort_of(steps), n), 0
+    for number in np.unique(cohort[: len(steps)]):
+        members = np.flatnonzero(cohort == number)
+        reflections += _in_blocks(system, replicate, members, lengths[members], keep)
+    return Recording(offsets, state, g, sigma, horizon, reflections)
+
+
+def _in_blocks(
     system: System,
     replicate: int,
     members: np.ndarray,
     lengths: np.ndarray,
-    use: Callable[[np.ndarray, Paths], Result],
-) -> Iterator[Result]:
-    """Yield `use(individuals, paths)` for blocks of `members`, which have `lengths` points each.
-
-    The paths are laid out as by `blank_paths`, and are overwritten once `use` returns.
-    """
-    longest, device = int(lengths.max(initial=0)), capacity()
+    keep: Callable[[np.ndarray, Paths], int],
+) -> int:
+    """The sum of `keep` over blocks of `members`, whose paths are overwritten once it returns."""
+    longest, device = int(lengths.max()), capacity()
     # Few sizes, so that few are compiled, and no power of two, whose rows collide in a cache.
     room = bucket(longest, 8, max(longest, 2**17)) + 8
     fitting = device.memory // (8 * room * (1 + len(system.covariates)))
     widest = whole_vectors(min(device.paths, fitting))
     lanes = bucket(len(members), whole_vectors(min(_FEW // room, widest)), widest)
     size = lanes * max(min(fitting // 8, device.paths * 256) // widest, 1)
-    with float64():
-        system = jax.device_put(dataclasses.replace(system, steps=None))
     spare: queue.SimpleQueue[Paths] = queue.SimpleQueue()  # reused: fresh memory is slow
 
-    def fill(first: int) -> Result:
+    def fill(first: int) -> int:
         individual = members[first : first + size]
         count, points = len(individual), lengths[first : first + size].max()
         numbers = np.full(size, individual[-1], np.uint32)
@@ -52,29 +97,47 @@ def record(
             into = spare.get_nowait()
         except queue.Empty:
             into = _blank(system, size, room)
-        paths = _overwrite(system, np.uint32(replicate), numbers.reshape(-1, lanes), count, into)
-        result = use(individual, _corner(paths, count, points))
+        counts = np.array([replicate, count, points], np.uint32)
+        paths = _overwrite(system, numbers.reshape(-1, lanes), counts, into)
+        kept = keep(individual, _corner(paths, count, points))
         spare.put(paths)
-        return result
+        return kept
 
-    return concurrently(fill, range(0, len(members), size))
+    return sum(concurrently(fill, range(0, len(members), size)))
 
 
-@batch_jit(donate=4)
-def _overwrite(
-    system: System, replicate: jax.Array, individual: jax.Array, count: jax.Array, into: Paths
-) -> Paths:
+@batch_jit(donate=3)
+def _overwrite(system: System, individual: jax.Array, counts: jax.Array, into: Paths) -> Paths:
     """Record the first `count` of `individual` (turns, lanes), a row at a time."""
     lanes = individual.shape[1]
 
-    def turn(j: jax.Array, paths: Paths) -> Paths:
-        return record_paths(system, replicate, individual[j], paths, j * lanes)
+    def record_all() -> Paths:
+        replicate, count, points = counts
 
-    return one_function(lambda: lax.fori_loop(0, -(-count // lanes), turn, into))
+        def turn(j: jax.Array, paths: Paths) -> Paths:
+            return record_paths(system, replicate, individual[j], points, paths, j * lanes)
+
+        return lax.fori_loop(np.uint32(0), (count + (lanes - 1)) // lanes, turn, into)
+
+    return one_function(record_all)
 
 
 def _corner(paths: Paths, count: int, points: int) -> Paths:
     """The part that was written, as NumPy views."""
-    state, g, sigma, *constants = map(np.asarray, paths)
-    tables = (table[..., :count, :points] for table in (state, g, sigma))
-    return Paths(*tables, *(values[:count] for values in constants))  # type: ignore[arg-type]
+    arrays: list[Any] = list(map(np.asarray, paths))
+    return Paths(*(a[..., :count, :points] if a.ndim > 1 else a[:count] for a in arrays))
+
+
+def _place(columns: list[tuple[Any, Any]], offsets: np.ndarray, individual: np.ndarray) -> None:
+    """Copy each block (individuals, points), or one that broadcasts, into its column."""
+    shape = columns[0][1].shape
+    starts, stops = offsets[individual], offsets[individual + 1]
+    if stops[-1] - starts[0] == np.sum(stops - starts) == math.prod(shape):
+        for column, block in columns:
+            column[starts[0] : stops[-1]].reshape(shape)[:] = block
+        return
+    rows = starts[:, None] + np.arange(shape[1])
+    real = rows < stops[:, None]
+    rows = rows[real]
+    for column, block in columns:
+        column[rows] = np.broadcast_to(block, shape)[real]

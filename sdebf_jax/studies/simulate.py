@@ -1,17 +1,16 @@
 """Simulate a panel and keep its paths."""
 
 import functools
-import math
 import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.kernels.cohorts import cohort_of
 from sdebf_jax.kernels.paths import Paths
-from sdebf_jax.studies.design import Design, Truth, check_count
-from sdebf_jax.studies.recording import record
+from sdebf_jax.studies.design import Design, Truth
+from sdebf_jax.studies.recording import cycled, record
 from sdebf_jax.studies.system import build_system
 
 MAX_VALUES = 2**33  # 64 GiB of float64
@@ -39,35 +38,16 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
     >>> simulate(Design(steps=50), Truth("linear", beta=[0.5, -1.0]), n=3, seed=1)
     Panel(3 individuals, 153 observations of 'x', time 0 to 1, known sigma)
     """
-    check_count(n, "n", 1)
-    check_count(replicate, "replicate", 0)
-    n, p = int(n), len(design.names)
-    points = np.array([len(grid) for grid in design.times or []] or [design.steps + 1])
-    rows = n // len(points) * int(points.sum()) + int(points[: n % len(points)].sum())
-    if rows * (3 + p) > MAX_VALUES:
+    n, replicate = check_count(n, "n", 1), check_count(replicate, "replicate", 0)
+    points = [len(grid) for grid in design.times or []] or [design.steps + 1]
+    rows = n // len(points) * sum(points) + sum(points[: n % len(points)])
+    if rows * (3 + len(design.names)) > MAX_VALUES:
         raise ValueError(
             f"{n:,} paths of {design.steps:,} steps are too many to keep. A sweep keeps none."
         )
-    system = build_system(design, truth, seed)
-    one_sigma = (
-        system.shape is None and system.scale.width is None and np.size(system.scale.low) == 1
+    offsets, state, g, sigma, horizon, reflections = record(
+        build_system(design, truth, seed), replicate, n, functools.partial(_check, design.names)
     )
-    state, g, horizon = np.empty(rows), np.empty((p, rows)), np.empty(n)
-    sigma = np.broadcast_to(system.scale.low, rows) if one_sigma else np.empty(rows)
-    lengths = _cycled(points, n)
-    offsets = np.append(0, lengths.cumsum())
-
-    def keep(individual: np.ndarray, paths: Paths) -> int:
-        _check(individual, paths, design.names)
-        horizon[individual] = paths.horizon
-        columns = [(state, paths.state), *zip(g, paths.g, strict=True)]
-        _place(columns + [(sigma, paths.sigma)] * (not one_sigma), offsets, individual)
-        return int(paths.reflections.sum())
-
-    cohort, reflections = cohort_of(points - 1), 0
-    for own in np.arange(cohort.max() + 1)[:, None] == cohort:
-        members = np.flatnonzero(_cycled(own, n))
-        reflections += sum(record(system, replicate, members, lengths[members], keep))
     if reflections:
         warnings.warn(
             f"{reflections:,} of the steps ended below zero and were reflected. "
@@ -77,7 +57,7 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
     if design.times is None:
         time = functools.partial(_even_times, horizon, design.steps)
     else:
-        time = functools.partial(_cycled, np.concatenate(design.times), rows)
+        time = functools.partial(cycled, np.concatenate(design.times), rows)
     return Panel(
         ids=np.arange(n),
         offsets=offsets,
@@ -89,32 +69,11 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
     )
 
 
-def _place(
-    columns: list[tuple[np.ndarray, np.ndarray]], offsets: np.ndarray, individual: np.ndarray
-) -> None:
-    """Copy each block (individuals, points), or one that broadcasts, into its column of the panel."""
-    shape = columns[0][1].shape
-    starts, stops = offsets[individual], offsets[individual + 1]
-    if stops[-1] - starts[0] == np.sum(stops - starts) == math.prod(shape):
-        for column, block in columns:
-            column[starts[0] : stops[-1]].reshape(shape)[:] = block
-        return
-    rows = starts[:, None] + np.arange(shape[1])
-    real = rows < stops[:, None]
-    rows = rows[real]
-    for column, block in columns:
-        column[rows] = np.broadcast_to(block, shape)[real]
-
-
-def _cycled(values: np.ndarray, size: int) -> np.ndarray:
-    return np.tile(values, -(-size // len(values)))[:size]
-
-
 def _even_times(horizon: np.ndarray, steps: int) -> np.ndarray:
     return np.outer(horizon, np.linspace(0, 1, steps + 1)).ravel()
 
 
-def _check(individual: np.ndarray, paths: Paths, names: Sequence[str]) -> None:
+def _check(names: Sequence[str], individual: np.ndarray, paths: Paths) -> None:
     """Name the first individual that went wrong, and its earliest fault. Individuals are rows."""
     # A bad covariate spoils the next state, and a bad state spoils all later ones.
     valid = (paths.sigma > 0) & (paths.sigma < np.inf)

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from sdebf_jax.counts import LARGEST, check_count
 from sdebf_jax.kernels.cohorts import Cohorts
 from sdebf_jax.kernels.moments import moment_count
-from sdebf_jax.kernels.paths import sample_paths
 from sdebf_jax.kernels.stream import NOBODY, Reduction, Spans, Sums, reduce_spans
 from sdebf_jax.kernels.table import ORDER
 from sdebf_jax.model.placed import Basis, Curve
-from sdebf_jax.runtime import bucket, float64
-from sdebf_jax.studies.design import MAX_INDIVIDUALS, Design, Truth, check_count
+from sdebf_jax.runtime import bucket
+from sdebf_jax.studies.design import Design, Truth
 from sdebf_jax.studies.devices import (
     GROUP,
     Capacity,
@@ -25,6 +25,7 @@ from sdebf_jax.studies.devices import (
     from_first_process,
     whole_vectors,
 )
+from sdebf_jax.studies.recording import record
 from sdebf_jax.studies.system import build_system
 
 __all__ = [
@@ -78,35 +79,33 @@ def segments(replicates: Iterable[int], n: Sequence[int]) -> Spans:
     )
 
 
-@float64()
 def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
     """Simulate a few individuals that belong to no replicate. Every process gets the same result.
 
     Raises:
         ValueError: If all of them explode.
     """
-    count = min(
-        max(_PILOT_POINTS // (design.steps * (1 + len(design.names))), 1), _PILOT_INDIVIDUALS
-    )
     system = build_system(design, truth, seed, purpose="pilot")
-    paths = from_first_process(jax.device_get(sample_paths(system, 0, np.arange(count))))
-    g = np.broadcast_to(paths.g, (*paths.g.shape[:2], count))
-    sound = np.isfinite(paths.state[-1])
+    affordable = _PILOT_POINTS // int(system.grid.steps.mean() * (1 + len(design.names)))
+    offsets, states, g = record(system, 0, min(max(affordable, 1), _PILOT_INDIVIDUALS))[:3]
+    states, g = from_first_process((states, g))
+    sound = np.repeat(np.isfinite(states[offsets[1:] - 1]), np.diff(offsets))
     if not sound.any():
-        step = np.isfinite(paths.state[:, 0]).argmin()
         raise ValueError(
-            f"Every trial path exploded, the first at step {step}. "
+            f"Every trial path exploded, the first at step {np.isfinite(states).argmin()}. "
             "Take more steps or a shorter horizon, or check the true drift."
         )
-    states, g = paths.state.T[sound].ravel(), np.moveaxis(g[:-1], 0, 2).compress(sound, axis=1)
+    states, left_ends = states[sound], sound.copy()
+    left_ends[offsets[1:] - 1] = False
+    g = g.compress(left_ends, axis=1)
     # A stride that shares no factor with a path's length visits all times evenly.
     stride = max(len(states) // _PILOT_STATES, 1)
     while math.gcd(stride, design.steps + 1) > 1:
         stride += 1
     return Pilot(
         np.append(states[::stride], [states.min(), states.max()]),
-        g.mean(axis=(1, 2)),
-        np.where(np.ptp(g, axis=(1, 2)) > 0, g.std(axis=(1, 2)), 1.0),
+        g.mean(axis=1),
+        np.where(np.ptp(g, axis=1) > 0, g.std(axis=1), 1.0),
     )
 
 
@@ -152,14 +151,13 @@ def stream(
     centre, scale = (
         np.broadcast_to(np.asarray(v, float), len(design.names)) for v in (centre, scale)
     )
-    steps = np.subtract(system.grid.last, system.grid.first, dtype=np.int64)
-    reduction = Reduction(
-        dataclasses.replace(system, steps=None),
-        tuple(basis.psi for basis in bases),
-        tuple(curve.grid for curve in curves),
-        *(centre, scale, np.bool_(expected), Cohorts.of(steps)),
-    )
-    device = devices[0] if devices else None
+    steps, device = system.grid.steps, (devices or jax.local_devices())[0]
+    cohorts = Cohorts.of(steps)
+    # An accelerator stops to test a loop on every turn, unless the count is compiled in.
+    if cohorts or device.platform == "cpu":
+        system = dataclasses.replace(system, steps=None)
+    psis, grids = tuple(basis.psi for basis in bases), tuple(curve.grid for curve in curves)
+    reduction = Reduction(system, psis, grids, centre, scale, np.bool_(expected), cohorts)
     room = Capacity(*map(int, from_first_process(np.array(capacity(device)))))
     room = room if chunk is None else room._replace(members=GROUP)
     plan = _plan(reduction, [len(basis.mixing) for basis in bases], steps, spans, room)
@@ -182,12 +180,17 @@ def add(totals: Sums | None, unit: Unit, rows: int) -> Sums:
     if totals is None:
         totals = jax.tree.map(lambda a: np.zeros((rows, *a.shape[1:]), a.dtype), unit.sums)
         totals.first_exploded[:] = NOBODY
-    first = np.minimum(totals.first_exploded[unit.index], unit.sums.first_exploded)
-    with np.errstate(invalid="ignore", over="ignore"):  # `exploded` reports these
-        for sums, more in zip(jax.tree.leaves(totals), jax.tree.leaves(unit.sums), strict=True):
-            sums[unit.index] += more
-    totals.first_exploded[unit.index] = first
+    add_rows(totals, unit.index, unit.sums)
     return totals
+
+
+@np.errstate(invalid="ignore", over="ignore")  # `exploded` reports these
+def add_rows(totals: Sums, index: Any, more: Sums) -> None:
+    """Add `more` to the rows `index` of `totals`, in place."""
+    first = np.minimum(totals.first_exploded[index], more.first_exploded)
+    for sums, added in zip(jax.tree.leaves(totals), jax.tree.leaves(more), strict=True):
+        sums[index] += added
+    totals.first_exploded[index] = first
 
 
 def total(
@@ -215,9 +218,9 @@ def _checked(spans: Spans) -> Spans:
     values = np.array(spans)
     if values.ndim != 2 or (values.size and values.dtype.kind not in "iu"):
         raise ValueError("Replicates and numbers of individuals must be lists of whole numbers.")
-    if (values < 0).any() or (values > MAX_INDIVIDUALS).any() or (values[1] > values[2]).any():
+    if (values < 0).any() or (values > LARGEST).any() or (values[1] > values[2]).any():
         raise ValueError(
-            f"Replicates and numbers of individuals must lie from 0 to {MAX_INDIVIDUALS:,}, "
+            f"Replicates and numbers of individuals must lie from 0 to {LARGEST:,}, "
             "and no span may stop before it starts."
         )
     return Spans(*values.astype(np.int64))

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import ORDER, Table
@@ -22,7 +23,7 @@ from sdebf_jax.report.notices import Notice
 from sdebf_jax.report.strict import strict_json
 from sdebf_jax.studies import store
 from sdebf_jax.studies.candidates import Candidates, checked, refuse_paper_prior
-from sdebf_jax.studies.design import Design, Truth, check_count
+from sdebf_jax.studies.design import Design, Truth
 from sdebf_jax.studies.identity import describe, difference
 from sdebf_jax.studies.ledger import keys, unpack
 from sdebf_jax.studies.limit import Limit, limits, usual_paths

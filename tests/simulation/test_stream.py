@@ -32,6 +32,10 @@ DESIGNS = {
         diffusion="sqrt",
         covariates={"a": OWN, "b": [[1.0], [-1.0]]},
     ),
+    "uneven": Design(
+        times=[np.linspace(0, 1, points) for points in (2, 200, 9, 3, 31, 150, 2)],
+        covariates={"a": CovariateSDE(standardise=True), "b": SHARED},
+    ),
 }
 
 
@@ -64,6 +68,7 @@ def padded(values, filler=0.0):
         ("shared", ["tanh(b0 + b1*x)", "linear", "poly:3", "poly:9", "linear"]),
         ("own", ["linear", "poly:3"]),
         ("ragged", ["constant", "tanh(b0 + b1*x)"]),
+        ("uneven", ["linear"]),
     ],
 )
 def test_sums_are_those_of_the_kept_paths(name, candidates):
@@ -104,6 +109,24 @@ def test_chunk_size_changes_only_rounding(chunk):
     assert_same(total(PLAIN, TRUTH, LINEAR, spans, seed=1, chunk=chunk), whole)
 
 
+def test_an_accelerators_groups_change_only_rounding(monkeypatch):
+    spans = segments(range(2), [613, 2001])
+    usual = total(PLAIN, TRUTH, LINEAR, spans, seed=1)
+    room = streaming.capacity()._replace(members=50)
+    monkeypatch.setattr(streaming, "capacity", lambda device: room)
+    assert_same(total(PLAIN, TRUTH, LINEAR, spans, seed=1), usual)
+
+
+def test_single_long_paths():
+    design, truth = Design(30_001, horizon=50), Truth("linear", [0.5, -1.0])
+    sums = total(design, truth, [], segments([0, 1], [1, 3]), seed=5)
+    x = np.array([simulate(design, truth, 3, seed=5, replicate=r).state for r in (0, 1)])
+    x = x.reshape(2, 3, -1)
+    drift = 0.5 - x[..., :-1]
+    each = np.sum(drift * (np.diff(x) - drift * 25 / 30_001), axis=2)
+    assert_same(sums.log_likelihood, np.add.reduceat(each, [0, 1], axis=1).ravel())
+
+
 def test_units_cover_many_small_spans_once_and_in_order():
     spans = segments(range(700), [1, 4, 25])
     reached = spans.start.copy()
@@ -123,12 +146,18 @@ def test_resumes_from_any_individual():
     assert_same(streaming.add(streaming.add(None, first, 1), rest, 1), whole)
 
 
-def test_new_grids_seeds_and_numbers_compile_nothing(monkeypatch):
+def test_new_grids_seeds_steps_and_numbers_compile_nothing(monkeypatch):
     traces = []
     monkeypatch.setattr(streaming, "reduce_spans", lambda *a: traces.append(1) or reduce_spans(*a))
     for seed, n in enumerate([[1], [5, 70], range(10, 3000, 150)]):
         truth = Truth("constant", [float(seed)])
-        total(Design(3, sigma=1 + seed), truth, LINEAR, segments(range(seed + 1), n), seed=seed)
+        total(
+            Design(3 + 400 * seed, sigma=1 + seed),
+            truth,
+            LINEAR,
+            segments(range(seed + 1), n),
+            seed=seed,
+        )
     assert len(traces) == 1
 
 

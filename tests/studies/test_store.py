@@ -3,6 +3,7 @@
 import errno
 import json
 import pathlib
+import shutil
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 from sdebf_jax.model import drifts
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import result, store, work
-from sdebf_jax.studies.design import Design, Truth
+from sdebf_jax.studies.design import CovariateSDE, Design, Truth
 from sdebf_jax.studies.identity import describe, difference
 from sdebf_jax.studies.sweep import sweep
 
@@ -107,6 +108,18 @@ def test_more_replicates_and_other_n_extend_a_run(tmp_path, meter):
     assert_same(found, run(**larger))
     run(tmp_path, n=[10], replicates=1)
     assert len(pd.read_parquet(tmp_path / "results.parquet")) == 28
+
+
+def test_a_folder_written_by_version_0_1_0_opens_and_extends(tmp_path, meter):
+    shutil.copytree(pathlib.Path(__file__).with_name("format_1"), tmp_path, dirs_exist_ok=True)
+    design = Design(steps=5, covariates={"z": CovariateSDE((0, -1))})
+    study = design, Truth("linear", [0.5, -1], {"z": 0.5}), [Model("linear", ["z"]), "constant"]
+    extended = sweep(*study, [10, 40, 100], replicates=2, out=tmp_path, delta_paths=64)
+    assert meter.paths == 2 * 60
+    printed_then = np.array([[-1.10373509, -4.41229206], [2.93477184, -0.95681613]])
+    assert extended[0].log_in[:, :2] == pytest.approx(printed_then, abs=1e-8)
+    afresh = sweep(*study, [10, 40, 100], replicates=2, delta_paths=64)
+    assert extended[0].log_in == pytest.approx(afresh[0].log_in, abs=1e-4)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, meter, monkeypatch):

@@ -175,7 +175,7 @@ def variance(data: Examined) -> Check:
 def given_sigma(data: Examined) -> Check:
     """The residuals' size against a sigma that was given. It needs no sample."""
     noise, fit = data.prepared.noise, data.fitted.estimate
-    if noise.estimated and not getattr(noise, "scale_given", False):
+    if noise.scale_estimated:
         return skipped("sigma", "Sigma is estimated.")
     freedom = data.increments.count - fit.parameters
     squares = max(data.prepared.reduction.totals.variation - 2 * fit.log_likelihood, 0)

@@ -8,6 +8,7 @@ import numpy as np
 from sdebf_jax.data.increments import Block
 from sdebf_jax.inference.diagnostics.excerpt import excerpt
 from sdebf_jax.inference.diagnostics.residuals import Fitted, sigma
+from sdebf_jax.inference.estimates.least_squares import inverse_roots
 from sdebf_jax.inference.prepared import Prepared
 
 FALSE_ALARM = 0.002  # the chance, for one check, that noise alone counts as significant
@@ -95,10 +96,8 @@ class Examined:
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
     """R such that R' matrix R = I, over the directions in which `matrix` is not singular."""
-    diagonal = np.diagonal(matrix)
-    scale = np.where(diagonal > 0, diagonal, np.inf)[:, None] ** -0.5
-    values, vectors = np.linalg.eigh(matrix * scale * scale.T)
-    return scale * vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
+    root, kept = inverse_roots(matrix, 1e-10)
+    return root[:, kept]
 
 
 def normal_bound(tries: float = 1) -> float:

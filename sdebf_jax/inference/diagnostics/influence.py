@@ -18,6 +18,7 @@ from sdebf_jax.inference.diagnostics.excerpt import SUSPECTS, largest
 from sdebf_jax.inference.diagnostics.residuals import pieces
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.sigma.variation import under
+from sdebf_jax.inference.spaces.space import chance
 from sdebf_jax.report.verdict import LEVELS, Check, Level
 
 Claims = dict[str, float]  # the log odds of each conclusion, by what it is the probability of
@@ -62,7 +63,7 @@ def influence(data: Examined, claims: Claims, redo: Callable[[Prepared], Claims]
 
 def _compared(unit: Unit, before: Claims, after: Claims) -> Check | None:
     flips = [
-        (abs(_chance(odds) - _chance(after[claim])), abs(odds - after[claim]), claim)
+        (abs(chance(odds) - chance(after[claim])), abs(odds - after[claim]), claim)
         for claim, odds in before.items()
         if claim in after and (odds > 0) != (after[claim] > 0)
     ]
@@ -71,7 +72,7 @@ def _compared(unit: Unit, before: Claims, after: Claims) -> Check | None:
     move, swing, claim = max(flips)
     finding = (
         f"Without {unit.name}, the probability of {claim} goes from "
-        f"{_chance(before[claim]):.2f} to {_chance(after[claim]):.2f}."
+        f"{chance(before[claim]):.2f} to {chance(after[claim]):.2f}."
     )
     remedy = "Look at it for an error. If it is sound, report the result with and without it."
     level: Level = "fail" if swing >= SWING else "caution"
@@ -81,7 +82,7 @@ def _compared(unit: Unit, before: Claims, after: Claims) -> Check | None:
 def _without(prepared: Prepared, unit: Unit) -> Prepared:
     increments, noise = prepared.increments.without(unit.start, unit.stop), prepared.noise
     drifts = [summary.drift for summary in prepared.reduction.summaries]
-    rescale = noise.estimated and not getattr(noise, "scale_given", False)
+    rescale = noise.scale_estimated
     noise, reduction = under(increments, drifts, prepared.largest, noise, rescale)
     return dataclasses.replace(prepared, increments=increments, noise=noise, reduction=reduction)
 
@@ -167,7 +168,3 @@ def _unit(data: Examined, name: str, start: int, stop: int, among: int) -> Unit:
     alone = among >= FEWEST_FOR_LEVERAGE and shares.max(initial=0) > LEVERAGE
     shift = math.sqrt(np.sum(moved / (1 - shares[tested])))
     return Unit(name, int(start), int(stop), shift, bool(outlying), bool(alone))
-
-
-def _chance(log_odds: float) -> float:
-    return math.exp(-np.logaddexp(0, -log_odds))

@@ -129,7 +129,7 @@ Division = tuple[np.ndarray, Callable[[int], np.ndarray]]  # each part's individ
 
 def _groups(increments: Increments, most: int) -> Division:
     offsets, used = increments.panel.offsets, increments.used
-    active = np.flatnonzero(np.logical_or.reduceat(used, offsets[:-1]))
+    active = np.flatnonzero(increments.active)
     if len(active) > most:
         active = np.random.default_rng(0).permutation(active)
     groups = np.array_split(active, min(len(active), most))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.inference.diagnostics.parts import Parts, by_quadrature, split
 from sdebf_jax.inference.ranking import Ranking
 from sdebf_jax.inference.spaces.space import by_role, log_model_prior
@@ -105,10 +106,7 @@ def stability(
     """`Ranking.stability`."""
     quick = all(by_quadrature(ranking.prepared, model) for model in ranking.settings.largest)
     replicates = (200 if quick else 50) if replicates is None else replicates
-    if not (isinstance(replicates, int | np.integer) and 1 <= replicates <= MAX_REPLICATES):
-        raise ValueError(
-            f"replicates must be a whole number from 1 to {MAX_REPLICATES:,}, not {replicates!r}."
-        )
+    check_count(replicates, "replicates", 1, MAX_REPLICATES)
     parts = parts or split(ranking.prepared)
     rivals = _rivals(ranking, 32 if quick else 4)
     models, count = list(rivals), len(parts)

@@ -6,7 +6,6 @@ changes, with Gauss-Newton steps that keep the curve where it is.
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 
@@ -16,18 +15,16 @@ MAX_TRIES = 600
 CORRECTIONS = 8
 MISFIT = 1e-9  # relative to the curve, if rounding allows
 
-tangents = jax.jit(with_tangents)
-
 
 def unstandardised(
     b: Partial, beta: np.ndarray, states: np.ndarray, centre: float, scale: float
 ) -> tuple[np.ndarray, float] | None:
     """(beta', factor) with factor b(x, beta') = b((x - centre) / scale, beta), if there are any."""
     z = (states - centre) / scale
-    wanted = np.asarray(tangents(b, beta, z))[0]
+    wanted = np.asarray(with_tangents(b, beta, z))[0]
 
     def at(x: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.asarray(tangents(b, theta[:-1], x))
+        rows = np.asarray(with_tangents(b, theta[:-1], x))
         return theta[-1] * rows[0] - wanted, np.vstack([theta[-1] * rows[1:], rows[0]]).T
 
     size = float(np.linalg.norm(wanted))
@@ -41,7 +38,7 @@ def multiplied(
     b: Partial, beta: np.ndarray, states: np.ndarray, factor: float
 ) -> np.ndarray | None:
     """beta' with b(x, beta') = factor b(x, beta), if the family has one."""
-    curve, *slopes = np.asarray(tangents(b, beta, states))
+    curve, *slopes = np.asarray(with_tangents(b, beta, states))
     if not slopes:
         return None
     growth = solve(np.transpose(slopes), curve)
@@ -49,12 +46,12 @@ def multiplied(
         return None
 
     def at(t: float, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, now = np.asarray(tangents(b, beta, states)), abs(factor) ** t
+        rows, now = np.asarray(with_tangents(b, beta, states)), abs(factor) ** t
         return rows[0] / now - curve, rows[1:].T / now
 
     # Most often some coefficients simply take the factor, which may then be negative too.
     direct = np.where(np.isclose(growth, beta, rtol=1e-3, atol=0), factor * beta, beta)
-    reached = np.asarray(tangents(b, direct, states))[0] / factor
+    reached = np.asarray(with_tangents(b, direct, states))[0] / factor
     if np.linalg.norm(reached - curve) <= MISFIT * np.linalg.norm(curve):
         return direct
     return _follow(at, beta, float(np.linalg.norm(curve))) if factor > 0 else None

@@ -97,14 +97,20 @@ def alternate(u: np.ndarray, V: np.ndarray, size: int) -> tuple[np.ndarray, np.n
 
 def generalised_inverse(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A generalised inverse of semidefinite matrices that ignores their units, and their ranks."""
-    diagonal = np.diagonal(matrix, 0, -2, -1)
-    scale = np.where(diagonal > 0, np.abs(diagonal), np.inf)[..., None] ** -0.5
-    values, vectors = np.linalg.eigh(matrix * scale * scale.mT)
-    kept = values > RANK_TOLERANCE
-    root = scale * vectors / np.sqrt(np.where(kept, values, np.inf))[..., None, :]
+    root, kept = inverse_roots(matrix, RANK_TOLERANCE)
     return root @ root.mT, kept.sum(axis=-1)
 
 
+def inverse_roots(matrix: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """R with R' matrix R = I, and which of its columns are kept. The singular ones are zero."""
+    diagonal = np.diagonal(matrix, 0, -2, -1)
+    scale = np.where(diagonal > 0, np.abs(diagonal), np.inf)[..., None] ** -0.5
+    values, vectors = np.linalg.eigh(matrix * scale * scale.mT)
+    kept = values > tolerance
+    return scale * vectors / np.sqrt(np.where(kept, values, np.inf))[..., None, :], kept
+
+
+@jax.jit
 def with_tangents(standard: Partial, mode: jax.Array, x: jax.Array) -> jax.Array:
     """The drift at `mode`, and its derivatives in its coefficients."""
     slopes = jnp.moveaxis(jax.jacfwd(standard, 1)(x, mode), -1, 0)
@@ -125,9 +131,7 @@ def _linearised(problem: Problems) -> tuple[Statistics, Partial]:
     mode = search(target(problem), np.random.default_rng(0))[0].point[0, :-1]
     features = Partial(with_tangents, placed.standard, mode)
     u, V = table.node_weights(jax.tree.map(lambda x: x[0], problem.summary.statistics))
-    psi = np.asarray(
-        jax.jit(with_tangents)(placed.standard, mode, table.nodes(placed.grid).ravel())
-    )
+    psi = np.asarray(with_tangents(placed.standard, mode, table.nodes(placed.grid).ravel()))
     psi = np.where((V[:, 0, 0] != 0) & np.isfinite(psi), psi, 0)
     # Keep the tangents that the data can tell apart, orthonormal.
     values, vectors = np.linalg.eigh((psi * V[:, 0, 0]) @ psi.T)

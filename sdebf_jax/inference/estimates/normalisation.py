@@ -9,6 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.inference.estimates import continuation
+from sdebf_jax.inference.estimates.least_squares import with_tangents
 from sdebf_jax.inference.estimates.optimum import Optimum, basis_optimum, curve_optimum
 from sdebf_jax.inference.estimates.units import raw_terms
 from sdebf_jax.inference.summary import Subsets, Summary
@@ -44,9 +45,7 @@ def optimum(
         framed = Partial(_in_frame, placed.b, centre, scale)
         best = curve_optimum(summary, subset, framed, (probes - centre) / scale, seed)
         if raw := continuation.unstandardised(placed.b, best.outer, probes, centre, scale):
-            rows = np.asarray(
-                continuation.tangents(placed.b, best.outer, (probes - centre) / scale)
-            )
+            rows = np.asarray(with_tangents(placed.b, best.outer, (probes - centre) / scale))
             return best, functools.partial(_from_curve, placed.b, probes, rows, *raw)
     raise ValueError(f"The drift {summary.drift.name!r} is not differentiable at its best fit.")
 
@@ -68,7 +67,7 @@ def _from_curve(
     absorbed = continuation.multiplied(b, beta, probes, weight * factor)
     free = absorbed is None
     beta, size = (beta, weight * factor) if absorbed is None else (absorbed, 1.0)
-    curve, *slopes = np.asarray(continuation.tangents(b, beta, probes))
+    curve, *slopes = np.asarray(with_tangents(b, beta, probes))
     jacobian = np.column_stack([curve * free, *(size * slope for slope in slopes)])
     gradient = continuation.solve(jacobian, np.column_stack([rows[0], weight * rows[1:].T]))
     lengths = np.linalg.norm(jacobian, axis=0)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimates.bands import Band, columns_at, finite_points, tails
 from sdebf_jax.inference.estimates.prediction import Prediction, predict
@@ -130,7 +131,7 @@ class Posterior:
                 takes that of a random increment.
             seed: Fixes the noise.
         """
-        check_draws(paths, "paths")
+        check_count(paths, "paths", 1, MAX_DRAWS)
         return predict(self.prepared, self._drifts, time, x0, covariates, paths, sigma, seed)
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
@@ -186,7 +187,7 @@ def posterior(
     >>> night.name, night.high < 0
     ('effect:night', True)
     """
-    check_draws(draws, "draws")
+    check_count(draws, "draws", 1, MAX_DRAWS)
     model = model or Model()
     prepared = prepared_for(data, model)
     return _mixture(prepared, [(model, int(draws))], 1.0, seed, prepared.notices())
@@ -204,8 +205,8 @@ def averaged(
         models: The most models to draw from. Fewer are used once they hold 99% of the probability.
         seed: Fixes the draws.
     """
-    check_draws(draws, "draws")
-    check_draws(models, "models")
+    check_count(draws, "draws", 1, MAX_DRAWS)
+    check_count(models, "models", 1, MAX_DRAWS)
     rows = ranking.models[:models]
     cumulative = np.cumsum([row.probability for row in rows])
     rows = rows[: np.searchsorted(cumulative, COVERAGE) + 1]
@@ -222,11 +223,6 @@ def averaged(
     found = _mixture(ranking.prepared, [(r.model, n) for r, n in used], coverage, seed, notices)
     sound = found.reliable and all(row.reliable for row, _ in used)
     return dataclasses.replace(found, reliable=sound)
-
-
-def check_draws(count: int, name: str) -> None:
-    if not (isinstance(count, int | np.integer) and 1 <= count <= MAX_DRAWS):
-        raise ValueError(f"{name} must be a whole number from 1 to {MAX_DRAWS:,}, not {count!r}.")
 
 
 def _mixture(

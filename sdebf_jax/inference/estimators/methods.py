@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.inference.estimators.polar import Polar, polar
 from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.quadrature import quadrature
@@ -170,7 +171,6 @@ METHODS: dict[str, Callable[..., Method]] = {
     "prior": PriorDraws,
     "smc": SMC,
 }
-MAX_DRAWS = 4_000_000_000  # draws are numbered in 32 bits
 
 
 def get(method: Method | str, draws: int | None = None) -> Method:
@@ -181,15 +181,14 @@ def get(method: Method | str, draws: int | None = None) -> Method:
         method = METHODS[method.strip().lower()]()
     if draws is None or not hasattr(method, "draws"):
         return method
-    if not (1 <= draws <= MAX_DRAWS and draws == int(draws)):
-        raise ValueError(f"draws must be a whole number from 1 to {MAX_DRAWS:,}, not {draws!r}.")
-    return dataclasses.replace(method, draws=int(draws))  # type: ignore[type-var]
+    whole = isinstance(draws, float) and draws % 1 == 0  # 1e6 will do for a million
+    count = check_count(int(draws) if whole else draws, "draws", 1)
+    return dataclasses.replace(method, draws=count)  # type: ignore[type-var]
 
 
 def generator(problem: Problems, seed: int) -> np.random.Generator:
     """Randomness that depends on the seed and the model, not on what else is being scored."""
-    if not (isinstance(seed, int | np.integer) and seed >= 0):
-        raise ValueError(f"seed must be a whole number of 0 or more, not {seed!r}.")
+    check_count(seed, "seed", 0, None)
     slots = problem.slots[0] + 1000 * (np.arange(problem.slots.shape[1]) >= problem.multipliers)
     return np.random.default_rng([seed, *slots[problem.slots[0] >= 0]])
 

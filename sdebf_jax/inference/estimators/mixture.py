@@ -131,7 +131,7 @@ class Mixture:
         )
 
     def _components(self, points: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-        """Each log share times density, the standardised points (d, n) and their squared lengths."""
+        """Each log of share times density, the standardised points (d, n) and their squares."""
         d, columns = self.dimension, np.ascontiguousarray(points.T)
         for j, (inverse, constant) in enumerate(zip(*self._standardisers, strict=True)):
             flat, freedom = columns, self.freedom[j]

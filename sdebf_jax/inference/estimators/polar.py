@@ -65,7 +65,7 @@ class Polar(NamedTuple):
         return self._replace(kind=dataclasses.replace(self.kind, rule=FINE))
 
     def rays(self, omega: np.ndarray) -> jax.Array:
-        """(2, rays): the log value and error at `omega` (K, rays), of one problem or of one each."""
+        """(2, rays): log value and error at `omega` (K, rays), of one problem or of one each."""
         return self._nodes(omega, np.full(omega.shape[1], 0.5))[0]
 
     def draw_radii(self, omega: np.ndarray, uniforms: np.ndarray) -> jax.Array:
@@ -163,7 +163,7 @@ def along_rays(kind: Kind, arrays: Arrays, omega: jax.Array) -> radial.Rays:
     Problems lie along the last axis of `arrays`: one for all rays, or one for each.
     """
     K, opaque = len(omega), omega[0, 0] > 0
-    u, V, mean, outer_mean, W = arrays
+    u, V, mean, outer_mean, W = map(jnp.asarray, arrays)
 
     def dot(left: jax.Array, right: jax.Array) -> jax.Array:
         """Over the last axis but one. Written out, so that it vectorises over the rays."""

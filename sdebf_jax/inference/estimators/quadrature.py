@@ -65,7 +65,7 @@ def quadrature(polar: Polar) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _in_batches(kernel: Callable[[Arrays, int], jax.Array], polar: Polar, size: int) -> np.ndarray:
-    """Join `kernel(arrays, count)` along axis 1, for `count` problems at a time padded to `size`."""
+    """Join `kernel(arrays, count)` along axis 1, where `count` problems are padded to `size`."""
     total = len(polar.inner_sd)
 
     def batch(start: int) -> jax.Array:
@@ -217,5 +217,6 @@ def _measure(turn: jax.Array, edges: jax.Array, height: jax.Array, slack: jax.Ar
     rows, best = np.arange(PARTS), jnp.clip(height.argmax(axis=1), 1, ORDER - 1)
     summit = jnp.asarray(_NODES[:-1] + _GAPS / 2)[best] + slope[rows, best] / bend[rows, best]
     width = jnp.where(jnp.abs(summit - 0.5) < 0.55, lax.rsqrt(bend[rows, best]), jnp.nan)
-    logs = (base + log for log in (jnp.log(fine), log_error, jnp.log(slack)))
-    return Arcs(*logs, start, length, summit, width)
+    return Arcs(
+        base + jnp.log(fine), base + log_error, base + jnp.log(slack), start, length, summit, width
+    )

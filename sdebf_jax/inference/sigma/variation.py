@@ -32,6 +32,10 @@ class Estimated(Noise):
     marginal: float | None = None  # the innovations' log likelihood, with those integrated out
     comparison: "DiffusionComparison | None" = None  # that chose this family
 
+    @property
+    def scale_estimated(self) -> bool:
+        return self.estimated and not self.scale_given
+
     def to_dict(self) -> dict[str, object]:
         fields = super().to_dict()
         if self.power_error is not None:

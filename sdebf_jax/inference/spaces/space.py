@@ -130,3 +130,8 @@ def log_model_prior(text: str, count: int) -> np.ndarray:
 
 def _log_beta(a: float, b: float) -> float:
     return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+
+
+def chance(log_odds: float) -> float:
+    """The probability that has these log odds."""
+    return float(np.exp(-np.logaddexp(0, -log_odds)))
