@@ -95,9 +95,10 @@ def keep_paths(scale: Scale) -> Contest:
         f"{n:,} paths of {STEPS} steps",
         ours,
         {
-            "Numba": Peer(lambda: peers.numba_paths(n, STEPS, BETA), agree, target=2, repeats=5),
+            "Numba": Peer(lambda: peers.numba_paths(n, STEPS, BETA), agree, target=2, repeats=12),
             "diffrax": Peer(lambda: peers.diffrax_paths(n, STEPS, BETA), agree, target=15),
         },
+        repeats=12,
         work=n * STEPS,
         unit="path-steps",
     )

@@ -46,30 +46,34 @@ def zeros_like(compute: Callable[[], Tree]) -> Tree:
     return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(compute))
 
 
-def one_function(compute: Callable[[], Tree]) -> Tree:
-    """`compute()`, which a CPU runs as one native function.
+def one_function(compute: Callable[..., Tree], *carried: Any) -> Tree:
+    """`compute(*carried)`, which a CPU runs as one native function.
 
     XLA otherwise dispatches each operation of a loop on every turn, which costs more than a small
     one takes. Work that calls XLA's runtime, as a user's drift might, is left to that way.
     Sums and products in it need `compiler_options`, and on a CPU it must not be under `vmap`.
+
+    Args:
+        compute: It closes over all other inputs.
+        carried: Large arrays that a loop in it updates and it returns, which then are not copied.
     """
     call = jax.jit(compute, inline=True)
-    traced = jax.make_jaxpr(call)()
+    traced = jax.make_jaxpr(call)(*carried)
     if jax.__version_info__ >= _UNTESTED or not _self_contained(traced):
-        return call()
+        return call(*carried)
 
     @jax.jit
     def function() -> tuple[jax.Array, Tree]:
-        # XLA aborts on such a function if it leaves an argument unread, so a flag reads them all.
+        # XLA aborts on such a function if it leaves an input unread, so a flag reads them all.
         read = (jnp.ravel(value)[0] != 0 for value in traced.consts if jnp.size(value))
-        return functools.reduce(jnp.logical_xor, read, jnp.array(False)), call()
+        return functools.reduce(jnp.logical_xor, read, jnp.array(False)), call(*carried)
 
     def marked() -> Tree:
         flag, result = function()
         flag = set_xla_metadata(flag, xla_cpu_small_call=True, inlineable=False)
         return lax.optimization_barrier((flag, result))[1]
 
-    return lax.platform_dependent(cpu=marked, default=call)
+    return lax.platform_dependent(cpu=marked, default=lambda: call(*carried))
 
 
 def _self_contained(jaxpr: Any) -> bool:

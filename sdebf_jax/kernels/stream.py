@@ -187,9 +187,13 @@ def _reduce_block(
         return _Carry(state, totals, tables, truth)
 
     moments = [blank_moments(1 + p, k, x.shape[1], x.dtype) for k in sizes]
-    start = _Carry(walk.start, moments, tables, jnp.zeros_like(x))
     pairs = jnp.uint32((walk.steps + 1) // 2)
-    return one_function(lambda: lax.fori_loop(jnp.uint32(0), pairs, two_steps, start))
+
+    def every_step(tables: list[jax.Array]) -> _Carry:
+        start = _Carry(walk.start, moments, tables, jnp.zeros_like(x))
+        return lax.fori_loop(jnp.uint32(0), pairs, two_steps, start)
+
+    return one_function(every_step, tables)
 
 
 def _exploded(x: jax.Array, sums: Any) -> jax.Array:

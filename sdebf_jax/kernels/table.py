@@ -128,7 +128,7 @@ def _add_products(
 
     # XLA's scatter takes one number at a time on a CPU, and this loop a vector.
     return lax.platform_dependent(
-        cpu=lambda: one_function(lambda: lax.fori_loop(0, len(index), add, sums)),
+        cpu=lambda: one_function(functools.partial(lax.fori_loop, 0, len(index), add), sums),
         default=lambda: sums.at[index].add(left.T[:, :, None] * right[:, None]),
     )
 

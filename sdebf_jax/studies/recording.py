@@ -14,12 +14,14 @@ from sdebf_jax.kernels.cohorts import cohort_of
 from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths
 from sdebf_jax.kernels.staging import batch_jit, one_function
 from sdebf_jax.kernels.system import System
-from sdebf_jax.runtime import bucket, concurrently, float64
+from sdebf_jax.runtime import bucket, float64
 from sdebf_jax.studies.devices import capacity, whole_vectors
+from sdebf_jax.threads import cores, in_threads
 
 Inspect = Callable[[np.ndarray, Paths], None]
 
 _FEW = 2**16  # points so cheap that a narrower block is not worth compiling
+_NEIGHBOURS = 32  # most blocks in one thread's task
 _blank = jax.jit(blank_paths, static_argnums=(1, 2))
 
 
@@ -88,22 +90,31 @@ def _in_blocks(
     size = lanes * max(min(fitting // 8, device.paths * 256) // widest, 1)
     spare: queue.SimpleQueue[Paths] = queue.SimpleQueue()  # reused: fresh memory is slow
 
-    def fill(first: int) -> int:
-        individual = members[first : first + size]
-        count, points = len(individual), lengths[first : first + size].max()
-        numbers = np.full(size, individual[-1], np.uint32)
-        numbers[:count] = individual
+    def run(individual: np.ndarray, points: int, into: Paths) -> Paths:
+        numbers = np.full(size, members[-1], np.uint32)
+        numbers[: len(individual)] = individual
+        counts = np.array([replicate, len(individual), points], np.uint32)
+        return _overwrite(system, numbers.reshape(-1, lanes), counts, into)
+
+    def fill(firsts: np.ndarray) -> int:
         try:
-            into = spare.get_nowait()
+            paths = spare.get_nowait()
         except queue.Empty:
-            into = _blank(system, size, room)
-        counts = np.array([replicate, count, points], np.uint32)
-        paths = _overwrite(system, numbers.reshape(-1, lanes), counts, into)
-        kept = keep(individual, _corner(paths, count, points))
+            paths = _blank(system, size, room)
+        kept = 0
+        for first in firsts:
+            individual, points = members[first : first + size], lengths[first : first + size].max()
+            paths = run(individual, points, paths)
+            kept += keep(individual, _corner(paths, len(individual), points))
         spare.put(paths)
         return kept
 
-    return sum(concurrently(fill, range(0, len(members), size)))
+    with float64():
+        spare.put(run(members[:0], 0, _blank(system, size, room)))  # compiles, for all threads
+    # A thread takes neighbouring blocks, or two would clear the same pages of memory.
+    firsts = np.arange(0, len(members), size)
+    tasks = min(len(firsts), cores() * -(-len(firsts) // (cores() * _NEIGHBOURS)))
+    return sum(in_threads(float64()(fill), np.array_split(firsts, tasks)))
 
 
 @batch_jit(donate=3)
@@ -111,7 +122,7 @@ def _overwrite(system: System, individual: jax.Array, counts: jax.Array, into: P
     """Record the first `count` of `individual` (turns, lanes), a row at a time."""
     lanes = individual.shape[1]
 
-    def record_all() -> Paths:
+    def record_all(into: Paths) -> Paths:
         replicate, count, points = counts
 
         def turn(j: jax.Array, paths: Paths) -> Paths:
@@ -119,7 +130,7 @@ def _overwrite(system: System, individual: jax.Array, counts: jax.Array, into: P
 
         return lax.fori_loop(np.uint32(0), (count + (lanes - 1)) // lanes, turn, into)
 
-    return one_function(record_all)
+    return one_function(record_all, into)
 
 
 def _corner(paths: Paths, count: int, points: int) -> Paths:
