@@ -14,6 +14,7 @@ from sdebf_jax.data.increments import Block, Increments
 from sdebf_jax.inference.block_sums import BlockSums, block_sums
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels import table
+from sdebf_jax.kernels.staging import on_cpu
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.placed import Basis, Curve
@@ -88,7 +89,7 @@ class Reduction(NamedTuple):
 
 def block_size(increments: Increments, width: int = 1) -> int:
     """Increments to a kernel call, when each needs `width` numbers of working space."""
-    room = 2**21 if jax.default_backend() == "cpu" else 2**27
+    room = 2**21 if on_cpu() else 2**27
     largest = 2 ** max((room // max(width, 32)).bit_length() - 1, 10)
     return bucket(len(increments.used), 2**16, largest)
 
@@ -123,7 +124,7 @@ def reduce(
     # The highest polynomial's sums hold those of the others.
     highest = max(range(len(drifts)), key=lambda j: (drifts[j].polynomial, drifts[j].size))
     sources = [highest if drift.polynomial else j for j, drift in enumerate(drifts)]
-    tile = min(size, TILE) if jax.default_backend() == "cpu" else size
+    tile = min(size, TILE) if on_cpu() else size
     constants = jax.device_put(({j: placed[j] for j in sources}, noise.shape, centre, scale))
 
     def one_block(index: int) -> BlockSums:

@@ -20,7 +20,12 @@ _CPU_OPTIONS = {
 }
 _UNTESTED = (0, 12)  # the first version of JAX on which `one_function` has not been tried
 _NEEDS_RUNTIME = ("sort", "top_k", "scatter", "fft", "conv_", "rng_", "ragged")
-_ALSO_PLAIN = ("platform_index", "xla_metadata_value", "add_any", "stack", "unstack", "tile")
+_ALSO_PLAIN = ("xla_metadata_value", "add_any", "stack", "unstack", "tile")
+
+
+def on_cpu() -> bool:
+    """Whether kernels are shaped for a CPU. Either shape is right on any device, if slower."""
+    return jax.default_backend() == "cpu"
 
 
 def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
@@ -29,10 +34,10 @@ def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
     XLA's CPU back end ignores `optimization_barrier` when it fuses, and would repeat the work in
     every reader, the noise included. It does not fuse across a branch.
     """
+    if not on_cpu():
+        return compute()
     once = jax.jit(compute, inline=True)  # so that it is traced once
-    return lax.platform_dependent(
-        cpu=lambda: lax.cond(jnp.int32(index) >= 0, once, lambda: zeros_like(once)), default=once
-    )
+    return lax.cond(jnp.int32(index) >= 0, once, lambda: zeros_like(once))
 
 
 def joined(index: jax.Array, parts: Callable[[], Sequence[jax.Array]]) -> jax.Array:
@@ -57,9 +62,11 @@ def one_function(compute: Callable[..., Tree], *carried: Any) -> Tree:
         compute: It closes over all other inputs.
         carried: Large arrays that a loop in it updates and it returns, which then are not copied.
     """
+    if not on_cpu() or jax.__version_info__ >= _UNTESTED:
+        return compute(*carried)
     call = jax.jit(compute, inline=True)
     traced = jax.make_jaxpr(call)(*carried)
-    if jax.__version_info__ >= _UNTESTED or not _self_contained(traced):
+    if not _self_contained(traced):
         return call(*carried)
 
     @jax.jit
@@ -68,20 +75,15 @@ def one_function(compute: Callable[..., Tree], *carried: Any) -> Tree:
         read = (jnp.ravel(value)[0] != 0 for value in traced.consts if jnp.size(value))
         return functools.reduce(jnp.logical_xor, read, jnp.array(False)), call(*carried)
 
-    def marked() -> Tree:
-        flag, result = function()
-        flag = set_xla_metadata(flag, xla_cpu_small_call=True, inlineable=False)
-        return lax.optimization_barrier((flag, result))[1]
-
-    return lax.platform_dependent(cpu=marked, default=lambda: call(*carried))
+    flag, result = function()
+    flag = set_xla_metadata(flag, xla_cpu_small_call=True, inlineable=False)
+    return lax.optimization_barrier((flag, result))[1]
 
 
 def _self_contained(jaxpr: Any) -> bool:
     def plain(equation: Any) -> bool:
-        name, parameters = equation.primitive.name, equation.params
-        inner = [part for part in jax.tree.leaves(parameters) if hasattr(part, "eqns")]
-        if platforms := parameters.get("branches_platforms"):
-            inner = [inner[[not on or "cpu" in on for on in platforms].index(True)]]
+        name = equation.primitive.name
+        inner = [part for part in jax.tree.leaves(equation.params) if hasattr(part, "eqns")]
         known = inner or hasattr(lax, f"{name}_p") or name in _ALSO_PLAIN
         needy = any(word in name for word in _NEEDS_RUNTIME)
         return bool(known) and not needy and all(map(_self_contained, inner))
@@ -89,9 +91,9 @@ def _self_contained(jaxpr: Any) -> bool:
     return all(map(plain, jaxpr.eqns))
 
 
-def compiler_options(platform: str) -> dict[str, Any]:
+def compiler_options() -> dict[str, Any]:
     """Options for an outermost `jit` that is called from every core at once."""
-    return _CPU_OPTIONS if platform == "cpu" else {}
+    return _CPU_OPTIONS if on_cpu() else {}
 
 
 def batch_jit(
@@ -105,7 +107,7 @@ def batch_jit(
     def decorate(kernel: Callable[..., Tree]) -> Callable[..., Tree]:
         @functools.cache
         def compiled() -> Callable[..., Tree]:
-            options = compiler_options(jax.default_backend())
+            options = compiler_options()
             return jax.jit(
                 kernel, static_argnums=static, donate_argnums=donate, compiler_options=options
             )

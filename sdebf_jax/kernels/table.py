@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from sdebf_jax.kernels.moments import Increment, Moments, moment_count, to_statistics
-from sdebf_jax.kernels.staging import joined, one_function, stage
+from sdebf_jax.kernels.staging import joined, on_cpu, one_function, stage
 
 ORDER = 8  # moments per cell
 _ANGLES = np.pi * (np.arange(ORDER) + 0.5) / ORDER
@@ -126,11 +126,9 @@ def _add_products(
         added = at(sums, row) + at(left, i, 1)[:, None] * at(right, i)[None]
         return lax.dynamic_update_index_in_dim(sums, added, row, 0)
 
-    # XLA's scatter takes one number at a time on a CPU, and this loop a vector.
-    return lax.platform_dependent(
-        cpu=lambda: one_function(functools.partial(lax.fori_loop, 0, len(index), add), sums),
-        default=lambda: sums.at[index].add(left.T[:, :, None] * right[:, None]),
-    )
+    if on_cpu():  # where XLA's scatter is several times slower than this loop
+        return one_function(functools.partial(lax.fori_loop, 0, len(index), add), sums)
+    return sums.at[index].add(left.T[:, :, None] * right[:, None])
 
 
 def nodes(grid: Grid) -> np.ndarray:

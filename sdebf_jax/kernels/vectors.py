@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from sdebf_jax.kernels.staging import on_cpu
+
 _SERIES = 2 / np.arange(1, 20, 2)  # log((1 + s) / (1 - s)) / s, in powers of s^2
 
 
@@ -29,6 +31,7 @@ def split(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @jax.custom_jvp
+@jax.jit
 def log(x: jax.Array) -> jax.Array:
     """log x, to a few units in the last place."""
     e, f = split(x)
@@ -49,10 +52,9 @@ def _down_rows(
         def add(row: jax.Array, total: jax.Array) -> jax.Array:
             return combine(total, lax.dynamic_index_in_dim(values, row, keepdims=False))
 
-        return lax.platform_dependent(
-            cpu=lambda: lax.fori_loop(np.uint32(1), np.uint32(len(values)), add, values[0]),
-            default=lambda: reduce(values, axis=0),
-        )
+        if not on_cpu():
+            return reduce(values, axis=0)
+        return lax.fori_loop(np.uint32(1), np.uint32(len(values)), add, values[0])
 
     return jax.jit(reduction)
 

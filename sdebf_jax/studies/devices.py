@@ -145,7 +145,7 @@ def _sharded(kernel: Callable[..., Any], mesh: Mesh, settings: tuple[Any, ...]) 
             out_specs=split,
             check_vma=False,
         ),
-        compiler_options=compiler_options(mesh.devices[0].platform),
+        compiler_options=compiler_options(),
     )
 
 

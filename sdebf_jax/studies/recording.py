@@ -20,7 +20,8 @@ from sdebf_jax.threads import cores, in_threads
 
 Inspect = Callable[[np.ndarray, Paths], None]
 
-_FEW = 2**16  # points so cheap that a narrower block is not worth compiling
+_FEW = 2**20  # points so cheap that a narrower block is not worth compiling
+_IDLE = 2**24  # likewise, idle steps that are cheaper than compiling for a cohort
 _NEIGHBOURS = 32  # most blocks in one thread's task
 _blank = jax.jit(blank_paths, static_argnums=(1, 2))
 
@@ -66,7 +67,7 @@ def record(system: System, replicate: int, n: int, inspect: Inspect | None = Non
 
     with float64():
         system = jax.device_put(dataclasses.replace(system, steps=None))
-    cohort, reflections = cycled(cohort_of(steps), n), 0
+    cohort, reflections = cycled(cohort_of(np.maximum(steps, _IDLE // n)), n), 0
     for number in np.unique(cohort[: len(steps)]):
         members = np.flatnonzero(cohort == number)
         reflections += _in_blocks(system, replicate, members, lengths[members], keep)

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from sdebf_jax.counts import LARGEST, check_count
 from sdebf_jax.kernels.cohorts import Cohorts
 from sdebf_jax.kernels.moments import moment_count
+from sdebf_jax.kernels.staging import on_cpu
 from sdebf_jax.kernels.stream import NOBODY, Reduction, Spans, Sums, reduce_spans
 from sdebf_jax.kernels.table import ORDER
 from sdebf_jax.model.placed import Basis, Curve
@@ -154,7 +155,7 @@ def stream(
     steps, device = system.grid.steps, (devices or jax.local_devices())[0]
     cohorts = Cohorts.of(steps)
     # An accelerator stops to test a loop on every turn, unless the count is compiled in.
-    if cohorts or device.platform == "cpu":
+    if cohorts or on_cpu():
         system = dataclasses.replace(system, steps=None)
     psis, grids = tuple(basis.psi for basis in bases), tuple(curve.grid for curve in curves)
     reduction = Reduction(system, psis, grids, centre, scale, np.bool_(expected), cohorts)

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from sdebf_jax.inference.estimators.methods import Method
-from sdebf_jax.inference.estimators.scoring import score
-from sdebf_jax.inference.summary import Scores, Summary
+from sdebf_jax.inference.estimators.scoring import score_sound
+from sdebf_jax.inference.summary import Scores
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import Table
@@ -25,7 +25,6 @@ from sdebf_jax.studies.stream import stream
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.05  # of the time, at most; large checkpoints are rarer
 EXPLODED = "exploded"  # stands as the method of a data set that holds an exploded path
-FAILED = "failed: "  # starts that of one which could not be scored
 
 _STAGES = {"data": "simulating", "expected": "delta", "halved": "half step"}
 _LARGEST_BATCH = 2048
@@ -180,20 +179,9 @@ class Work:
         sums = self.ledgers["data"].get(key)
         summary = self.candidates.summary(model, sums, unpack(key)[1])
         scores = Scores.of(np.full((len(key), len(group)), np.nan), np.nan, False, EXPLODED)
-
-        def attempt(rows: np.ndarray, data: Summary) -> None:
-            """One data set that cannot be scored must not cost the others their scores."""
-            try:
-                scores.put(rows, score(data.take(rows), subsets, model.prior, method, self.seed))
-            except ValueError as error:
-                if len(rows) == 1:
-                    scores.method[rows] = f"{FAILED}{error}"
-                else:
-                    for half in np.array_split(rows, 2):
-                        attempt(half, data)
-
         if len(sound := np.flatnonzero(sums.exploded == 0)):
-            attempt(sound, summary)
+            found = score_sound(summary.take(sound), subsets, model.prior, method, self.seed)
+            scores.put(sound, found)
         return scores._replace(method=np.char.encode(scores.method.astype(str), "utf-8"))
 
 

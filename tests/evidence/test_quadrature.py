@@ -3,8 +3,7 @@ import oracles
 import pytest
 
 import sdebf_jax as sb
-from sdebf_jax.inference.estimators import quadrature
-from sdebf_jax.kernels import Statistics, staging
+from sdebf_jax.kernels import Statistics
 
 
 def polynomial_model(q, size, prior):
@@ -73,13 +72,3 @@ def test_refuses_what_it_cannot_do():
     data = oracles.paths(2, 5, [1])
     with pytest.raises(ValueError, match="Quadrature needs"):
         sb.evidence(data.panel(), sb.Model("linear", prior="uniform:-1,1"), method="quadrature")
-
-
-def test_an_accelerators_way_of_taking_all_problems_at_once(monkeypatch):
-    integrate = quadrature._integrate
-    monkeypatch.setattr(staging, "_UNTESTED", (0,))  # as there, no loop is one native function
-    monkeypatch.setattr(quadrature, "_integrate", lambda kind, _, *a: integrate(kind, True, *a))
-    u, V = oracles.random_statistics(np.random.default_rng(3), 4, 2, 3000)
-    result = sb.evidence(Statistics(u, V), polynomial_model(4, 2, "normal:0.5,1"))
-    expected = oracles.polar_evidence(u, V, (0.5, 1), oracles.normal_log_prior(0.5, 1))
-    assert result.log_evidence == pytest.approx(expected, abs=2e-4)

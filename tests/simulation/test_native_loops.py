@@ -13,6 +13,7 @@ from sdebf_jax.kernels import table, vectors
 from sdebf_jax.kernels.staging import compiler_options, one_function
 from sdebf_jax.model import placed
 from sdebf_jax.runtime import float64
+from sdebf_jax.studies import recording
 from sdebf_jax.studies.stream import segments, total
 
 KNOTS = np.linspace(-30, 30, 7)
@@ -47,7 +48,7 @@ def test_a_plain_loop_is_one_function_even_with_an_idle_argument():
         return one_function(loop)
 
     x = np.ones(4096, np.float32)
-    compiled = jax.jit(kernel, compiler_options=compiler_options("cpu")).lower(x, x, 3).compile()
+    compiled = jax.jit(kernel, compiler_options=compiler_options()).lower(x, x, 3).compile()
     assert "xla_cpu_small_call" in compiled.as_text()
     assert (compiled(x, x, 3) == 8).all()
 
@@ -60,6 +61,14 @@ def test_short_paths_are_not_judged_by_what_a_longer_one_left_behind():
     explosive = sb.Design(times=times, x0=[0.0] * 3 + [1e200] + [0.0] * 300)
     with pytest.raises(ValueError, match="Individual 3 exploded"):
         sb.simulate(explosive, sb.Truth("poly:2", [0, 0, 1]), 300, seed=0)
+
+
+def test_cohorts_of_lengths_change_no_path(monkeypatch):
+    times = [np.linspace(0, 1, points) for points in (2, 100, 3, 90)]
+    study = sb.Design(times=times, covariates={"z": sb.CovariateSDE()}), sb.Truth("linear", [1, -1])
+    together = sb.simulate(*study, 150, seed=0).to_frame()
+    monkeypatch.setattr(recording, "_IDLE", 0)
+    np.testing.assert_allclose(sb.simulate(*study, 150, seed=0).to_frame(), together, atol=1e-12)
 
 
 def test_a_simulated_panel_can_go_to_another_process_before_its_times_are_read():

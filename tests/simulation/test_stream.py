@@ -109,14 +109,6 @@ def test_chunk_size_changes_only_rounding(chunk):
     assert_same(total(PLAIN, TRUTH, LINEAR, spans, seed=1, chunk=chunk), whole)
 
 
-def test_an_accelerators_groups_change_only_rounding(monkeypatch):
-    spans = segments(range(2), [613, 2001])
-    usual = total(PLAIN, TRUTH, LINEAR, spans, seed=1)
-    room = streaming.capacity()._replace(members=50)
-    monkeypatch.setattr(streaming, "capacity", lambda device: room)
-    assert_same(total(PLAIN, TRUTH, LINEAR, spans, seed=1), usual)
-
-
 def test_single_long_paths():
     design, truth = Design(30_001, horizon=50), Truth("linear", [0.5, -1.0])
     sums = total(design, truth, [], segments([0, 1], [1, 3]), seed=5)

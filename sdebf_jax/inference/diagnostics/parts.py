@@ -16,7 +16,7 @@ from sdebf_jax.inference.diagnostics.excerpt import ramps
 from sdebf_jax.inference.diagnostics.residuals import sigma
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.estimators.problems import Problems
-from sdebf_jax.inference.estimators.scoring import score
+from sdebf_jax.inference.estimators.scoring import score_sound
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model.drifts import Drift
@@ -58,16 +58,13 @@ class Parts:
             prior = self.prepared.prior(models[places[0]].prior, drift)
             method = "auto" if by_quadrature(self.prepared, models[places[0]]) else ROUGH
             step = max(ELEMENTS // 4 // self.summaries[drift].statistics.V[0].size, 1)
-            pending = np.array_split(np.arange(len(weights)), -(-len(weights) // step))
-            while pending:
-                rows = pending.pop()
-                try:
-                    scores = score(self._summed(drift, weights[rows]), subsets, prior, method, seed)
-                    found[rows[:, None], places] = np.where(
-                        scores.error < 1, scores.log_evidence, np.nan
-                    )
-                except ValueError:
-                    pending += np.array_split(rows, 2) if len(rows) > 1 else []
+            for rows in np.array_split(np.arange(len(weights)), -(-len(weights) // step)):
+                scores = score_sound(
+                    self._summed(drift, weights[rows]), subsets, prior, method, seed
+                )
+                found[rows[:, None], places] = np.where(
+                    scores.error < 1, scores.log_evidence, np.nan
+                )
         return found
 
     def _summed(self, drift: Drift, weights: np.ndarray) -> Summary:

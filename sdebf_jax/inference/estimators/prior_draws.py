@@ -12,7 +12,7 @@ from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.target import Target, target
 from sdebf_jax.inference.summary import Scores
 from sdebf_jax.kernels import noise
-from sdebf_jax.kernels.staging import batch_jit, stage
+from sdebf_jax.kernels.staging import batch_jit, on_cpu, stage
 from sdebf_jax.runtime import concurrently
 
 MIN_ESS = 200
@@ -21,7 +21,7 @@ MIN_ESS = 200
 def prior_draws(problem: Problems, draws: int, seed: int) -> Scores:
     """Average the likelihood of the only problem over `draws` draws from its prior."""
     density, key = target(problem, collapse=False), noise.stream_key(seed, "prior")
-    batch, batches = (2**10, 2**7) if jax.default_backend() == "cpu" else (2**18, 2**4)
+    batch, batches = (2**10, 2**7) if on_cpu() else (2**18, 2**4)
     density = jax.device_put(density)
 
     def part(start: int) -> tuple[jax.Array, ...]:

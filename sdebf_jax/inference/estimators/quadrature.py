@@ -16,7 +16,7 @@ from numpy.polynomial.chebyshev import chebvander
 
 from sdebf_jax.inference.estimators.polar import FINE, Arrays, Kind, Polar, along_rays
 from sdebf_jax.kernels import radial
-from sdebf_jax.kernels.staging import batch_jit, one_function, stage
+from sdebf_jax.kernels.staging import batch_jit, on_cpu, one_function, stage
 from sdebf_jax.runtime import bucket, concurrently
 
 TOLERANCE = 1e-4  # for each arc, relative to the whole integral
@@ -78,11 +78,11 @@ def _in_batches(kernel: Callable[[Arrays, int], jax.Array], polar: Polar, size: 
     return np.concatenate(results, axis=1)[:, :total]
 
 
-def _width(polar: Polar, on_cpu: int) -> int:
+def _width(polar: Polar, cached: int) -> int:
     """Problems to a call. An accelerator takes them all at once, within its memory."""
     count, slots = polar.inner_sd.shape
-    if jax.default_backend() == "cpu":
-        return on_cpu
+    if on_cpu():
+        return cached
     return bucket(count, 16, 1024 if slots <= 6 and polar.kind.rule != FINE else 64)
 
 
@@ -97,14 +97,14 @@ def _points(polar: Polar) -> tuple[np.ndarray, ...]:
 
 
 def _circles(polar: Polar) -> np.ndarray:
-    kernel = functools.partial(_integrate, polar.kind, jax.default_backend() != "cpu")
+    kernel = functools.partial(_integrate, polar.kind)
     return _in_batches(kernel, polar, _width(polar, 16))
 
 
-@batch_jit(0, 1)
-def _integrate(kind: Kind, at_once: bool, arrays: Arrays, count: jax.Array) -> jax.Array:
+@batch_jit(0)
+def _integrate(kind: Kind, arrays: Arrays, count: jax.Array) -> jax.Array:
     """(3, problems): the log integral and its two errors, for the first `count` at least."""
-    if at_once:
+    if not on_cpu():
         return jax.vmap(functools.partial(_circle, kind), out_axes=1)(arrays)
 
     def add(j: jax.Array, results: jax.Array) -> jax.Array:

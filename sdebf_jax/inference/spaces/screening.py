@@ -21,7 +21,7 @@ from sdebf_jax.inference.spaces.space import Space, Survey, partners
 from sdebf_jax.inference.spaces.survey import tally
 from sdebf_jax.inference.summary import Scores
 from sdebf_jax.kernels import subsets
-from sdebf_jax.kernels.staging import batch_jit
+from sdebf_jax.kernels.staging import batch_jit, on_cpu
 from sdebf_jax.kernels.subsets import Nodes
 from sdebf_jax.runtime import concurrently
 
@@ -181,7 +181,7 @@ def _promising(largest: Problems, space: Space) -> np.ndarray:
 
 
 def _every_model(nodes: Nodes, space: Space) -> np.ndarray:
-    together = CACHED_TERMS if jax.default_backend() == "cpu" else len(space)
+    together = CACHED_TERMS if on_cpu() else len(space)
 
     def part(start: int) -> jax.Array:
         some = (field[start : start + PART] for field in nodes[:3])
