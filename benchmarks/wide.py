@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import sdebf_jax as sb
@@ -102,6 +103,15 @@ def varied(**more: Any) -> Shape:
     return lambda size: (design(**more), round(1000 * size))
 
 
+def gradient(size: float) -> Call:
+    key, time = sb.kernels.stream_key(1, "state"), np.linspace(0, 1, round(100 * size) + 1)
+
+    def mean_end(rate: jax.Array) -> jax.Array:
+        return sb.kernels.euler_paths(key, jax.lax.mul, rate, np.ones(10_000), time)[:, -1].mean()
+
+    return functools.partial(jax.jit(jax.grad(mean_end)), -1.0)
+
+
 def from_arrays(size: float) -> Call:
     frame = panel(size).to_frame()
     return lambda: sb.Panel.from_arrays(frame["time"], frame["x"], id=frame["id"])
@@ -172,6 +182,7 @@ CASES: dict[str, Case] = {
         sb.kl_rate, design(), TRUTH, "linear", paths=round(1e5 * size)
     ),
     "paper": lambda size: functools.partial(sb.paper, replicates=round(10 * size)),
+    "euler_paths/gradient": gradient,
     "from_arrays": from_arrays,
     "read_panel": in_folder(lambda *place: functools.partial(sb.read_panel, table(*place))),
     **{f"select/{name}": on_panel(select_all, shape) for name, shape in SHAPES.items()},

@@ -44,7 +44,8 @@ def moment_count(q: int, k: int) -> int:
 
 
 def blank_moments(q: int, k: int, groups: int, dtype: DTypeLike) -> Moments:
-    return Moments(*(jnp.zeros((f(q), f(k), groups), dtype) for f in (int, _pairs)))
+    shapes = (q, k, groups), (_pairs(q), _pairs(k), groups)
+    return Moments(*(jnp.zeros(shape, dtype) for shape in shapes))
 
 
 def step_moments(

@@ -1,7 +1,7 @@
 """Simulate individuals and keep their paths."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,9 +39,9 @@ def record_paths(
     system: System,
     replicate: ArrayLike,
     individual: ArrayLike,
-    points: Any,
+    points: jax.Array,
     into: Paths,
-    first: ArrayLike = 0,
+    first: ArrayLike,
 ) -> Paths:
     """Write the first `points` of some paths over those of `into`, from number `first`."""
     walk, n = Walk(system, replicate, individual), jnp.size(individual)
@@ -52,7 +52,7 @@ def record_paths(
         return lax.dynamic_update_slice(table, column, (first, *point))
 
     def two_points(pair: jax.Array, carry: tuple[State, Paths]) -> tuple[State, Paths]:
-        (state, paths), pair = carry, jnp.uint32(pair)
+        state, paths = carry
         state, steps = walk.advance(state, pair)
         for half, step in enumerate(steps):  # a point past the last repeats it, in its place
             point = 2 * pair + half
@@ -64,7 +64,7 @@ def record_paths(
             )
         return state, paths
 
-    end, paths = lax.fori_loop(0 * points, (points + 1) // 2, two_points, (walk.start, into))
+    end, paths = lax.fori_loop(zero, (points + 1) // 2, two_points, (walk.start, into))
     reflections = jnp.int32(0) if end.reflections is None else end.reflections
     return paths._replace(
         sigma=paths.sigma if system.shape else put(paths.sigma, walk.scale, zero),
@@ -77,9 +77,17 @@ def record_paths(
 def sample_paths(system: System, replicate: ArrayLike, individual: ArrayLike) -> Paths:
     """The paths of individuals (n,) in one replicate, in the dtype of the system's arrays."""
     assert system.steps is not None
-    into = blank_paths(system, jnp.size(individual), system.steps + 1)
-    paths = record_paths(system, replicate, individual, system.steps + 1, into)
-    return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), paths)
+    walk, n, points = Walk(system, replicate, individual), jnp.size(individual), system.steps + 1
+    # A scan, since the derivative of `record_paths` would copy all the paths at every step.
+    end, halves = lax.scan(walk.advance, walk.start, jnp.arange(-(-points // 2), dtype=jnp.uint32))
+    step = jax.tree.map(lambda *pair: lax.collapse(jnp.stack(pair, 1), 0, 2)[:points], *halves)
+    return Paths(
+        state=step.x,
+        g=step.g[..., None] if system.shares_covariates else step.g,
+        sigma=step.sigma if system.shape else jnp.broadcast_to(walk.scale, (1, n)),
+        horizon=jnp.broadcast_to(walk.horizon, n),
+        reflections=jnp.zeros(n, jnp.int32) if end.reflections is None else end.reflections,
+    )
 
 
 def euler_paths(

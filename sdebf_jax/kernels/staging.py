@@ -75,6 +75,7 @@ def one_function(compute: Callable[..., Tree], *carried: Any) -> Tree:
         read = (jnp.ravel(value)[0] != 0 for value in traced.consts if jnp.size(value))
         return functools.reduce(jnp.logical_xor, read, jnp.array(False)), call(*carried)
 
+    # These attributes are how XLA marks the small loops that it compiles so by itself.
     flag, result = function()
     flag = set_xla_metadata(flag, xla_cpu_small_call=True, inlineable=False)
     return lax.optimization_barrier((flag, result))[1]

@@ -126,7 +126,7 @@ def _add_products(
         added = at(sums, row) + at(left, i, 1)[:, None] * at(right, i)[None]
         return lax.dynamic_update_index_in_dim(sums, added, row, 0)
 
-    if on_cpu():  # where XLA's scatter is several times slower than this loop
+    if on_cpu():  # where XLA's scatter is slower than this loop
         return one_function(functools.partial(lax.fori_loop, 0, len(index), add), sums)
     return sums.at[index].add(left.T[:, :, None] * right[:, None])
 

@@ -10,11 +10,13 @@ from jax import lax
 
 import sdebf_jax as sb
 from sdebf_jax.kernels import table, vectors
+from sdebf_jax.kernels.paths import sample_paths
 from sdebf_jax.kernels.staging import compiler_options, one_function
 from sdebf_jax.model import placed
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies import recording
 from sdebf_jax.studies.stream import segments, total
+from sdebf_jax.studies.system import build_system
 
 KNOTS = np.linspace(-30, 30, 7)
 WAYS_TO_SAY_MINUS_X = {
@@ -69,6 +71,19 @@ def test_cohorts_of_lengths_change_no_path(monkeypatch):
     together = sb.simulate(*study, 150, seed=0).to_frame()
     monkeypatch.setattr(recording, "_IDLE", 0)
     np.testing.assert_allclose(sb.simulate(*study, 150, seed=0).to_frame(), together, atol=1e-12)
+
+
+@pytest.mark.parametrize(("steps", "shared"), [(4, True), (5, False)])
+def test_the_composable_kernel_gives_the_simulated_paths(steps, shared):
+    covariates = {"z": sb.CovariateSDE(shared=shared)}
+    design = sb.Design(steps, x0=9, sigma=[0.1, 0.2], diffusion="sqrt", covariates=covariates)
+    truth = sb.Truth("linear", [1, -1], {"z": 0.3})
+    with float64():
+        paths = jax.device_get(sample_paths(build_system(design, truth, 4), 0, np.arange(3)))
+    panel = sb.simulate(design, truth, 3, seed=4)
+    columns = [panel.state, panel.covariates["z"], panel.sigma]
+    for ours, column in zip([paths.state, paths.g[:, 0], paths.sigma], columns, strict=True):
+        np.testing.assert_allclose(ours - column.reshape(3, -1).T, 0, atol=1e-6)
 
 
 def test_a_simulated_panel_can_go_to_another_process_before_its_times_are_read():

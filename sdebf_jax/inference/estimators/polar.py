@@ -185,8 +185,9 @@ def along_rays(kind: Kind, arrays: Arrays, omega: jax.Array) -> radial.Rays:
     if kind.shifts:
         length = jnp.sqrt(precision) if kind.cauchy else jnp.ones_like(precision)
         omega = jnp.concatenate([omega, length[None]])
-    a, half = stage(opaque, lambda: (dot(u, omega), dot(V, omega)))
-    A = stage(opaque, lambda: dot(half.swapaxes(1, 2), omega))
+    a = stage(opaque, lambda: dot(u, omega))
+    A = jnp.zeros((len(a), *a.shape))
+    A = lax.fori_loop(0, len(omega), lambda k, A: A + omega[k, None, None] * dot(V[:, k], omega), A)
     mean = jnp.broadcast_to(mean, a.shape)
     if kind.cauchy:
         constant += math.lgamma((K + 1) / 2) - (K + 1) / 2 * math.log(math.pi)

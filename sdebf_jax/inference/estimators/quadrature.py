@@ -196,12 +196,9 @@ def _measure(turn: jax.Array, edges: jax.Array, height: jax.Array, slack: jax.Ar
     """The arcs between the edges, from their rays. NaN flows through to an unreliable result."""
     start, length = edges[:-1], jnp.diff(edges)
     height, slack = height.reshape(PARTS, -1), slack.reshape(PARTS, -1)
-    top = stage(turn, lambda: height.max(axis=1))
-    base, gaps = top + jnp.log(length), _GAPS[None]
-    height, values, slack = stage(
-        turn,
-        lambda: (height - top[:, None], *(jnp.exp(a - top[:, None]) for a in (height, slack))),
-    )
+    top, worst = stage(turn, lambda: (height.max(axis=1), slack.max(axis=1)))
+    height, slack = stage(turn, lambda: (height - top[:, None], jnp.exp(slack - worst[:, None])))
+    values, gaps = stage(turn, lambda: jnp.exp(height)), _GAPS[None]
     fine, coarse, slack = (
         jnp.sum(a * weights[None], axis=1)
         for a, weights in [(values, _WEIGHTS), (values, _COARSE), (slack, _WEIGHTS)]
@@ -217,6 +214,6 @@ def _measure(turn: jax.Array, edges: jax.Array, height: jax.Array, slack: jax.Ar
     rows, best = np.arange(PARTS), jnp.clip(height.argmax(axis=1), 1, ORDER - 1)
     summit = jnp.asarray(_NODES[:-1] + _GAPS / 2)[best] + slope[rows, best] / bend[rows, best]
     width = jnp.where(jnp.abs(summit - 0.5) < 0.55, lax.rsqrt(bend[rows, best]), jnp.nan)
-    return Arcs(
-        base + jnp.log(fine), base + log_error, base + jnp.log(slack), start, length, summit, width
-    )
+    logs = top + jnp.log(fine), top + log_error, worst + jnp.log(slack)
+    value, error, radial_error = (each + jnp.log(length) for each in logs)
+    return Arcs(value, error, radial_error, start, length, summit, width)
