@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -134,6 +135,8 @@ def distribute(
 def _sharded(kernel: Callable[..., Any], mesh: Mesh, settings: tuple[Any, ...]) -> Any:
     # Devices never talk to each other, so concurrent calls cannot deadlock.
     def on_one_device(common: Any, share: Any) -> Any:
+        # XLA crashes if this reads an empty input (jax 0.11.2), as a design without covariates has.
+        common = jax.tree.map(lambda a: a if a.size else jnp.zeros(a.shape, a.dtype), common)
         return jax.tree.map(lambda a: a[None], kernel(common, _row(share, 0), *settings))
 
     split = PartitionSpec(_AXIS)

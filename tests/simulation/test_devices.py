@@ -21,7 +21,8 @@ def study():
     states, centre, scale = pilot(design, truth, seed=1)
     placed, spans = [drifts.linear().place(states)], segments(range(3), [7, 100, 1501])
     sums = total(design, truth, placed, spans, seed=1, centre=centre, scale=scale, chunk=200)
-    return np.concatenate([np.ravel(values) for values in jax.tree.leaves(sums)])
+    bare = total(Design(6), Truth("linear", [0.5, -1]), placed, spans, seed=1, chunk=200)
+    return np.concatenate([np.ravel(values) for values in jax.tree.leaves((sums, bare))])
 
 
 @pytest.mark.parametrize(("processes", "each"), [(1, 4), (2, 2)])
