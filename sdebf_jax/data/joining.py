@@ -32,5 +32,5 @@ def latest_rows(individual: Categories | None, time: np.ndarray, other: Ordering
 def look_up(column: Column, rows: np.ndarray) -> Column:
     """Rows of a column, with a missing value for row -1."""
     if isinstance(column, Categories):
-        return Categories(np.append(column.codes, -1)[rows], column.levels)
+        return Categories(np.append(column.codes, np.int32(-1))[rows], column.levels)
     return np.append(column, np.nan)[rows]
