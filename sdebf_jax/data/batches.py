@@ -22,11 +22,11 @@ def whole_individuals(offsets: np.ndarray) -> np.ndarray:
 
 
 def gather(values: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """`values[index]`."""
-    gathered = np.empty(len(index), values.dtype)
+    """`values[index]`, for an index that is within bounds."""
+    gathered, values = np.empty(len(index), values.dtype), np.ascontiguousarray(values)
 
     def fill(start: int, stop: int) -> None:
-        gathered[start:stop] = values[index[start:stop].astype(np.intp)]
+        values.take(index[start:stop], out=gathered[start:stop], mode="wrap")  # unbuffered
 
     for_each(fill, [*range(0, len(index), ROWS), len(index)])
     return gathered
