@@ -1,13 +1,20 @@
 """Optax's L-BFGS, with the stopping rule and the status that it lacks."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from sdebf_jax.kernels.optimise import Maximum
+
+class Maximum(NamedTuple):
+    """Where one run of the optimiser ended."""
+
+    point: jax.Array
+    value: jax.Array  # -inf if the start was not valid
+    converged: jax.Array  # the value is finite and the gradient is small
+    steps: jax.Array
 
 
 def maximise(

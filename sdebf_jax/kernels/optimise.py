@@ -20,15 +20,6 @@ POWER_STEPS = 4
 MAX_STEPS = 200
 
 
-class Maximum(NamedTuple):
-    """Where one run of the optimiser ended."""
-
-    point: jax.Array
-    value: jax.Array  # -inf if the start was not valid
-    converged: jax.Array  # the value is finite and the gradient is small
-    steps: jax.Array
-
-
 class BilinearFit(NamedTuple):
     """The maximum likelihood point of its ridge with |xi| = |beta| and xi_0 >= 0."""
 
@@ -102,14 +93,14 @@ def maximum_likelihood(stats: Statistics, starts: jax.Array | None = None) -> Bi
         points = jnp.matmul(
             starts, jnp.matmul(gram, terms.T, precision="highest"), precision="highest"
         )
-    runs, xis = jax.vmap(_newton, (None, 0))(Statistics(u, V), points)
+    runs, settled = jax.vmap(_newton, (None, 0))(Statistics(u, V), points)
     # Among runs that tie to rounding, prefer one that converged.
-    best = jnp.argmax(runs.value + 64 * jnp.finfo(u.dtype).eps * runs.converged)
-    value, xi = runs.value[best], xis[best]
-    xi, beta = size * _times(columns.T, xi), _times(terms.T, runs.point[best])
+    best = jnp.argmax(runs.value + 64 * jnp.finfo(u.dtype).eps * settled)
+    value, xi = runs.value[best], runs.xi[best]
+    xi, beta = size * _times(columns.T, xi), _times(terms.T, runs.beta[best])
     balance = jnp.sqrt(jnp.linalg.norm(beta) / jnp.linalg.norm(xi))
     balance = jnp.where(size > 0, jnp.copysign(balance, xi[0]), 1)
-    converged = runs.converged[best] & jnp.isfinite(size + jnp.sum(stats.V))
+    converged = settled[best] & jnp.isfinite(size + jnp.sum(stats.V))
     return BilinearFit(xi * balance, beta / balance, value * size**2, converged)
 
 
@@ -145,8 +136,8 @@ def _expand(stats: Statistics, beta: jax.Array) -> _Local:
     return _Local(beta, xi, value, _length(slope), step)
 
 
-def _newton(stats: Statistics, start: jax.Array) -> tuple[Maximum, jax.Array]:
-    """Climb on the unit sphere with steps of a trusted length. Also gives the best xi."""
+def _newton(stats: Statistics, start: jax.Array) -> tuple[_Local, jax.Array]:
+    """Climb on the unit sphere with steps of a trusted length. Also says if it converged."""
     eps = jnp.finfo(start.dtype).eps
 
     def climbing(state: tuple[_Local, jax.Array, jax.Array]) -> jax.Array:
@@ -165,8 +156,8 @@ def _newton(stats: Statistics, start: jax.Array) -> tuple[Maximum, jax.Array]:
     # The first turn has no step, and only expands about the start.
     zero = jnp.zeros((), start.dtype)
     unknown = _Local(start, jnp.zeros_like(stats.u[:, 0]), zero - jnp.inf, zero + 1, 0 * start)
-    end, _, steps = lax.while_loop(climbing, climb, (unknown, zero + 0.5, jnp.int32(0)))
-    return Maximum(end.beta, end.value, end.slope <= eps**0.5, steps), end.xi
+    end = lax.while_loop(climbing, climb, (unknown, zero + 0.5, jnp.int32(0)))[0]
+    return end, end.slope <= eps**0.5
 
 
 def _times(left: jax.Array, right: jax.Array) -> jax.Array:

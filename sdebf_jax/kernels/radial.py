@@ -89,10 +89,8 @@ class _Peaks(NamedTuple):
 def _log_integrand(rays: Rays, dimension: Size, cauchy: bool, s: jax.Array) -> jax.Array:
     """The log integrand in s = log r, (..., rays), with the outer prior unnormalised."""
     opaque, q = s.ravel()[0] > 0, len(rays.curvature)
-    r, row = (
-        stage(opaque, lambda: jnp.exp(s)),
-        functools.partial(lax.broadcast_to_rank, rank=s.ndim),
-    )
+    r = stage(opaque, lambda: jnp.exp(s))
+    row = functools.partial(lax.broadcast_to_rank, rank=s.ndim)
     distance = row(rays.precision) * (r - row(rays.centre)) ** 2
     prior = -(dimension + 1) * log(1 + distance) if cauchy else -distance
     if rays.mean is None:

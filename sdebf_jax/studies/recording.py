@@ -50,10 +50,8 @@ def record(system: System, replicate: int, n: int, inspect: Inspect | None = Non
     steps, scale = system.grid.steps, system.scale
     lengths = cycled(steps + 1, n)
     offsets = np.append(0, lengths.cumsum())
-    rows, one_sigma = (
-        offsets[-1],
-        not (system.shape or scale.width is not None or np.ptp(scale.low)),
-    )
+    rows = offsets[-1]
+    one_sigma = not (system.shape or scale.width is not None or np.ptp(scale.low))
     state, g, horizon = np.empty(rows), np.empty((len(system.covariates), rows)), np.empty(n)
     sigma = np.broadcast_to(scale.low, rows) if one_sigma else np.empty(rows)
 

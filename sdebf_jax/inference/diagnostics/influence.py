@@ -82,8 +82,7 @@ def _compared(unit: Unit, before: Claims, after: Claims) -> Check | None:
 def _without(prepared: Prepared, unit: Unit) -> Prepared:
     increments, noise = prepared.increments.without(unit.start, unit.stop), prepared.noise
     drifts = [summary.drift for summary in prepared.reduction.summaries]
-    rescale = noise.scale_estimated
-    noise, reduction = under(increments, drifts, prepared.largest, noise, rescale)
+    noise, reduction = under(increments, drifts, prepared.largest, noise, noise.scale_estimated)
     return dataclasses.replace(prepared, increments=increments, noise=noise, reduction=reduction)
 
 
