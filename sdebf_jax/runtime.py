@@ -30,6 +30,17 @@ def float64() -> Iterator[None]:
         yield
 
 
+def for_threads(call: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """`call` in float64 and on this thread's default device, which another would not inherit."""
+    device = jax.default_device.value
+
+    def run(item: Item) -> Result:
+        with float64(), jax.default_device(device):
+            return call(item)
+
+    return run
+
+
 def concurrently(call: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`in_threads` for calls of kernels, in float64 and with NumPy values as results.
 
@@ -37,7 +48,7 @@ def concurrently(call: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     call runs alone, so that the others find its compiled code.
     """
 
-    @float64()
+    @for_threads
     def run(item: Item) -> Result:
         return jax.device_get(call(item))
 

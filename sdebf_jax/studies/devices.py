@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,9 +40,15 @@ class Capacity(NamedTuple):
     paths: int
 
 
+def local_devices() -> Sequence[Any]:
+    """The devices that `jax.default_device` names, or else all of this process's."""
+    chosen = jax.default_device.value
+    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+
+
 def capacity(device: Any = None) -> Capacity:
     """A CPU wants a block that stays in cache; an accelerator wants to hide its launches."""
-    device = device or jax.local_devices()[0]
+    device = device or local_devices()[0]
     if device.platform == "cpu":
         return Capacity(lanes=640, memory=2**25, path_steps=2**23, members=GROUP, paths=64)
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
@@ -70,8 +77,12 @@ def start_processes(
         count: The number of processes.
         rank: This one's number, from 0.
     """
+    # That service catches SIGTERM, and leaves the program running.
+    jax.config.update("jax_enable_preemption_service", False)
     if coordinator is None and count is None and rank is None:
-        jax.distributed.initialize()
+        address = _launchers_coordinator()
+        bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
+        jax.distributed.initialize(address, coordinator_bind_address=bind)
         return
     if coordinator is None or count is None or rank is None or not 0 <= rank < count:
         raise ValueError(
@@ -85,6 +96,26 @@ def start_processes(
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator,
     )
+
+
+def _launchers_coordinator() -> str:
+    """The address that JAX would choose. It has no public way to ask before it starts to listen."""
+    from jax._src.clusters import ClusterEnv
+
+    address, *_ = ClusterEnv.auto_detect_unset_distributed_params(
+        coordinator_address=os.environ.get("JAX_COORDINATOR_ADDRESS"),
+        num_processes=None,
+        process_id=None,
+        local_device_ids=None,
+        cluster_detection_method=None,
+        initialization_timeout=300,
+    )
+    if address is None:
+        raise ValueError(
+            "No launcher that JAX knows has started this process. Start it with srun or mpirun, "
+            "or give --coordinator, --processes and --rank in place of --cluster."
+        )
+    return address
 
 
 def from_first_process(values: Any) -> Any:
@@ -112,7 +143,7 @@ def distribute(
         settings: Hashable arguments.
         devices: This process's devices, by default all. Every process must have as many.
     """
-    mesh = Mesh(np.array(devices or jax.local_devices()), (_AXIS,))
+    mesh = Mesh(np.array(devices or local_devices()), (_AXIS,))
     processes, rank = jax.process_count(), jax.process_index()
     with float64():
         common = jax.device_put(common, NamedSharding(mesh, PartitionSpec()))

@@ -14,7 +14,7 @@ from sdebf_jax.kernels.cohorts import cohort_of
 from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths
 from sdebf_jax.kernels.staging import batch_jit, one_function
 from sdebf_jax.kernels.system import System
-from sdebf_jax.runtime import bucket, float64
+from sdebf_jax.runtime import bucket, float64, for_threads
 from sdebf_jax.studies.devices import capacity, whole_vectors
 from sdebf_jax.threads import cores, in_threads
 
@@ -42,25 +42,32 @@ def cycled(values: np.ndarray, size: int) -> np.ndarray:
     return np.tile(values, -(-size // len(values)))[:size]
 
 
-def record(system: System, replicate: int, n: int, inspect: Inspect | None = None) -> Recording:
-    """The paths of the first n individuals.
+def has_one_sigma(system: System) -> bool:
+    """Whether all rows have the same sigma, which is then kept once."""
+    return not (system.shape or system.scale.width is not None or np.ptp(system.scale.low))
+
+
+def record(
+    system: System, replicate: int, n: int, inspect: Inspect | None = None, start: int = 0
+) -> Recording:
+    """The paths of n individuals, numbered from `start`.
 
     `inspect` is shown the individuals of each block and their paths, laid out as by `blank_paths`.
     """
-    steps, scale = system.grid.steps, system.scale
+    steps, scale = np.roll(system.grid.steps, -start), system.scale
     lengths = cycled(steps + 1, n)
     offsets = np.append(0, lengths.cumsum())
     rows = offsets[-1]
-    one_sigma = not (system.shape or scale.width is not None or np.ptp(scale.low))
+    one_sigma = has_one_sigma(system)
     state, g, horizon = np.empty(rows), np.empty((len(system.covariates), rows)), np.empty(n)
     sigma = np.broadcast_to(scale.low, rows) if one_sigma else np.empty(rows)
 
     def keep(individual: np.ndarray, paths: Paths) -> int:
         if inspect:
             inspect(individual, paths)
-        horizon[individual] = paths.horizon
+        horizon[individual - start] = paths.horizon
         columns = [(state, paths.state), *zip(g, paths.g, strict=True)]
-        _place(columns + [(sigma, paths.sigma)] * (not one_sigma), offsets, individual)
+        _place(columns + [(sigma, paths.sigma)] * (not one_sigma), offsets, individual - start)
         return int(paths.reflections.sum())
 
     with float64():
@@ -68,7 +75,7 @@ def record(system: System, replicate: int, n: int, inspect: Inspect | None = Non
     cohort, reflections = cycled(cohort_of(np.maximum(steps, _IDLE // n)), n), 0
     for number in np.unique(cohort[: len(steps)]):
         members = np.flatnonzero(cohort == number)
-        reflections += _in_blocks(system, replicate, members, lengths[members], keep)
+        reflections += _in_blocks(system, replicate, start + members, lengths[members], keep)
     return Recording(offsets, state, g, sigma, horizon, reflections)
 
 
@@ -113,7 +120,7 @@ def _in_blocks(
     # A thread takes neighbouring blocks, or two would clear the same pages of memory.
     firsts = np.arange(0, len(members), size)
     tasks = min(len(firsts), cores() * -(-len(firsts) // (cores() * _NEIGHBOURS)))
-    return sum(in_threads(float64()(fill), np.array_split(firsts, tasks)))
+    return sum(in_threads(for_threads(fill), np.array_split(firsts, tasks)))
 
 
 @batch_jit(donate=3)

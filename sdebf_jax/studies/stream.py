@@ -14,6 +14,7 @@ from sdebf_jax.kernels.cohorts import Cohorts
 from sdebf_jax.kernels.moments import moment_count
 from sdebf_jax.kernels.staging import on_cpu
 from sdebf_jax.kernels.stream import NOBODY, Reduction, Spans, Sums, reduce_spans
+from sdebf_jax.kernels.system import System
 from sdebf_jax.kernels.table import ORDER
 from sdebf_jax.model.placed import Basis, Curve
 from sdebf_jax.runtime import bucket
@@ -24,6 +25,7 @@ from sdebf_jax.studies.devices import (
     capacity,
     distribute,
     from_first_process,
+    local_devices,
     whole_vectors,
 )
 from sdebf_jax.studies.recording import record
@@ -87,8 +89,7 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
         ValueError: If all of them explode.
     """
     system = build_system(design, truth, seed, purpose="pilot")
-    affordable = _PILOT_POINTS // int(system.grid.steps.mean() * (1 + len(design.names)))
-    offsets, states, g = record(system, 0, min(max(affordable, 1), _PILOT_INDIVIDUALS))[:3]
+    offsets, states, g = record(system, 0, pilot_size(design, system))[:3]
     states, g = from_first_process((states, g))
     sound = np.repeat(np.isfinite(states[offsets[1:] - 1]), np.diff(offsets))
     if not sound.any():
@@ -108,6 +109,12 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
         g.mean(axis=1),
         np.where(np.ptp(g, axis=1) > 0, g.std(axis=1), 1.0),
     )
+
+
+def pilot_size(design: Design, system: System) -> int:
+    """The number of individuals in a pilot."""
+    affordable = _PILOT_POINTS // int(system.grid.steps.mean() * (1 + len(design.names)))
+    return min(max(affordable, 1), _PILOT_INDIVIDUALS)
 
 
 def stream(
@@ -152,7 +159,7 @@ def stream(
     centre, scale = (
         np.broadcast_to(np.asarray(v, float), len(design.names)) for v in (centre, scale)
     )
-    steps, device = system.grid.steps, (devices or jax.local_devices())[0]
+    steps, device = system.grid.steps, (devices or local_devices())[0]
     cohorts = Cohorts.of(steps)
     # An accelerator stops to test a loop on every turn, unless the count is compiled in.
     if cohorts or on_cpu():

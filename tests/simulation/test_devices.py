@@ -4,14 +4,17 @@ import os
 import socket
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 from sdebf_jax.model import drifts
-from sdebf_jax.studies import devices
+from sdebf_jax.runtime import concurrently
+from sdebf_jax.studies import devices, recording
 from sdebf_jax.studies.design import CovariateSDE, Design, Truth, Uniform
+from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import pilot, segments, total
 
 
@@ -53,10 +56,55 @@ def test_agrees_with_one_device(tmp_path, processes, each):
             np.testing.assert_allclose(found["sums"], expected, rtol=tolerance, atol=tolerance)
 
 
+@pytest.fixture
+def launcher(monkeypatch):
+    """Stands in for JAX's search for a cluster and for its coordinator, so neither runs."""
+    from jax._src.clusters import ClusterEnv
+
+    for name in ("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
+    before = jax.config.jax_enable_preemption_service
+    with (
+        mock.patch.object(jax.distributed, "initialize", autospec=True),
+        mock.patch.object(ClusterEnv, "auto_detect_unset_distributed_params", autospec=True) as ask,
+    ):
+        yield ask
+    jax.config.update("jax_enable_preemption_service", before)
+
+
+def test_under_a_launcher_the_coordinator_binds_its_own_address(launcher):
+    launcher.return_value = ("127.0.0.1:7001", 2, 0, [0])
+    devices.start_processes()
+    jax.distributed.initialize.assert_called_once_with(
+        "127.0.0.1:7001", coordinator_bind_address="127.0.0.1:7001"
+    )
+    assert not jax.config.jax_enable_preemption_service  # which would catch SIGTERM
+
+
+def test_cluster_without_a_launcher_names_the_other_flags(launcher):
+    launcher.return_value = (None, None, None, None)
+    with pytest.raises(ValueError, match="--coordinator"):
+        devices.start_processes()
+
+
+def test_worker_threads_keep_the_callers_default_device(monkeypatch):
+    seen = []
+
+    def corner(*arguments, original=recording._corner):
+        seen.append(jax.default_device.value)
+        return original(*arguments)
+
+    monkeypatch.setattr(recording, "_corner", corner)
+    with jax.default_device(device := jax.devices()[-1]):
+        list(concurrently(lambda _: seen.append(jax.default_device.value), range(4)))
+        simulate(Design(6), Truth("linear", [0.5, -1]), 3, seed=1)
+    assert len(seen) > 4 and set(seen) == {device}
+
+
 @pytest.mark.parametrize(
     "given", [("127.0.0.1:1", None, None), ("127.0.0.1:1", 2, 2), (None, 2, 0)]
 )
-def test_an_incomplete_group_is_refused(given):
+def test_an_incomplete_group_is_refused(given, launcher):
     with pytest.raises(ValueError, match="coordinator's address"):
         devices.start_processes(*given)
 
@@ -76,4 +124,7 @@ if __name__ == "__main__":
     file, address, processes, rank = sys.argv[1:]
     if int(processes) > 1:
         devices.start_processes(address, int(processes), int(rank))
+    with jax.default_device(last := jax.local_devices()[-1]):
+        assert devices.local_devices() == [last]
+        assert set(concurrently(lambda _: jax.numpy.ones(1).device.id, range(4))) == {last.id}
     np.savez(file, sums=study(), devices=jax.device_count())
