@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 import sdebf_jax as sb
+from sdebf_jax.cli.main import app
 
 
 def sdebf(*arguments, **environment):
@@ -37,12 +39,48 @@ def test_the_example_as_json_with_a_private_cache(tmp_path):
     ],
 )
 def test_bad_input_exits_with_a_message(tmp_path, rows, flags, message):
-    pytest.importorskip("duckdb")
     file = tmp_path / "data.csv"
     file.write_text("id,time,x\n" + rows)
     done = sdebf("select", str(file), "--json", *flags)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path):
+    rows = "".join(f"{t},{t * t % 7},{t % 3}\n" for t in range(40))
+    (file := tmp_path / "data.csv").write_text("time,Δp,Δz\n" + rows, encoding="utf-8")
+    flags = "--state", "Δp", "--covariates"
+    done = sdebf("fit", str(file), *flags, "Δz", PYTHONIOENCODING="cp1252")
+    assert done.returncode == 0 and "\\u0394z" in done.stdout
+    done = sdebf("fit", str(file), *flags, "Δq", PYTHONIOENCODING="cp1252")
+    assert done.returncode == 2 and "\\u0394q" in done.stderr
+
+
+def test_a_damaged_cache_heals(tmp_path):
+    def compile_(functions):
+        script = (
+            "from sdebf_jax.cli import cache; cache.enable(); import jax, numpy\n"
+            f"for f in {functions}: jax.jit(getattr(jax.numpy, f))(numpy.ones(3))"
+        )
+        settings = os.environ | {"SDEBF_NO_CACHE": "", "XDG_CACHE_HOME": str(tmp_path)}
+        settings.pop("JAX_COMPILATION_CACHE_DIR", None)
+        done = subprocess.run([sys.executable, "-c", script], env=settings, capture_output=True)
+        assert done.returncode == 0 and b"cache" not in done.stderr
+        return sorted(tmp_path.glob("*/*-cache"))
+
+    cos, sin, _ = compile_(["sin", "cos", "tan"])
+    cos.write_bytes(b"")
+    sin.write_bytes(sin.read_bytes()[:100])
+    next(tmp_path.glob("*/jit_tan-*-atime")).unlink()
+    entries = compile_(["exp", "sin", "cos"])
+    assert len(entries) == 4 and min(entry.stat().st_size for entry in entries) > 100
+
+
+@pytest.mark.parametrize("command", ["", "select", "fit", "sweep", "simulate", "paper"])
+def test_help_shows_no_value_after_a_switch(command):
+    text = CliRunner().invoke(app, [*command.split(), "--help"]).output
+    assert "Show this message" in text and "bool" not in text.lower()
 
 
 def test_help_imports_no_jax():
@@ -59,7 +97,6 @@ def test_public_names_load_and_are_documented(name):
 
 @pytest.mark.slow
 def test_fit_writes_the_report_of_its_model(tmp_path):
-    pytest.importorskip("jinja2")
     page = tmp_path / "fit.html"
     done = sdebf("fit", "--covariates", "night", "--report", str(page), "--json")
     assert json.loads(done.stdout)["xi"]["night"] < 0

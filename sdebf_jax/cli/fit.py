@@ -4,7 +4,7 @@ from typing import Annotated
 
 from sdebf_jax.cli import model_options as options
 from sdebf_jax.cli.model_options import flag, listed
-from sdebf_jax.cli.output import JsonFlag, check_report, emit, write_report
+from sdebf_jax.cli.output import Force, JsonFlag, check_report, emit, write_report
 from sdebf_jax.cli.table_options import TableOptions, with_table_options
 
 
@@ -22,6 +22,7 @@ def fit(
     diffusion: options.DiffusionFamily = None,
     seed: options.Seed = 0,
     report: options.Report = None,
+    force: Force = False,
     prior: options.Prior = "default",
     method: options.Method = "auto",
     draws: options.Draws = None,
@@ -31,7 +32,7 @@ def fit(
 
     --prior, --method and --draws apply to the evidence and the posterior in --report.
     """
-    check_report(report, [file, table.covariate_table])
+    check_report(report, [file, table.covariate_table], force)
 
     from sdebf_jax.inference import selection
     from sdebf_jax.inference.estimates import fitting
@@ -61,4 +62,4 @@ def fit(
             draws=draws,
             seed=seed,
         )
-        write_report(ranking, report)
+        write_report(ranking, report, force)

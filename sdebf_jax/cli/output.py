@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sdebf_jax.report.files import check_page
+from sdebf_jax.report.files import check_not_input
+from sdebf_jax.report.seal import check_page
 from sdebf_jax.report.strict import strict_json
 from sdebf_jax.report.text import printable
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from sdebf_jax.inference.ranking import Ranking
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a file that is read-only, edited or not ours.")
+]
 
 
 def emit(result: Any, as_json: bool) -> None:
@@ -27,13 +31,14 @@ def emit(result: Any, as_json: bool) -> None:
             print(f"warning [{notice.code}]: {notice.message}", file=sys.stderr)
 
 
-def check_report(path: Path | None, inputs: list[Path | None]) -> None:
+def check_report(path: Path | None, inputs: list[Path | None], force: bool) -> None:
     """Refuse a bad --report before any work is done."""
     if path is not None:
-        check_page(path.expanduser(), inputs)
+        check_not_input(path.expanduser(), [one and one.expanduser() for one in inputs])
+        check_page(path.expanduser(), force)
 
 
-def write_report(ranking: "Ranking", path: Path | None) -> None:
+def write_report(ranking: "Ranking", path: Path | None, force: bool) -> None:
     if path is not None:
-        written = ranking.report(path, shlex.join(["sdebf", *sys.argv[1:]]))
+        written = ranking.report(path, shlex.join(["sdebf", *sys.argv[1:]]), force=force)
         print(f"Wrote {printable(written)}", file=sys.stderr)

@@ -6,7 +6,7 @@ import typer
 
 from sdebf_jax.cli import model_options as options
 from sdebf_jax.cli.model_options import flag, listed
-from sdebf_jax.cli.output import JsonFlag, check_report, emit, write_report
+from sdebf_jax.cli.output import Force, JsonFlag, check_report, emit, write_report
 from sdebf_jax.cli.table_options import TableOptions, with_table_options
 
 if TYPE_CHECKING:
@@ -54,13 +54,14 @@ def select(
     seed: options.Seed = 0,
     top: Annotated[int, flag("Models to list. Default: 20.", "N")] = 20,
     report: options.Report = None,
+    force: Force = False,
     stability: Annotated[bool, switch("--stability", "Resample the individuals.")] = False,
     sensitivity: Annotated[bool, switch("--sensitivity", "Vary the prior's scale.")] = False,
     posterior: Annotated[bool, switch("--posterior", "Give model-averaged intervals.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Rank drifts and covariate subsets by Bayes factor."""
-    check_report(report, [file, table.covariate_table])
+    check_report(report, [file, table.covariate_table], force)
 
     from sdebf_jax.inference import selection
 
@@ -89,4 +90,4 @@ def select(
     if posterior:
         extras["posterior"] = ranking.dossier.posterior
     emit(Output(ranking, extras), as_json)
-    write_report(ranking, report)
+    write_report(ranking, report, force)

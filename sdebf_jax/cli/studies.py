@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from sdebf_jax.cli.output import JsonFlag, emit
+from sdebf_jax.cli.output import Force, JsonFlag, emit
+from sdebf_jax.report.files import check_not_input
 
 
 def _shared(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -32,6 +33,7 @@ def sweep(
         Path | None,
         typer.Option(help="Folder for results. The same command resumes it.", metavar="DIR"),
     ] = None,
+    force: Force = False,
     step_check: Annotated[
         bool, typer.Option("--step-check", help="Halve the time step and show how delta moves.")
     ] = False,
@@ -66,7 +68,7 @@ def sweep(
     with contextlib.ExitStack() as stack:
         if cluster or (coordinator, processes, rank) != (None, None, None):
             rank = stack.enter_context(_together(coordinator, processes, rank))
-        result = plan.run(out=out, chunk=chunk, progress=not quiet, **given)
+        result = plan.run(out=out, chunk=chunk, progress=not quiet, force=force, **given)
     if not rank:
         emit(result, as_json)
 
@@ -77,20 +79,25 @@ def simulate(
     output: Annotated[
         Path, typer.Option("-o", "--output", help="A .csv, .tsv or .parquet file.", metavar="FILE")
     ],
-    replicate: Annotated[int, typer.Option(help="Which of the sweep's data sets.")] = 0,
-    seed: Annotated[int | None, typer.Option(help="In place of the study's seed.")] = None,
+    force: Force = False,
+    replicate: Annotated[
+        int, typer.Option(help="Which of the sweep's data sets.", metavar="R")
+    ] = 0,
+    seed: Annotated[
+        int | None, typer.Option(help="In place of the study's seed.", metavar="N")
+    ] = None,
     quiet: Quiet = False,
 ) -> None:
     """Write the paths of a study's first N individuals as a table that `select` reads."""
     from sdebf_jax.studies import export
-    from sdebf_jax.studies.simulate import simulate as simulate_panel
+    from sdebf_jax.studies.simulate import count_rows, in_pieces
     from sdebf_jax.studies.study_file import read_study
 
     plan = read_study(study)
-    export.check_destination(output)
+    check_not_input(output := output.expanduser(), [Path(study).expanduser()])
     seed = plan.seed if seed is None else seed
-    panel = simulate_panel(plan.design, plan.truth, n, seed=seed, replicate=replicate)
-    export.write_panel(panel, output, progress=not quiet)
+    pieces = in_pieces(plan.design, plan.truth, n, seed=seed, replicate=replicate)
+    export.write_panel(pieces, count_rows(plan.design, n), output, force=force, progress=not quiet)
 
 
 @contextlib.contextmanager
@@ -105,8 +112,6 @@ def _together(coordinator: str | None, processes: int | None, rank: int | None) 
     try:
         start_processes(coordinator, processes, rank)
         yield jax.process_index()
-    except KeyboardInterrupt:
-        os._exit(130)  # an orderly exit would wait for the others
     except (ValueError, OSError, jax.errors.JaxRuntimeError) as error:
         cause = str(error).partition("\n")[0]
         if isinstance(error, ValueError) and "Gloo" not in cause:

@@ -185,16 +185,19 @@ class Ranking:
 
         return figure(self.dossier, name)
 
-    def report(self, path: str | os.PathLike[str], command: str | None = None) -> Path:
+    def report(
+        self, path: str | os.PathLike[str], command: str | None = None, *, force: bool = False
+    ) -> Path:
         """Write one self-contained HTML page, and return its path.
 
         Args:
             path: A name that ends in .html. The page replaces an earlier one once it is complete.
             command: What reproduces the result. By default, the call of `select`.
+            force: Also replace a file that is read-only, has been edited or is not a report.
         """
         from sdebf_jax.report.page import write
 
-        return write(self.dossier, Path(path).expanduser(), command)
+        return write(self.dossier, Path(path).expanduser(), command, force)
 
     @functools.cached_property
     def dossier(self) -> "Dossier":

@@ -16,8 +16,9 @@ import sdebf_jax
 from sdebf_jax.report import diffusions, posterior, stability
 from sdebf_jax.report import ranking as tables
 from sdebf_jax.report.cells import Cells
-from sdebf_jax.report.files import check_page, replacing
+from sdebf_jax.report.files import replacing
 from sdebf_jax.report.recipe import recipe
+from sdebf_jax.report.seal import check_page, sealed
 from sdebf_jax.report.text import printable
 from sdebf_jax.report.verdict import check_cells, raised
 
@@ -26,12 +27,12 @@ if TYPE_CHECKING:
     from sdebf_jax.inference.ranking import Ranking
 
 
-def write(dossier: Dossier, path: Path, command: str | None) -> Path:
+def write(dossier: Dossier, path: Path, command: str | None, force: bool) -> Path:
     """Write the report of a ranking."""
-    check_page(path)
+    check_page(path, force)
     text = render(dossier, command)
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        partial.write_bytes(sealed(text.encode("utf-8", "backslashreplace")))
     return path
 
 

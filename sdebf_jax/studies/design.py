@@ -227,7 +227,7 @@ def _numbers(values: Any, name: str, ndim: int, smallest: int = 1) -> np.ndarray
     """`values` as finite float64 numbers with `ndim` axes."""
     try:
         array = np.array(values, np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         array = np.array(np.nan)
     if array.ndim != ndim or array.size < smallest or not np.isfinite(array).all():
         wanted = "a list of finite numbers" if ndim else "a finite number"

@@ -1,6 +1,7 @@
 """A study as plain data, by which a folder tells its own study from another.
 
 Functions and users' priors cannot be stored, so their values at fixed points stand for them.
+`functions` adds formulas, and values at points that suit the study.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.design import Design, Truth
+from sdebf_jax.studies.spelling import canonical
 
 _POINTS = np.outer([-1, 1], np.geomspace(0.0013, 1300, 25)).ravel()
 _LONGEST = 64  # numbers that are listed; more are hashed
@@ -45,6 +47,7 @@ def difference(stored: Any, given: Any, key: str = "") -> str | None:
             a, b = (np.array(side[_PROBED], float) for side in (stored, given))
             same = a.shape == b.shape and np.allclose(a, b, 1e-9, 1e-12, equal_nan=True)
             return None if same else f"{key} is another function"
+        given = _spelled_like(stored, given)
         places = [(f"{key}.{k}", stored.get(k), given.get(k)) for k in stored | given]
     elif isinstance(stored, list) and isinstance(given, list):
         if len(stored) != len(given):
@@ -54,6 +57,18 @@ def difference(stored: Any, given: Any, key: str = "") -> str | None:
         return None if stored == given else f"{key} is {stored!r:.60} there and {given!r:.60} here"
     found = (difference(a, b, place.lstrip(".")) for place, a, b in places)
     return next(filter(None, found), None)
+
+
+def _spelled_like(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """`given`, with the stored spelling of its drift's formula if it is the same formula."""
+    match stored, given:
+        case {"drift": {"name": str(old)}}, {"drift": {"name": str(new)}} if old != new:
+            if canonical(old) != canonical(new):
+                return given
+            given = given | {"drift": given["drift"] | {"name": old}}
+            if (name := given.get("name", "")) != stored.get("name") and name.startswith(new):
+                given["name"] = old + name.removeprefix(new)  # a model's default name
+    return given
 
 
 def _plain(value: Any) -> Any:

@@ -14,7 +14,12 @@ _BITS = np.uint64(32)
 
 def keys(replicates: int, n: Sequence[int] | np.ndarray) -> np.ndarray:
     """(replicates, len(n)) numbers that sort by replicate, then by n."""
-    return np.arange(replicates, dtype=np.uint64)[:, None] << _BITS | np.asarray(n, np.uint64)
+    return pack(np.arange(replicates)[:, None], n)
+
+
+def pack(replicate: Any, n: Any) -> np.ndarray:
+    """The key of each replicate and n."""
+    return np.asarray(replicate, np.uint64) << _BITS | np.asarray(n, np.uint64)
 
 
 def unpack(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

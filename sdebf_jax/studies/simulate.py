@@ -1,19 +1,23 @@
 """Simulate a panel and keep its paths."""
 
 import functools
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.kernels.paths import Paths
+from sdebf_jax.kernels.system import System
 from sdebf_jax.studies.design import Design, Truth
-from sdebf_jax.studies.recording import cycled, record
+from sdebf_jax.studies.recording import cycled, has_one_sigma, record
 from sdebf_jax.studies.system import build_system
 
-MAX_VALUES = 2**33  # 64 GiB of float64
+PIECE_VALUES = 2**22  # in one piece of a table
+_MEMORY_SHARE = 0.8  # that a panel may take
+_PER_INDIVIDUAL = 8  # numbers beside its rows: its id, offset, horizon and working space
 
 
 def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int = 0) -> Panel:
@@ -33,33 +37,60 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
         A panel with the known sigma at each row, and g_l(z_l) under each covariate's name.
 
     Raises:
-        ValueError: If a path explodes, naming the individual and the step.
+        ValueError: If a path explodes, naming the individual and the step, or if the paths would
+            not fit in the machine's memory.
 
     >>> simulate(Design(steps=50), Truth("linear", beta=[0.5, -1.0]), n=3, seed=1)
     Panel(3 individuals, 153 observations of 'x', time 0 to 1, known sigma)
     """
     n, replicate = check_count(n, "n", 1), check_count(replicate, "replicate", 0)
+    panel, reflections = _individuals(design, build_system(design, truth, seed), replicate, 0, n)
+    _warn_of(reflections)
+    return panel
+
+
+def in_pieces(
+    design: Design, truth: Truth, n: int, *, seed: int, replicate: int = 0
+) -> Iterator[Panel]:
+    """The individuals of `simulate`, a few at a time, so that memory does not grow with n."""
+    n, replicate = check_count(n, "n", 1), check_count(replicate, "replicate", 0)
+    system, reflections = build_system(design, truth, seed), 0
+    size = max(PIECE_VALUES * n // (count_rows(design, n) * (4 + len(design.names))), 1)
+    for start in range(0, n, size):
+        panel, more = _individuals(design, system, replicate, start, min(size, n - start))
+        reflections += more
+        yield panel
+    _warn_of(reflections)
+
+
+def count_rows(design: Design, n: int) -> int:
+    """The observations of the first n individuals."""
     points = [len(grid) for grid in design.times or []] or [design.steps + 1]
-    rows = n // len(points) * sum(points) + sum(points[: n % len(points)])
-    if rows * (3 + len(design.names)) > MAX_VALUES:
+    return n // len(points) * sum(points) + sum(points[: n % len(points)])
+
+
+def _individuals(
+    design: Design, system: System, replicate: int, start: int, n: int
+) -> tuple[Panel, int]:
+    """The n individuals from `start` on, and the number of their steps that were reflected."""
+    rows = count_rows(design, start + n) - count_rows(design, start)
+    columns = (2 if has_one_sigma(system) else 3) + len(design.names)
+    if (size := 8 * (rows * columns + n * _PER_INDIVIDUAL)) > (room := _memory() * _MEMORY_SHARE):
         raise ValueError(
-            f"{n:,} paths of {design.steps:,} steps are too many to keep. A sweep keeps none."
+            f"{n:,} paths of {design.steps:,} steps are too many to keep: they take "
+            f"{size / 1e9:,.1f} GB, and this machine can spare {room / 1e9:,.1f} GB. Take fewer "
+            "paths or steps. `sdebf simulate` writes paths a few at a time, and a sweep keeps none."
         )
     offsets, state, g, sigma, horizon, reflections = record(
-        build_system(design, truth, seed), replicate, n, functools.partial(_check, design.names)
+        system, replicate, n, functools.partial(_check, design.names), start
     )
-    if reflections:
-        warnings.warn(
-            f"{reflections:,} of the steps ended below zero and were reflected. "
-            "More steps make that rarer.",
-            stacklevel=2,
-        )
     if design.times is None:
         time = functools.partial(_even_times, horizon, design.steps)
     else:
-        time = functools.partial(cycled, np.concatenate(design.times), rows)
-    return Panel(
-        ids=np.arange(n),
+        grids = (design.times[(start + i) % len(design.times)] for i in range(len(design.times)))
+        time = functools.partial(cycled, np.concatenate(list(grids)), rows)
+    panel = Panel(
+        ids=np.arange(start, start + n),
         offsets=offsets,
         time=time,
         state=state,
@@ -67,6 +98,23 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
         covariates=dict(zip(design.names, g, strict=True)),
         max_gap=None if design.times is None else np.inf,  # a long step was still simulated
     )
+    return panel, reflections
+
+
+def _memory() -> float:
+    """The machine's memory in bytes. Windows needs no check: it refuses what it cannot hold."""
+    if os.name != "posix":
+        return np.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _warn_of(reflections: int) -> None:
+    if reflections:
+        warnings.warn(
+            f"{reflections:,} of the steps ended below zero and were reflected. "
+            "More steps make that rarer.",
+            stacklevel=3,
+        )
 
 
 def _even_times(horizon: np.ndarray, steps: int) -> np.ndarray:

@@ -1,41 +1,57 @@
 """A study's folder: one study, one writer, and files that are replaced whole or not at all."""
 
 import contextlib
+import errno
+import hashlib
 import importlib.metadata
+import io
 import json
 import platform
 import zipfile
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from sdebf_jax.kernels.noise import NOISE_VERSION
-from sdebf_jax.report.files import replacing
+from sdebf_jax.report import files
+from sdebf_jax.report.notices import Notice
 from sdebf_jax.studies.identity import difference
 
 FORMAT_VERSION = 1
 MANIFEST, STATE, SOURCE = "study.json", "state.npz", "study.toml"
 TABLE, SUMMARY, PLOTS = "results.parquet", "summary.json", ("convergence.png", "convergence.pdf")
+_RESULTS = (TABLE, SUMMARY, *PLOTS)
 _PACKAGES = ("sdebf_jax", "jax", "jaxlib", "numpy")
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
+_ADVICE = "Nothing was changed. Choose another folder."
 
 
 class Store:
-    """The folder of one study, locked until `close`."""
+    """The folder of one study, locked until `close`. Nothing in it changes before `claim`.
 
-    def __init__(self, folder: Path, study: dict[str, Any], source: bytes | None) -> None:
-        """Claim `folder` for a study from `identity.describe`, or refuse and change nothing."""
-        import filelock
+    Beside the study, the manifest holds:
+        functions: What `functions.portray` gave when the folder was first claimed.
+        mark: A checksum of the study and its functions. The checkpoint has it as its zip comment.
+        written: By name, checksums that show a result or the study file to be as we left it.
+    """
 
-        self.folder = folder
+    def __init__(
+        self, folder: Path, study: dict[str, Any], source: bytes | None, force: bool = False
+    ) -> None:
+        """Open `folder` for a study from `identity.describe`, or refuse."""
+        self.folder, self._study, self._source, self._force = folder, study, source, force
+        self.notices: list[Notice] = []
         folder.mkdir(parents=True, exist_ok=True)
-        self._lock = filelock.FileLock(folder / ".lock")
+        self._lock = _locked(folder, force)
         try:
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise ValueError(
-                f"Another run is writing to {folder}. Wait for it, or choose another folder."
-            ) from None
-        try:
-            self._claim(study, source)
+            self.is_new = not (folder / MANIFEST).exists()
+            self.manifest = self._new_manifest() if self.is_new else self._own_manifest()
+            for name in (MANIFEST, STATE):
+                files.check_destination(folder / name, lambda _: True, force)
+            self._check_results()
         except BaseException:
             self.close()
             raise
@@ -43,63 +59,167 @@ class Store:
     def close(self) -> None:
         self._lock.release()
 
-    def write(self, name: str, content: bytes) -> None:
-        with replacing(self.folder / name) as partial:
-            partial.write_bytes(content)
+    def different(self, where: str) -> ValueError:
+        return ValueError(f"{self.folder} holds a different study: {where}. {_ADVICE}")
 
-    def state(self) -> bytes:
+    def state(self, portrait: dict[str, Any]) -> bytes:
         """The last checkpoint, which is empty if there is none."""
         path = self.folder / STATE
         if not path.exists():
             return b""
-        with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            if archive.testzip() is None:
-                return path.read_bytes()
-        raise ValueError(f"{path} is damaged. Delete it, and the study will be computed afresh.")
+        checkpoint = path.read_bytes()
+        if not _is_whole(checkpoint):
+            raise ValueError(
+                f"{path} is damaged. Delete it, and the study will be computed afresh."
+            )
+        if mark_of(checkpoint) not in (b"", self._mark(portrait).encode()):
+            raise not_its_checkpoint(self.folder)
+        return checkpoint
 
-    def _claim(self, study: dict[str, Any], source: bytes | None) -> None:
-        if (self.folder / MANIFEST).exists():
-            manifest = self._own_manifest(study)
-        else:
-            self._refuse_others_files(source)
-            manifest = {"format": FORMAT_VERSION, "noise": NOISE_VERSION, "versions": [], **study}
-        for leftover in self.folder.glob(".partial-*"):
-            leftover.unlink()
-        if (versions := _versions()) not in manifest["versions"]:
-            manifest["versions"].append(versions)
-            self.write(MANIFEST, json.dumps(manifest, indent=1, allow_nan=False).encode())
+    def claim(self, portrait: dict[str, Any], checkpoint: bytes) -> None:
+        """Make the folder this study's, once its checkpoint has been found to be so."""
+        for name in (MANIFEST, STATE, SOURCE, *_RESULTS):
+            for leftover in self.folder.glob(f".partial-[0-9]*-{name}"):
+                leftover.unlink()
+        self.manifest["mark"] = self._mark(portrait)
+        self.manifest.setdefault("functions", portrait)
+        if "written" not in self.manifest:  # version 0.1.0 kept none, so its results pass as found
+            found = (name for name in _RESULTS if (self.folder / name).exists())
+            self.manifest["written"] = {name: [files.digest(self.folder / name)] for name in found}
+        if (versions := _versions()) not in self.manifest["versions"]:
+            self.manifest["versions"].append(versions)
+        self._write_manifest()
+        if checkpoint and not mark_of(checkpoint):
+            self.keep_state(checkpoint)
+        self._keep_source()
+
+    def keep_state(self, checkpoint: bytes) -> None:
+        with zipfile.ZipFile(marked := io.BytesIO(checkpoint), "a") as archive:
+            archive.comment = self.manifest["mark"].encode()
+        self._write(STATE, marked.getvalue())
+
+    def publish(self, results: Mapping[str, bytes]) -> None:
+        self._check_results()  # again, since a run can be long
+        self._write_recorded(results)
+
+    def _keep_source(self) -> None:
         copy = self.folder / SOURCE
-        if source is not None and not (copy.exists() and copy.read_bytes() == source):
-            self.write(SOURCE, source)
+        if self._source is None or (copy.is_file() and copy.read_bytes() == self._source):
+            return
+        if not copy.exists() or (self._is_ours(copy) and not files.is_read_only(copy)):
+            self._write_recorded({SOURCE: self._source})
+            return
+        message = (
+            f"{copy} is not the study file of this run. It may hold your edits, so it was left as "
+            "it is. Move it away, and the next run will copy its study file there."
+        )
+        self.notices.append(Notice("study-file-kept", message))
 
-    def _own_manifest(self, study: dict[str, Any]) -> dict[str, Any]:
-        advice = "Nothing was changed. Choose another folder."
+    def _write_recorded(self, contents: Mapping[str, bytes]) -> None:
+        """Both the old and the new content are recorded first, as a run can end between them."""
+        for name, content in contents.items():
+            path = self.folder / name
+            old = [files.digest(path)] if self._is_ours(path) else []
+            self.manifest["written"][name] = [*old, hashlib.sha256(content).hexdigest()]
+        self._write_manifest()
+        for name, content in contents.items():
+            self._write(name, content)
+            del self.manifest["written"][name][:-1]
+        self._write_manifest()
+
+    def _write_manifest(self) -> None:
+        self._write(MANIFEST, json.dumps(self.manifest, indent=1, allow_nan=False).encode())
+
+    def _write(self, name: str, content: bytes) -> None:
+        with files.replacing(self.folder / name) as partial:
+            partial.write_bytes(content)
+
+    def _is_ours(self, path: Path) -> bool:
+        if "written" not in self.manifest:
+            return True
+        return path.is_file() and files.digest(path) in self.manifest["written"].get(path.name, ())
+
+    def _check_results(self) -> None:
+        for name in _RESULTS:
+            files.check_destination(self.folder / name, self._is_ours, self._force)
+
+    def _mark(self, portrait: dict[str, Any]) -> str:
+        described = json.dumps([self._study, portrait], sort_keys=True).encode()
+        return self.manifest.get("mark") or hashlib.sha256(described).hexdigest()
+
+    def _new_manifest(self) -> dict[str, Any]:
+        state, copy = self.folder / STATE, self.folder / SOURCE
+        other_source = copy.exists() and self._source not in (None, copy.read_bytes())
+        if state.exists() or (other_source and not self._force):
+            raise ValueError(
+                f"{state if state.exists() else copy} exists and belongs to no sweep. "
+                "Move it, or choose another folder."
+            )
+        head = {"format": FORMAT_VERSION, "noise": NOISE_VERSION, "versions": [], "written": {}}
+        return head | self._study
+
+    def _own_manifest(self) -> dict[str, Any]:
         try:
             manifest = json.loads((self.folder / MANIFEST).read_bytes())
-            version, noise, _ = manifest["format"], manifest["noise"], manifest["versions"]
-        except (ValueError, KeyError, TypeError):
-            raise ValueError(f"{self.folder / MANIFEST} is not a sweep's. {advice}") from None
+            version, noise = manifest["format"], manifest["noise"]
+            manifest["versions"] = list(manifest["versions"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise ValueError(f"{self.folder / MANIFEST} is not a sweep's. {_ADVICE}") from None
         if version != FORMAT_VERSION:
             raise ValueError(
                 f"{self.folder} has format version {version}, and this program reads version "
-                f"{FORMAT_VERSION}. {advice}"
+                f"{FORMAT_VERSION}. {_ADVICE}"
             )
         if noise != NOISE_VERSION:
             raise ValueError(
                 f"{self.folder} was simulated with noise version {noise}, and this program has "
-                f"version {NOISE_VERSION}, so the same seed gives other paths. {advice}"
+                f"version {NOISE_VERSION}, so the same seed gives other paths. {_ADVICE}"
             )
-        if found := difference({key: manifest.get(key) for key in study}, study):
-            raise ValueError(f"{self.folder} holds a different study: {found}. {advice}")
+        if found := difference({key: manifest.get(key) for key in self._study}, self._study):
+            raise self.different(found)
         return manifest
 
-    def _refuse_others_files(self, source: bytes | None) -> None:
-        for name in (STATE, SOURCE, TABLE, SUMMARY, *PLOTS):
-            path = self.folder / name
-            if path.exists() and (name != SOURCE or source not in (None, path.read_bytes())):
-                raise ValueError(
-                    f"{path} exists and belongs to no sweep. Move it, or choose another folder."
-                )
+
+def mark_of(checkpoint: bytes) -> bytes:
+    """What ties a checkpoint to its study. It is empty in one from version 0.1.0."""
+    with zipfile.ZipFile(io.BytesIO(checkpoint)) as archive:
+        return archive.comment
+
+
+def not_its_checkpoint(folder: Path, reason: str = "") -> ValueError:
+    return ValueError(
+        f"{folder / STATE} is not a checkpoint of this study{reason}. Nothing was changed. "
+        "Choose another folder, or move that file away and the study will be computed afresh."
+    )
+
+
+def _is_whole(checkpoint: bytes) -> bool:
+    try:
+        with zipfile.ZipFile(io.BytesIO(checkpoint)) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+        return False
+
+
+def _locked(folder: Path, force: bool) -> filelock.BaseFileLock:
+    # A lock of the soft kind is a file, which could outlive a killed run and stop its resumption.
+    lock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(
+            f"Another run is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        if not force:
+            raise ValueError(
+                f"The file system of {folder} cannot lock files (flock), so a second run could "
+                f"write there unnoticed. Choose a folder on a local disk, or {files.FORCE} to run "
+                "without the lock."
+            ) from None
+    return lock
 
 
 def _versions() -> dict[str, str]:

@@ -18,11 +18,15 @@ from sdebf_jax.model import diffusions, drifts, formula, priors
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies.candidates import checked, refuse_paper_prior
 from sdebf_jax.studies.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
+from sdebf_jax.studies.functions import Fixed
 from sdebf_jax.studies.result import Sweep
 from sdebf_jax.studies.sweep import sweep
 
 EXAMPLES = Path(__file__).with_name("examples")
 MAX_BYTES = 2**26
+# The parser's memory grows as the square of the number of parts in a dotted key.
+_LONG_KEY = re.compile(rb"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}""")
+_TOO_DEEP = "Its lists, tables or keys are nested too deeply. A study needs only a few levels."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,12 +72,21 @@ def read_study(path: str | os.PathLike[str]) -> Study:
         raise ValueError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a study file.")
     source = file.read_bytes()
     with _at(str(path)):
+        if _LONG_KEY.search(source):
+            raise ValueError(_TOO_DEEP)
         try:
-            return _File.model_validate(tomllib.loads(source.decode("utf-8-sig"))).study(source)
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise ValueError(f"This is not valid TOML: {error}.") from None
-        except pydantic.ValidationError as error:
-            raise ValueError("\n".join(map(_explain, error.errors()[:10]))) from None
+            return _parse(source)
+        except RecursionError:
+            raise ValueError(_TOO_DEEP) from None
+
+
+def _parse(source: bytes) -> Study:
+    try:
+        return _File.model_validate(tomllib.loads(source.decode("utf-8-sig"))).study(source)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"This is not valid TOML: {error}.") from None
+    except pydantic.ValidationError as error:
+        raise ValueError("\n".join(map(_explain, error.errors()[:10]))) from None
 
 
 @contextlib.contextmanager
@@ -252,18 +265,8 @@ class _File(_Table):
         return Study(design, truth, models, tuple(self.n), options)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Fixed:
-    """A formula without coefficients. Equal ones share compiled code."""
-
-    parsed: formula.Formula
-
-    def __call__(self, x: Any) -> Any:
-        return self.parsed(x, ())  # type: ignore[arg-type]
-
-
 def _function(text: str, variable: str) -> Callable[[Any], Any]:
     parsed = formula.parse(re.sub(rf"\b{variable}\b", "x", text))
     if parsed.size:
         raise ValueError(f"This is a fixed function of {variable}, so it cannot have b0, b1, ...")
-    return _Fixed(parsed)
+    return Fixed(parsed)

@@ -1,16 +1,11 @@
 """Sweeps: log I_n of several models, over a grid of n and many replicates of a known truth."""
 
-import contextlib
-import functools
 import io
-import json
 import numbers
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
@@ -25,11 +20,10 @@ from sdebf_jax.report.strict import strict_json
 from sdebf_jax.studies import store
 from sdebf_jax.studies.candidates import Candidates, checked, refuse_paper_prior
 from sdebf_jax.studies.design import Design, Truth
-from sdebf_jax.studies.identity import describe, difference
 from sdebf_jax.studies.ledger import keys, unpack
 from sdebf_jax.studies.limit import Limit, limits, usual_paths
-from sdebf_jax.studies.messages import exchange
 from sdebf_jax.studies.result import Sweep, Trajectories, check_goal, tidy
+from sdebf_jax.studies.resuming import kept
 from sdebf_jax.studies.work import Work
 
 MAX_BYTES = 2**31  # of the sums and scores of all replicates and n
@@ -53,6 +47,7 @@ def sweep(
     devices: Sequence[Any] | None = None,
     progress: bool | None = None,
     source: bytes | None = None,
+    force: bool = False,
 ) -> Sweep:
     """Simulate data from a truth, and follow each model's log I_n (2.6) as n grows.
 
@@ -79,6 +74,8 @@ def sweep(
         devices: The local devices to use, by default all.
         progress: Show progress on standard error. By default it is shown on a terminal.
         source: A study file's content, to be copied to `out`.
+        force: Replace results in `out` that are read-only, edited or not ours, and do without a
+            lock where the file system has none. It never replaces another study or a study file.
 
     Raises:
         ValueError: If `out` holds another study or another run is writing to it.
@@ -103,14 +100,17 @@ def sweep(
     work = Work(design, truth, placed, seed, chunk, devices, show)
     settings = [grid.tolist(), replicates, repr(estimator), delta_paths, step_check, chunk]
     names = "n", "replicates", "method", "delta_paths", "step_check", "chunk"
+    agreed = dict(zip(names, map(str, settings), strict=True))
 
-    with _kept(work, out, source, dict(zip(names, map(str, settings), strict=True))) as folder:
+    with kept(work, out, source, force, agreed) as folder:
         found = limits(work, delta_paths, step_check)
         sums = work.sums("data", replicates, grid.tolist())
         values = _trajectories(work, keys(replicates, grid), estimator, found, grid)
         if all(text.startswith(FAILED) for model in values for text in model.method.flat):
             raise ValueError(values[0].method[0, -1].removeprefix(FAILED))
-        warnings = dict.fromkeys(_warnings(values, sums, placed))
+        warnings = dict.fromkeys(
+            [*_warnings(values, sums, placed), *(folder.notices if folder else ())]
+        )
         result = Sweep(grid, values, seed, sums.exploded, (*warnings,), bayes_factor, probability)
         if folder:
             work.save()
@@ -144,46 +144,6 @@ def _refuse_if_too_large(candidates: Candidates, replicates: int, points: int) -
             f"{replicates:,} replicates at {points:,} values of n need {size / 2**30:,.1f} GiB for "
             f"their statistics, and the limit is {MAX_BYTES // 2**30} GiB. Take fewer of either."
         )
-
-
-@contextlib.contextmanager
-def _kept(
-    work: Work, out: str | os.PathLike[str] | None, source: bytes | None, settings: dict[str, str]
-) -> Iterator[store.Store | None]:
-    """Resume `work` from its folder, and save it there however the block ends.
-
-    Process 0 alone has the folder. It passes its checkpoint, or its refusal, to the others.
-    """
-    if out is None and jax.process_count() == 1:
-        yield None
-        return
-    study = describe(work.design, work.truth, work.candidates.models, work.seed)
-    runs = [json.loads(run) for run in exchange(json.dumps(study | settings).encode())]
-    for rank, run in enumerate(runs):
-        if found := difference(run, runs[0]):
-            raise ValueError(f"Process {rank} (there) and process 0 (here) disagree: {found}.")
-
-    with contextlib.ExitStack() as stack:
-        folder, checkpoint, refusal = None, b"", None
-        if out is not None and jax.process_index() == 0:
-            try:
-                folder = store.Store(Path(out).expanduser(), study, source)
-                stack.callback(folder.close)
-                checkpoint = folder.state()
-            except (ValueError, OSError) as error:
-                refusal = error
-        if message := exchange(str(refusal or "").encode())[0]:
-            raise refusal or ValueError(message.decode())
-        # Process 0's bases serve everybody, since another machine might round its own differently.
-        work.restore(exchange(checkpoint or work.checkpoint())[0])
-        if folder:
-            work.write = functools.partial(folder.write, store.STATE)
-        try:
-            yield folder
-        except BaseException:
-            with contextlib.suppress(OSError):  # the first error is the one to report
-                work.save()
-            raise
 
 
 def _trajectories(
@@ -259,9 +219,12 @@ def _model_warnings(model: Trajectories, sound: np.ndarray) -> Iterator[Notice]:
 
 
 def _publish(folder: store.Store, result: Sweep, table: Any) -> None:
-    folder.write(store.TABLE, table.to_parquet(index=False))
-    folder.write(store.SUMMARY, strict_json(result.to_dict()).encode())
+    contents = {
+        store.TABLE: table.to_parquet(index=False),
+        store.SUMMARY: strict_json(result.to_dict()).encode(),
+    }
     figure = result.plot()
     for name in store.PLOTS:
         figure.savefig(picture := io.BytesIO(), format=name.rpartition(".")[2], dpi=150)
-        folder.write(name, picture.getvalue())
+        contents[name] = picture.getvalue()
+    folder.publish(contents)

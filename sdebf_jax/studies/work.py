@@ -103,6 +103,19 @@ class Work:
         key = ledgers[0].key
         return key[np.all([ledger.holds(key) for ledger in ledgers], axis=0)]
 
+    def stored_log_in(self, model: int, key: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each method that has scored a model: which keys it has, and log I_n under those."""
+        found = []
+        for group in (group for group in self.candidates.groups() if model in group):
+            for name, ledger in self.ledgers.items():
+                if name.startswith(_score_prefix(group)):
+                    held = ledger.holds(key)
+                    evidence = ledger.get(key[held]).log_evidence[:, group.index(model)]
+                    truth = self.ledgers["data"].get(key[held]).log_likelihood
+                    with np.errstate(invalid="ignore"):
+                        found.append((held, evidence - truth))
+        return found
+
     def save(self) -> None:
         """Write a checkpoint, if there is anything new and somewhere to keep it."""
         new = any(ledger is not self._saved.get(name) for name, ledger in self.ledgers.items())
@@ -121,17 +134,26 @@ class Work:
         )
 
     def restore(self, checkpoint: bytes) -> None:
-        """Continue from a checkpoint, in its bases and scalings: its sums hold in no others."""
+        """Continue from a checkpoint, in its bases and scalings: its sums hold in no others.
+
+        Raises:
+            ValueError: If its arrays are not laid out as this study's.
+        """
         leaves: dict[str, list[np.ndarray]] = {}
         for label, array in messages.unpack(checkpoint).items():
             leaves.setdefault(label.rpartition("/")[0], []).append(array)
-        placed, centre, scale = _like(self._frame(), leaves.pop("frame"))
+        frame = leaves.pop("frame", [])
+        if list(map(np.shape, frame)) != list(map(np.shape, jax.tree.leaves(self._frame()))):
+            raise ValueError("The checkpoint has other drifts or covariates.")
+        placed, centre, scale = _like(self._frame(), frame)
         self.candidates = dataclasses.replace(
             self.candidates, placed=placed, centre=centre, scale=scale
         )
         kinds = (Statistics if isinstance(drift, Basis) else Table for drift in placed)
         sums = _blank(Sums)._replace(statistics=tuple(map(_blank, kinds)))
         for name, (key, *rows) in leaves.items():
+            if np.ndim(key) != 1 or any(np.shape(row)[:1] != key.shape for row in rows):
+                raise ValueError(f"The checkpoint's {name!r} is not a ledger.")
             self.ledgers[name] = Ledger(
                 key, _like(sums if name in _STAGES else _blank(Scores), rows)
             )
@@ -186,7 +208,11 @@ class Work:
 
 
 def _score_name(method: Method, group: list[int]) -> str:
-    return f"scores of models {group} by {method!r}"
+    return f"{_score_prefix(group)}{method!r}"
+
+
+def _score_prefix(group: list[int]) -> str:
+    return f"scores of models {group} by "
 
 
 def _like(tree: Any, leaves: list[np.ndarray]) -> Any:

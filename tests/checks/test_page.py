@@ -1,6 +1,7 @@
 """The report, the plots and the notebook view, with names that try to become markup."""
 
 import html.parser
+import io
 import json
 import os
 import shutil
@@ -54,8 +55,8 @@ def report(ranking, tmp_path_factory):
     return ranking.report(tmp_path_factory.mktemp("report") / "report.html")
 
 
-def command(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["sdebf", "select", *map(str, arguments)])
+def command(monkeypatch, *arguments, name="select"):
+    monkeypatch.setattr(sys, "argv", ["sdebf", name, *map(str, arguments)])
     with pytest.raises(SystemExit) as stop:
         main()
     return stop.value.code
@@ -128,7 +129,7 @@ def test_a_failed_report_leaves_the_earlier_one(ranking, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "render", lambda *_: "new")
     monkeypatch.setattr(os, "fsync", lambda _: os.close(-1))
     with pytest.raises(OSError, match="Cannot write"):
-        ranking.report(path)
+        ranking.report(path, force=True)
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
 
 
@@ -140,6 +141,42 @@ def test_a_bad_destination_is_refused_before_reading(name, cause, tmp_path, monk
     (data := tmp_path / "data.html").write_text("not a table")
     assert command(monkeypatch, data, "--report", tmp_path / name) == 2
     assert cause in capsys.readouterr().err and data.read_text() == "not a table"
+
+
+def test_a_report_replaces_only_an_unchanged_report(ranking, report, tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "render", lambda *_: "new")
+    path, ours = tmp_path / "r.html", report.read_bytes()
+    of_version_0_1_0 = b'<p class="aside">sdebf_jax 0.1.0</p>\n</section>\n</body>\n</html>'
+    for content in (ours, of_version_0_1_0):
+        path.write_bytes(content)
+        assert ranking.report(path).read_text().startswith("new")
+    unsealed = ours[: ours.index(b"</html>") + 7]
+    for content in (b"<p>mine", b"", ours.replace(b"<h1>", b"<h1>My "), ours + b"note", unsealed):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="force=True"):
+            ranking.report(path)
+        assert path.read_bytes() == content
+        assert ranking.report(path, force=True).read_text().startswith("new")
+
+
+@pytest.mark.parametrize("name", ["select", "fit"])
+def test_a_command_needs_force_to_replace_another_page(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(page, "render", lambda *_: "new")
+    (path := tmp_path / "index.html").write_text("mine")
+    data = tmp_path / "data.csv"
+    assert command(monkeypatch, data, "--report", path, name=name) == 2
+    assert "--force" in capsys.readouterr().err and path.read_text() == "mine"
+    panel(0, 12, 200, effect=2).to_frame().to_csv(data, index=False)
+    assert command(monkeypatch, data, "--report", path, "--force", name=name) == 0
+    assert path.read_text().startswith("new")
+
+
+def test_the_command_prints_any_name_in_any_encoding(tmp_path, monkeypatch):
+    frame = panel(0, 12, 200, effect=2).to_frame().rename(columns={"a": "Δp"})
+    frame.to_csv(data := tmp_path / "data.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252"))
+    assert command(monkeypatch, data, "--covariates", "Δp,b") == 0
+    assert rb"\u0394p" in printed.getvalue()
 
 
 def test_the_command_gives_extras_and_a_report(tmp_path, monkeypatch, capsys):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -11,9 +12,6 @@ import time
 import numpy as np
 import pytest
 from typer.testing import CliRunner
-
-pytest.importorskip("pydantic")
-pytest.importorskip("filelock")
 
 from sdebf_jax.cli.main import app
 from sdebf_jax.data.reading import read_panel
@@ -129,9 +127,41 @@ def test_a_dead_peer_ends_the_run_and_the_pair_resumes_it(tmp_path, start):
     assert_gives_the_plain_answer(first, study)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("stopped", [[0], [1], [0, 1]])
+def test_sigterm_stops_a_pair_and_the_pair_resumes(tmp_path, start, stopped):
+    study = write(tmp_path, n=20_000_000, replicates=1)
+    pair = start_pair(start, study, "--out", tmp_path / "run", "--chunk", 10)
+    wait_for_data(pair[0], tmp_path / "run")
+    for rank in stopped:
+        pair[rank].terminate()
+    for process in pair:
+        assert "Traceback" not in process.communicate(timeout=15)[1] and process.returncode
+    assert 128 + signal.SIGTERM in [pair[rank].returncode for rank in stopped]
+    assert_gives_the_plain_answer(start_pair(start, study, "--out", tmp_path / "run")[0], study)
+
+
+@pytest.mark.slow
+def test_sigterm_stops_a_process_that_waits_for_its_peer(tmp_path, start):
+    first, second = start_pair(start, write(tmp_path))
+    second.kill()
+    time.sleep(8)
+    first.terminate()
+    assert first.wait(timeout=15) == 128 + signal.SIGTERM
+
+
+@pytest.mark.slow
+def test_sigterm_stops_one_process_which_resumes(tmp_path, start):
+    study = write(tmp_path, n=20_000_000, replicates=1)
+    process = start(study, "--out", tmp_path / "run", "--chunk", 10)
+    wait_for_data(process, tmp_path / "run")
+    process.terminate()
+    assert process.wait(timeout=15) == 128 + signal.SIGTERM
+    assert_gives_the_plain_answer(start(study, "--out", tmp_path / "run"), study)
+
+
 @pytest.mark.parametrize("name", ["paths.csv", "paths.tsv.gz", "paths.parquet"])
 def test_simulate_writes_what_read_panel_reads(tmp_path, name):
-    pytest.importorskip("duckdb")
     study = read_study(write(tmp_path))
     arguments = ["simulate", tmp_path / "plan.toml", "-n", 7, "--replicate", 2]
     done = CliRunner().invoke(app, [*map(str, arguments), "-o", str(tmp_path / name)])
@@ -143,4 +173,4 @@ def test_simulate_writes_what_read_panel_reads(tmp_path, name):
 def test_simulate_does_not_overwrite_its_study(tmp_path):
     study = str(write(tmp_path))
     done = CliRunner().invoke(app, ["simulate", study, "-n", "7", "-o", study])
-    assert "End its name in .csv" in str(done.exception) and read_study(study).seed == 5
+    assert "would replace the input" in str(done.exception) and read_study(study).seed == 5

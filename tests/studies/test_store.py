@@ -1,9 +1,12 @@
 """Nothing is lost: interrupted runs resume, finished ones extend, and strangers are refused."""
 
 import errno
+import fcntl
+import functools
 import json
 import pathlib
 import shutil
+import zipfile
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +18,8 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.studies import result, store, work
 from sdebf_jax.studies.design import CovariateSDE, Design, Truth
 from sdebf_jax.studies.identity import describe, difference
+from sdebf_jax.studies.study_file import read_study
 from sdebf_jax.studies.sweep import sweep
-
-pytest.importorskip("filelock")
 
 STUDY = {
     "design": Design(steps=4),
@@ -68,6 +70,22 @@ def meter(monkeypatch):
 def assert_same(found, expected):
     assert found[0].log_in == pytest.approx(expected[0].log_in, abs=1e-9)
     assert found[0].delta == pytest.approx(expected[0].delta, rel=1e-10)
+
+
+def assert_refused(folder, message, call):
+    before = contents(folder)
+    with pytest.raises(ValueError, match=message):
+        call()
+    assert contents(folder) == before
+
+
+def as_version_0_1_0(folder):
+    """Take away what that version did not store."""
+    manifest = json.loads((folder / "study.json").read_text())
+    old = json.loads((pathlib.Path(__file__).with_name("format_1") / "study.json").read_text())
+    (folder / "study.json").write_text(json.dumps({key: manifest[key] for key in old}))
+    with zipfile.ZipFile(folder / "state.npz", "a") as archive:
+        archive.comment = b""
 
 
 def test_folder_holds_the_study_versions_results_and_plots(tmp_path):
@@ -188,6 +206,164 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
     (tmp_path / "state.npz").write_bytes((tmp_path / "state.npz").read_bytes()[:-99])
     with pytest.raises(ValueError, match=r"state\.npz is damaged"):
         run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {},
+        {"weights": np.ones(3)},
+        {"frame/0": np.ones(2)},
+        {"frame/0": np.array([None])},
+        "notes.txt",
+    ],
+)
+def test_a_foreign_archive_is_not_taken_for_a_checkpoint(tmp_path, arrays):
+    first = run(tmp_path)
+    if isinstance(arrays, str):
+        with zipfile.ZipFile(tmp_path / "state.npz", "w") as archive:
+            archive.writestr(arrays, "hello")
+    else:
+        np.savez(tmp_path / "state.npz", **arrays)
+    assert_refused(tmp_path, r"state\.npz is not a checkpoint", lambda: run(tmp_path))
+    (tmp_path / "state.npz").unlink()
+    assert_same(run(tmp_path), first)
+
+
+def test_a_deeply_nested_manifest_is_refused(tmp_path):
+    (tmp_path / "study.json").write_text("[" * 100_000)
+    with pytest.raises(ValueError, match="not a sweep's"):
+        run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "old", "message"),
+    [
+        ({"models": [Model("constant", prior="normal:0,2")]}, False, r"study\. Nothing"),
+        ({"models": [Model("constant", prior="normal:0,2")]}, True, "results.parquet has other"),
+        ({"seed": 6}, True, "other paths"),
+        ({"truth": Truth("linear", [0.5, -1.01])}, True, "other paths"),
+    ],
+)
+def test_another_folders_checkpoint_is_refused(tmp_path, change, old, message):
+    mine, other = tmp_path / "mine", tmp_path / "other"
+    first, _ = run(mine), run(other, **change)
+    if old:
+        as_version_0_1_0(mine), as_version_0_1_0(other)
+    saved = (mine / "state.npz").read_bytes()
+    shutil.copy(other / "state.npz", mine)
+    assert_refused(mine, f"not a checkpoint of this .*{message}", lambda: run(mine))
+    (mine / "state.npz").write_bytes(saved)
+    assert_same(run(mine), first)
+
+
+HINGED = """
+n = [10, 100]
+replicates = 3
+delta_paths = 320
+design = {{ steps = 4, diffusion = "{diffusion}" }}
+covariates.z = {{ z0 = 3000, sigma = 100, transform = "{transform}" }}
+truth = {{ drift = "{drift}", beta = [0.5, -1.0] }}
+models = [{{ drift = "{model}", prior = "normal:0,1" }}]
+"""
+FORMULAS = {
+    "transform": "max(z-1500,0)",
+    "diffusion": "1 + max(x-2000,0)",
+    "drift": "b0 + b1*min(x,2000)",
+    "model": "b0*min(x+9,2000)",
+}
+
+
+def run_hinged(tmp_path, **formulas):
+    (tmp_path / "plan.toml").write_text(HINGED.format(**FORMULAS | formulas))
+    return read_study(tmp_path / "plan.toml").run(out=tmp_path / "run")
+
+
+def test_formulas_are_compared_as_formulas(tmp_path, meter):
+    first = run_hinged(tmp_path)
+    for key, other, place in [
+        ("transform", "max(z-2500,0)", r"transforms.z is 'max\(z-1500,0\)' there"),
+        ("diffusion", "1 + max(x-3000,0)", "design.diffusion"),
+        ("drift", "b0 + b1*min(x,3000)", "truth.drift"),
+        ("model", "b0*min(x+9,3000)", r"models\[0\].drift"),
+    ]:
+        again = functools.partial(run_hinged, tmp_path, **{key: other})
+        assert_refused(tmp_path / "run", f"different study: .*{place}", again)
+    respelled = {
+        "transform": "max(0, z - 1.5e3)",
+        "diffusion": "(max(x - 2000.0, 0)) + 1",
+        "drift": "min(x, 2000) * b1 + b0",
+        "model": "b0 * min(9 + x, 2000)",
+    }
+    assert_same(run_hinged(tmp_path, **respelled), first)
+    assert meter.paths == 300
+
+
+def test_an_old_folder_is_protected_by_its_study_file_and_its_sums(tmp_path, meter):
+    first, folder = run_hinged(tmp_path), tmp_path / "run"
+    as_version_0_1_0(folder)
+    unreached = functools.partial(run_hinged, tmp_path, diffusion="1 + max(x-3000,0)")
+    assert_refused(folder, "by its study.toml", unreached)
+    (folder / "study.toml").unlink()
+    reached = functools.partial(run_hinged, tmp_path, transform="max(z-2500,0)")
+    assert_refused(folder, "other paths or functions", reached)
+    assert_same(run_hinged(tmp_path), first)
+    assert meter.paths == 300
+    assert_refused(folder, "different study: design.diffusion", unreached)
+
+
+def test_edits_to_the_folders_study_file_are_kept(tmp_path):
+    copy = tmp_path / "study.toml"
+    run(tmp_path, source=b"first")
+    assert "study-file-kept" not in str(run(tmp_path, source=b"second").warnings)
+    assert copy.read_bytes() == b"second"
+    copy.write_bytes(b"edited")
+    run(tmp_path, source=b"edited")
+    assert "study-file-kept" in str(run(tmp_path, source=b"second", force=True).warnings)
+    as_version_0_1_0(tmp_path)
+    run(tmp_path, source=b"second")
+    assert copy.read_bytes() == b"edited"
+    copy.unlink()
+    run(tmp_path, source=b"third")
+    assert copy.read_bytes() == b"third"
+
+
+def test_results_that_were_edited_or_made_read_only_need_force(tmp_path):
+    run(tmp_path)
+    (tmp_path / "summary.json").write_text("my notes")
+    (tmp_path / ".partial-notes").write_text("my notes")
+    assert_refused(tmp_path, "summary.json exists.*--force", lambda: run(tmp_path))
+    run(tmp_path, force=True)
+    assert json.loads((tmp_path / "summary.json").read_text())["seed"] == 5
+    assert (tmp_path / ".partial-notes").exists()
+    for name in ("results.parquet", "state.npz"):
+        (tmp_path / name).chmod(0o444)
+        assert_refused(tmp_path, f"{name} is read-only", lambda: run(tmp_path))
+        (tmp_path / name).chmod(0o644)
+
+
+def test_a_run_that_ends_between_two_results_resumes(tmp_path, monkeypatch):
+    def write(self, name, content, original=store.Store._write):
+        if name == "summary.json":
+            raise KeyboardInterrupt
+        original(self, name, content)
+
+    run(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store.Store, "_write", write)
+        run(tmp_path, replicates=4)
+    assert_same(run(tmp_path, replicates=5), run(replicates=5))
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_named(tmp_path, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, "not here")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with pytest.raises(ValueError, match=r"cannot lock files.*--force"):
+        run(tmp_path)
+    assert_same(run(tmp_path, force=True), run())
 
 
 def test_functions_and_long_lists_are_told_apart_by_their_values():

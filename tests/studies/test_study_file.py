@@ -105,3 +105,19 @@ def test_examples_are_found_by_name():
     assert all(len(read_study(name).models) > 1 for name in names)
     with pytest.raises(ValueError, match=r"no study file theorem7.*'theorem5'"):
         read_study("theorem7")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n = " + "[" * 5000 + "]" * 5000,
+        "n = " + "{a = " * 5000 + "1" + "}" * 5000,
+        "seed" + ".a" * 3000 + " = 1",
+        "[design" + ' . "a"' * 40 + "]",
+    ],
+    ids=["lists", "tables", "key", "header"],
+)
+def test_deep_nesting_is_refused(tmp_path, text):
+    (tmp_path / "deep.toml").write_text(text)
+    with pytest.raises(ValueError, match="nested too deeply"):
+        read_study(tmp_path / "deep.toml")
