@@ -15,7 +15,7 @@ import numpy as np
 
 import sdebf_jax as sb
 from benchmarks.polynomial import force_inference_powers
-from sdebf_jax.inference.estimates.least_squares import least_squares
+from sdebf_jax.inference.least_squares import least_squares
 
 STEPS, HORIZON = 100, 2.0
 SIZES = (10, 60, 360)

@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sdebf_jax import kernels as kernels
+    from sdebf_jax.analysis.evidence import BayesFactor as BayesFactor
+    from sdebf_jax.analysis.evidence import Evidence as Evidence
+    from sdebf_jax.analysis.evidence import bayes_factor as bayes_factor
+    from sdebf_jax.analysis.evidence import evidence as evidence
+    from sdebf_jax.analysis.fit import Fit as Fit
+    from sdebf_jax.analysis.fit import fit as fit
+    from sdebf_jax.analysis.likelihood import log_likelihood as log_likelihood
+    from sdebf_jax.analysis.ranking import Ranking as Ranking
+    from sdebf_jax.analysis.selection import select as select
+    from sdebf_jax.checks.diagnosis import Diagnosis as Diagnosis
+    from sdebf_jax.checks.diagnosis import check as check
     from sdebf_jax.data.example import example_panel as example_panel
     from sdebf_jax.data.panel import Panel as Panel
     from sdebf_jax.data.reading import read_panel as read_panel
-    from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis as Diagnosis
-    from sdebf_jax.inference.diagnostics.diagnosis import check as check
-    from sdebf_jax.inference.estimates.fitting import Fit as Fit
-    from sdebf_jax.inference.estimates.fitting import fit as fit
-    from sdebf_jax.inference.estimates.posterior import Posterior as Posterior
-    from sdebf_jax.inference.estimates.posterior import posterior as posterior
+    from sdebf_jax.fitting.posterior import Posterior as Posterior
+    from sdebf_jax.fitting.posterior import posterior as posterior
     from sdebf_jax.inference.estimators import methods as methods
-    from sdebf_jax.inference.evidence import BayesFactor as BayesFactor
-    from sdebf_jax.inference.evidence import Evidence as Evidence
-    from sdebf_jax.inference.evidence import bayes_factor as bayes_factor
-    from sdebf_jax.inference.evidence import evidence as evidence
-    from sdebf_jax.inference.likelihood import log_likelihood as log_likelihood
     from sdebf_jax.inference.prepared import prepare as prepare
-    from sdebf_jax.inference.ranking import Ranking as Ranking
-    from sdebf_jax.inference.selection import select as select
     from sdebf_jax.inference.sigma.diffusion_choice import compare_diffusions as compare_diffusions
     from sdebf_jax.model import diffusions as diffusions
     from sdebf_jax.model import drifts as drifts
@@ -52,21 +52,21 @@ _HOMES = {
     "Panel": "data.panel",
     "read_panel": "data.reading",
     "methods": "inference.estimators.methods",
-    "Diagnosis": "inference.diagnostics.diagnosis",
-    "check": "inference.diagnostics.diagnosis",
+    "Diagnosis": "checks.diagnosis",
+    "check": "checks.diagnosis",
     "compare_diffusions": "inference.sigma.diffusion_choice",
-    "BayesFactor": "inference.evidence",
-    "Evidence": "inference.evidence",
-    "bayes_factor": "inference.evidence",
-    "evidence": "inference.evidence",
-    "log_likelihood": "inference.likelihood",
-    "Fit": "inference.estimates.fitting",
-    "fit": "inference.estimates.fitting",
-    "Posterior": "inference.estimates.posterior",
-    "posterior": "inference.estimates.posterior",
+    "BayesFactor": "analysis.evidence",
+    "Evidence": "analysis.evidence",
+    "bayes_factor": "analysis.evidence",
+    "evidence": "analysis.evidence",
+    "log_likelihood": "analysis.likelihood",
+    "Fit": "analysis.fit",
+    "fit": "analysis.fit",
+    "Posterior": "fitting.posterior",
+    "posterior": "fitting.posterior",
     "paper": "studies.paper",
-    "Ranking": "inference.ranking",
-    "select": "inference.selection",
+    "Ranking": "analysis.ranking",
+    "select": "analysis.selection",
     "prepare": "inference.prepared",
     "diffusions": "model.diffusions",
     "drifts": "model.drifts",

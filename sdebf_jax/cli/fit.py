@@ -33,8 +33,8 @@ def fit(
     """
     check_report(report, [file, table.covariate_table])
 
-    from sdebf_jax.inference import selection
-    from sdebf_jax.inference.estimates import fitting
+    from sdebf_jax.analysis import fit as fitting
+    from sdebf_jax.analysis import selection
     from sdebf_jax.model.model import Model
 
     if drift and len(drift) > 1:

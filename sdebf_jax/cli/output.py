@@ -12,7 +12,7 @@ from sdebf_jax.report.strict import strict_json
 from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.ranking import Ranking
+    from sdebf_jax.analysis.ranking import Ranking
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 

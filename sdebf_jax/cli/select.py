@@ -10,7 +10,7 @@ from sdebf_jax.cli.output import JsonFlag, check_report, emit, write_report
 from sdebf_jax.cli.table_options import TableOptions, with_table_options
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.ranking import Ranking
+    from sdebf_jax.analysis.ranking import Ranking
 
 MODEL_PRIORS = "beta-binomial (the default), uniform or bernoulli:P."
 STRATEGIES = "How to cover the models: auto (the default), exact, enumeration or search."
@@ -62,7 +62,7 @@ def select(
     """Rank drifts and covariate subsets by Bayes factor."""
     check_report(report, [file, table.covariate_table])
 
-    from sdebf_jax.inference import selection
+    from sdebf_jax.analysis import selection
 
     multipliers, forced = options.candidates(file, covariates, shifts), listed(always)
     columns = [*multipliers, *listed(shifts), *(name.removeprefix("shift:") for name in forced)]

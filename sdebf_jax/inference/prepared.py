@@ -10,8 +10,8 @@ from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Increments, Transform
 from sdebf_jax.data.ordering import tally
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.estimates.least_squares import least_squares
 from sdebf_jax.inference.estimators.problems import check_names, coefficient_names
+from sdebf_jax.inference.least_squares import least_squares
 from sdebf_jax.inference.reduction import Noise, Reduction
 from sdebf_jax.inference.sigma.variation import settle
 from sdebf_jax.inference.summary import Subsets, Summary
@@ -19,7 +19,7 @@ from sdebf_jax.model import diffusions, priors
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
 MAX_COLUMNS = 200

@@ -7,7 +7,7 @@ from sdebf_jax.report.cells import Cells
 from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.estimates.fitting import Fit
+    from sdebf_jax.analysis.fit import Fit
 
 EFFECTS = (
     "Effects are for one unit of the covariate, as a share of the drift at the covariates' means."

@@ -22,8 +22,8 @@ from sdebf_jax.report.text import printable
 from sdebf_jax.report.verdict import check_cells, raised
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.dossier import Dossier
-    from sdebf_jax.inference.ranking import Ranking
+    from sdebf_jax.analysis.ranking import Ranking
+    from sdebf_jax.report.dossier import Dossier
 
 
 def write(dossier: Dossier, path: Path, command: str | None) -> Path:

@@ -16,7 +16,7 @@ from sdebf_jax.report.palette import COLOURS
 from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.dossier import Dossier
+    from sdebf_jax.report.dossier import Dossier
 
 MOST_BARS = 20
 SIZE = (5.3, 3.5)  # of one plot, in inches

@@ -7,8 +7,8 @@ from sdebf_jax.report.cells import Cells
 from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.diagnostics.sensitivity import Sensitivity
-    from sdebf_jax.inference.estimates.posterior import Posterior
+    from sdebf_jax.checks.sensitivity import Sensitivity
+    from sdebf_jax.fitting.posterior import Posterior
 
 MEANINGS = {
     "effect:": "effect: for one unit of the covariate, as a share of the drift at the means.",

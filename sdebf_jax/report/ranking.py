@@ -6,7 +6,7 @@ from sdebf_jax.report.cells import Cells
 from sdebf_jax.report.diffusions import comparison_text
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.ranking import Ranking
+    from sdebf_jax.analysis.ranking import Ranking
 
 EFFECTS = (
     "Effects are the best model's, for one unit of the covariate, as a share of the drift at the\n"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from sdebf_jax.model import diffusions, priors
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.ranking import Ranking
+    from sdebf_jax.analysis.ranking import Ranking
 
 
 def recipe(ranking: "Ranking") -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from sdebf_jax.report.cells import Cells
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.diagnostics.stability import Stability
+    from sdebf_jax.checks.stability import Stability
 
 
 def stability_cells(stability: "Stability") -> Cells:

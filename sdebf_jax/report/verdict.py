@@ -8,7 +8,7 @@ from sdebf_jax.report.cells import Cells
 from sdebf_jax.report.text import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis
+    from sdebf_jax.checks.diagnosis import Diagnosis
 
 Level = Literal["skipped", "ok", "caution", "fail"]
 LEVELS: tuple[Level, ...] = ("skipped", "ok", "caution", "fail")

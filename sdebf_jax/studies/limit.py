@@ -11,8 +11,8 @@ import numpy as np
 from sdebf_jax.counts import check_count
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.model.model import Model
+from sdebf_jax.notices import Notice
 from sdebf_jax.report import convergence
-from sdebf_jax.report.notices import Notice
 from sdebf_jax.studies.candidates import Candidates, checked
 from sdebf_jax.studies.closest import Closest, closest
 from sdebf_jax.studies.design import INTERCEPT, CovariateSDE, Design, Truth

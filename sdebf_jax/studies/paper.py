@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sdebf_jax.analysis.likelihood import log_likelihood
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators.scoring import score
-from sdebf_jax.inference.likelihood import log_likelihood
 from sdebf_jax.inference.prepared import prepare
 from sdebf_jax.inference.summary import Scores, Subsets
 from sdebf_jax.model import priors
 from sdebf_jax.model.model import Model
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.report.paper import paper_text
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.design import CovariateSDE, Design, Truth

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sdebf_jax.data.columns import find
+from sdebf_jax.notices import Notice
 from sdebf_jax.report import convergence, convergence_plot
-from sdebf_jax.report.notices import Notice
 from sdebf_jax.studies import rates
 from sdebf_jax.studies.limit import Limit
 from sdebf_jax.studies.rates import Estimate

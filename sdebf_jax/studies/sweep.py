@@ -20,7 +20,7 @@ from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import ORDER, Table
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.report.strict import strict_json
 from sdebf_jax.studies import store
 from sdebf_jax.studies.candidates import Candidates, checked, refuse_paper_prior

@@ -7,7 +7,7 @@ import pytest
 from checks.paths import euler, panel, raised
 
 import sdebf_jax as sb
-from sdebf_jax.inference.diagnostics import excerpt
+from sdebf_jax.checks import excerpt
 from sdebf_jax.report.strict import strict_json
 
 BOTH = ["a", "b"]

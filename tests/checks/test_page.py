@@ -14,8 +14,7 @@ from checks.paths import euler, panel
 
 import sdebf_jax as sb
 from sdebf_jax.cli.main import main
-from sdebf_jax.inference import dossier
-from sdebf_jax.report import page, plots
+from sdebf_jax.report import dossier, page, plots
 
 NAMES = ["<script>document.title='run'</script>", "_$\\oops{$ 雨 {{7*7}}"]
 BROWSER = next(

@@ -5,7 +5,7 @@ import pytest
 from checks.paths import euler, panel
 
 import sdebf_jax as sb
-from sdebf_jax.inference.diagnostics import parts
+from sdebf_jax.checks import parts
 
 OPTIONS = {"prior": "normal:0,1", "diffusion": 1.0}
 

@@ -7,9 +7,9 @@ from scipy import stats
 
 import sdebf_jax as sb
 from sdebf_jax import priors
-from sdebf_jax.inference.diagnostics.sensitivity import sensitivity
-from sdebf_jax.inference.estimates.bands import Band
-from sdebf_jax.inference.estimates.posterior import averaged
+from sdebf_jax.checks.sensitivity import sensitivity
+from sdebf_jax.fitting.bands import Band
+from sdebf_jax.fitting.posterior import averaged
 
 KNOWN_INTERCEPT = priors.each(intercept=priors.fixed(1))
 KNOWN_BETA = priors.each(beta=priors.fixed(1))

@@ -15,9 +15,9 @@ import numpy as np
 
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.diagnostics.residuals import Fitted, pieces, sigma
 from sdebf_jax.inference.prepared import masks
 from sdebf_jax.inference.reduction import Noise, Reduction
+from sdebf_jax.inference.residuals import Fitted, pieces, sigma
 from sdebf_jax.inference.sigma.variation import Estimated, settle
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.model import diffusions

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sdebf_jax.data.increments import Block, Increments
-from sdebf_jax.inference.diagnostics.residuals import pieces
+from sdebf_jax.inference.residuals import pieces
 
 LARGEST = 10.0  # exponent, in size
 BINS = 512

@@ -18,7 +18,7 @@ import numpy as np
 
 from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Block, Increments
-from sdebf_jax.inference.diagnostics.residuals import pieces
+from sdebf_jax.inference.residuals import pieces
 
 FEWEST = 5  # increments that the median individual needs
 STRENGTHS = (0.1, 1e7)

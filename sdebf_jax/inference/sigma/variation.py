@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sdebf_jax.data.increments import Increments
-from sdebf_jax.inference.diagnostics.residuals import Fitted
 from sdebf_jax.inference.reduction import Noise, Reduction, explain, reduce
+from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.inference.sigma.exponent import best_power
 from sdebf_jax.inference.sigma.shrinkage import check_lengths, shrink
 from sdebf_jax.inference.summary import Subsets

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from sdebf_jax.inference.estimates.effects import effects
+from sdebf_jax.inference.effects import effects
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.estimators.coordinates import jax_key
 from sdebf_jax.inference.estimators.problems import Problems

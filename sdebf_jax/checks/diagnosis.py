@@ -5,16 +5,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sdebf_jax.checks.checks import CHECKS, skipped
+from sdebf_jax.checks.examined import Examined
+from sdebf_jax.checks.influence import Claims, influence
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.diagnostics.checks import CHECKS, skipped
-from sdebf_jax.inference.diagnostics.examined import Examined
-from sdebf_jax.inference.diagnostics.influence import Claims, influence
-from sdebf_jax.inference.diagnostics.residuals import Fitted
-from sdebf_jax.inference.estimates.effects import effects
-from sdebf_jax.inference.estimates.least_squares import least_squares
+from sdebf_jax.inference.effects import effects
+from sdebf_jax.inference.least_squares import least_squares
 from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.model.model import Model
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.report.verdict import (
     Check,
     Level,

@@ -11,9 +11,9 @@ from jax.tree_util import Partial
 
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.estimates.bands import Band, columns_at, finite_points, tails
-from sdebf_jax.inference.estimates.prediction import Prediction, predict
-from sdebf_jax.inference.estimates.units import raw_columns, raw_terms
+from sdebf_jax.fitting.bands import Band, columns_at, finite_points, tails
+from sdebf_jax.fitting.prediction import Prediction, predict
+from sdebf_jax.fitting.units import raw_columns, raw_terms
 from sdebf_jax.inference.estimators.draws import Draws, posterior_draws
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.reduction import PILOT
@@ -21,14 +21,14 @@ from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.report.posterior import posterior_cells, posterior_heading, posterior_text
 from sdebf_jax.runtime import float64
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from sdebf_jax.inference.ranking import Ranking
+    from sdebf_jax.analysis.ranking import Ranking
 
 MAX_DRAWS = 10**6
 CURVE_POINTS = 101

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from sdebf_jax.inference.estimates import continuation
-from sdebf_jax.inference.estimates.least_squares import with_tangents
-from sdebf_jax.inference.estimates.optimum import Optimum, basis_optimum, curve_optimum
-from sdebf_jax.inference.estimates.units import raw_terms
+from sdebf_jax.fitting import continuation
+from sdebf_jax.fitting.optimum import Optimum, basis_optimum, curve_optimum
+from sdebf_jax.fitting.units import raw_terms
+from sdebf_jax.inference.least_squares import with_tangents
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import families
 from sdebf_jax.model.placed import Basis

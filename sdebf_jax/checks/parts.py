@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 import jax
 import numpy as np
 
+from sdebf_jax.checks.excerpt import ramps
 from sdebf_jax.data.increments import Increments
-from sdebf_jax.inference.diagnostics.excerpt import ramps
-from sdebf_jax.inference.diagnostics.residuals import sigma
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.scoring import score_sound
 from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.residuals import sigma
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sdebf_jax.analysis.ranking import Ranking
+from sdebf_jax.checks.parts import Parts, by_quadrature, split
 from sdebf_jax.counts import check_count
-from sdebf_jax.inference.diagnostics.parts import Parts, by_quadrature, split
-from sdebf_jax.inference.ranking import Ranking
 from sdebf_jax.inference.spaces.space import by_role, log_model_prior
 from sdebf_jax.model.model import Model
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.report.stability import stability_html, stability_text
 
 if TYPE_CHECKING:

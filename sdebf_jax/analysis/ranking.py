@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis, diagnose
-from sdebf_jax.inference.diagnostics.influence import Claims
-from sdebf_jax.inference.diagnostics.residuals import Fitted
-from sdebf_jax.inference.estimates.effects import Effect, effects
+from sdebf_jax.checks.diagnosis import Diagnosis, diagnose
+from sdebf_jax.checks.influence import Claims
+from sdebf_jax.inference.effects import Effect, effects
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.inference.spaces.space import Term, by_role
 from sdebf_jax.model.model import Model
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.report.ranking import ranking_text
 from sdebf_jax.report.verdict import Check, Verdict
 from sdebf_jax.runtime import float64
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from sdebf_jax.inference.diagnostics.sensitivity import Sensitivity
-    from sdebf_jax.inference.diagnostics.stability import Stability
-    from sdebf_jax.inference.dossier import Dossier
-    from sdebf_jax.inference.estimates.posterior import Posterior
+    from sdebf_jax.checks.sensitivity import Sensitivity
+    from sdebf_jax.checks.stability import Stability
+    from sdebf_jax.fitting.posterior import Posterior
+    from sdebf_jax.report.dossier import Dossier
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,19 +159,19 @@ class Ranking:
             replicates: By default 200, or 50 where evidences need sampling.
             seed: Fixes the resamples.
         """
-        from sdebf_jax.inference.diagnostics.stability import stability
+        from sdebf_jax.checks.stability import stability
 
         return stability(self, replicates, seed)
 
     def sensitivity(self, factors: Sequence[float] | None = None) -> "Sensitivity":
         """The ranking with the prior's scale multiplied by each factor, by default 1/4 to 4."""
-        from sdebf_jax.inference.diagnostics.sensitivity import FACTORS, sensitivity
+        from sdebf_jax.checks.sensitivity import FACTORS, sensitivity
 
         return sensitivity(self, FACTORS if factors is None else factors)
 
     def posterior(self, *, draws: int = 4000, models: int = 16, seed: int = 0) -> "Posterior":
         """The posterior of the drift and the effects, averaged over at most `models` models."""
-        from sdebf_jax.inference.estimates.posterior import averaged
+        from sdebf_jax.fitting.posterior import averaged
 
         return averaged(self, draws=draws, models=models, seed=seed)
 
@@ -199,13 +199,13 @@ class Ranking:
     @functools.cached_property
     def dossier(self) -> "Dossier":
         """What the plots and the report draw on, each part computed once and when wanted."""
-        from sdebf_jax.inference.dossier import Dossier
+        from sdebf_jax.report.dossier import Dossier
 
         return Dossier(self)
 
     def _claims(self, prepared: Prepared) -> Claims:
         """The log odds of what a reader would conclude from these data."""
-        from sdebf_jax.inference.selection import rank
+        from sdebf_jax.analysis.selection import rank
 
         other = self if prepared is self.prepared else rank(prepared, self.settings)
         chances = {f"an effect of {term!r}": p for term, p in other.term_inclusion.items()}

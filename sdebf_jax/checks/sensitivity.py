@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from sdebf_jax.inference.ranking import Ranking
-from sdebf_jax.inference.selection import rank
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.analysis.ranking import Ranking
+from sdebf_jax.analysis.selection import rank
+from sdebf_jax.notices import Notice
 from sdebf_jax.report.posterior import sensitivity_cells, sensitivity_text
 
 if TYPE_CHECKING:

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdebf_jax.inference.diagnostics.examined import Examined
-from sdebf_jax.inference.diagnostics.parts import Parts, split
-from sdebf_jax.inference.diagnostics.residuals import Fitted
-from sdebf_jax.inference.diagnostics.sensitivity import Sensitivity
-from sdebf_jax.inference.diagnostics.stability import (
+from sdebf_jax.analysis.ranking import Ranking
+from sdebf_jax.analysis.selection import rank
+from sdebf_jax.checks.examined import Examined
+from sdebf_jax.checks.parts import Parts, split
+from sdebf_jax.checks.sensitivity import Sensitivity
+from sdebf_jax.checks.stability import (
     Accumulation,
     Stability,
     accumulation,
     stability,
 )
-from sdebf_jax.inference.estimates.bands import Band
-from sdebf_jax.inference.estimates.posterior import Posterior
-from sdebf_jax.inference.ranking import Ranking
-from sdebf_jax.inference.selection import rank
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.fitting.bands import Band
+from sdebf_jax.fitting.posterior import Posterior
+from sdebf_jax.inference.residuals import Fitted
+from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
 PATHS = 8

@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from sdebf_jax.inference.diagnostics.examined import (
+from sdebf_jax.checks.examined import (
     Examined,
     chi_square_bound,
     inverse_root,
     normal_bound,
     weighted_bound,
 )
-from sdebf_jax.inference.diagnostics.excerpt import ramps
+from sdebf_jax.checks.excerpt import ramps
 from sdebf_jax.report.verdict import Check
 
 # The sizes at which each effect is a caution, and a failure.

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdebf_jax.inference.diagnostics.checks import skipped
-from sdebf_jax.inference.diagnostics.examined import Examined, chi_square_bound, inverse_root
-from sdebf_jax.inference.diagnostics.excerpt import SUSPECTS, largest
-from sdebf_jax.inference.diagnostics.residuals import pieces
+from sdebf_jax.checks.checks import skipped
+from sdebf_jax.checks.examined import Examined, chi_square_bound, inverse_root
+from sdebf_jax.checks.excerpt import SUSPECTS, largest
 from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.residuals import pieces
 from sdebf_jax.inference.sigma.variation import under
 from sdebf_jax.inference.spaces.space import chance
 from sdebf_jax.report.verdict import LEVELS, Check, Level

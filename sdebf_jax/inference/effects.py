@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdebf_jax.inference.estimates.least_squares import least_squares
+from sdebf_jax.inference.least_squares import least_squares
 from sdebf_jax.inference.summary import Subsets, Summary
 
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from sdebf_jax.analysis.evidence import advice
+from sdebf_jax.analysis.ranking import Ranked, Ranking, Settings
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.increments import Transform
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.evidence import advice
 from sdebf_jax.inference.prepared import Prepared, prepared_for
-from sdebf_jax.inference.ranking import Ranked, Ranking, Settings
 from sdebf_jax.inference.spaces.space import (
     MAX_TERMS,
     Space,
@@ -27,7 +27,7 @@ from sdebf_jax.model import priors
 from sdebf_jax.model.diffusions import DiffusionLike
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model, names
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
 INCLUSION_TOLERANCE = 0.005

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from sdebf_jax.inference.estimates.least_squares import (
+from sdebf_jax.inference.estimators.polar import in_slots, restrict
+from sdebf_jax.inference.estimators.problems import Problems
+from sdebf_jax.inference.estimators.target import in_batches, target
+from sdebf_jax.inference.least_squares import (
     alternate,
     generalised_inverse,
     with_tangents,
 )
-from sdebf_jax.inference.estimators.polar import in_slots, restrict
-from sdebf_jax.inference.estimators.problems import Problems
-from sdebf_jax.inference.estimators.target import in_batches, target
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels import lbfgs, optimise, table
 from sdebf_jax.kernels.statistics import Statistics

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdebf_jax.analysis.likelihood import log_likelihood
+from sdebf_jax.checks.diagnosis import Diagnosis, check
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis, check
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.estimators.problems import check_names
 from sdebf_jax.inference.estimators.scoring import score
-from sdebf_jax.inference.likelihood import log_likelihood
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import priors
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
 if TYPE_CHECKING:

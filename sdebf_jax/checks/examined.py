@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
+from sdebf_jax.checks.excerpt import excerpt
 from sdebf_jax.data.increments import Block
-from sdebf_jax.inference.diagnostics.excerpt import excerpt
-from sdebf_jax.inference.diagnostics.residuals import Fitted, sigma
-from sdebf_jax.inference.estimates.least_squares import inverse_roots
+from sdebf_jax.inference.least_squares import inverse_roots
 from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.residuals import Fitted, sigma
 
 FALSE_ALARM = 0.002  # the chance, for one check, that noise alone counts as significant
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from sdebf_jax.inference.estimates.bands import Band, columns_at, finite_points
+from sdebf_jax.fitting.bands import Band, columns_at, finite_points
 from sdebf_jax.inference.estimators.draws import Draws
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.kernels.noise import stream_key
 from sdebf_jax.kernels.paths import sample_paths
 from sdebf_jax.kernels.system import Covariate, Series, Spread, System
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import bucket, concurrently, float64
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.data.increments import Block, Increments
-from sdebf_jax.inference.estimates.least_squares import Estimate, least_squares
+from sdebf_jax.inference.least_squares import Estimate, least_squares
 from sdebf_jax.inference.reduction import Noise, Reduction
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import placed

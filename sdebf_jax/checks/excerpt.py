@@ -10,8 +10,8 @@ import numpy as np
 
 from sdebf_jax.data import batches
 from sdebf_jax.data.increments import Block, Increments
-from sdebf_jax.inference.diagnostics.residuals import shape
 from sdebf_jax.inference.reduction import Noise
+from sdebf_jax.inference.residuals import shape
 from sdebf_jax.inference.summary import Summary
 
 WHOLE = 2**17  # increments up to which a panel is read whole

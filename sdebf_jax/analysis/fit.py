@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdebf_jax.checks.diagnosis import Diagnosis, check
 from sdebf_jax.data.columns import some
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis, check
-from sdebf_jax.inference.estimates.effects import Effect
-from sdebf_jax.inference.estimates.least_squares import generalised_inverse
-from sdebf_jax.inference.estimates.normalisation import optimum
-from sdebf_jax.inference.estimates.optimum import NATS, Optimum
-from sdebf_jax.inference.estimates.units import raw_columns
+from sdebf_jax.fitting.normalisation import optimum
+from sdebf_jax.fitting.optimum import NATS, Optimum
+from sdebf_jax.fitting.units import raw_columns
+from sdebf_jax.inference.effects import Effect
+from sdebf_jax.inference.least_squares import generalised_inverse
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.model.model import Model
+from sdebf_jax.notices import Notice
 from sdebf_jax.report.fit import fit_cells, fit_heading, fit_notes, fit_text
-from sdebf_jax.report.notices import Notice
 from sdebf_jax.runtime import float64
 
 if TYPE_CHECKING:
