@@ -13,7 +13,7 @@ from benchmarks import simulation_peers as peers
 from benchmarks.cuda_peer import cupy_shared
 from benchmarks.harness import Contest, Peer, Scale, job
 from sdebf_jax.model import drifts
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth
+from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import segments, total
 

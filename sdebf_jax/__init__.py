@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sdebf_jax import kernels as kernels
+    from sdebf_jax.analysis.diffusions import compare_diffusions as compare_diffusions
     from sdebf_jax.analysis.evidence import BayesFactor as BayesFactor
     from sdebf_jax.analysis.evidence import Evidence as Evidence
     from sdebf_jax.analysis.evidence import bayes_factor as bayes_factor
@@ -26,15 +27,14 @@ if TYPE_CHECKING:
     from sdebf_jax.fitting.posterior import posterior as posterior
     from sdebf_jax.inference.estimators import methods as methods
     from sdebf_jax.inference.prepared import prepare as prepare
-    from sdebf_jax.inference.sigma.diffusion_choice import compare_diffusions as compare_diffusions
     from sdebf_jax.model import diffusions as diffusions
     from sdebf_jax.model import drifts as drifts
     from sdebf_jax.model import priors as priors
+    from sdebf_jax.model.design import CovariateSDE as CovariateSDE
+    from sdebf_jax.model.design import Design as Design
+    from sdebf_jax.model.design import Truth as Truth
+    from sdebf_jax.model.design import Uniform as Uniform
     from sdebf_jax.model.model import Model as Model
-    from sdebf_jax.studies.design import CovariateSDE as CovariateSDE
-    from sdebf_jax.studies.design import Design as Design
-    from sdebf_jax.studies.design import Truth as Truth
-    from sdebf_jax.studies.design import Uniform as Uniform
     from sdebf_jax.studies.limit import Limit as Limit
     from sdebf_jax.studies.limit import kl_rate as kl_rate
     from sdebf_jax.studies.paper import paper as paper
@@ -54,7 +54,7 @@ _HOMES = {
     "methods": "inference.estimators.methods",
     "Diagnosis": "checks.diagnosis",
     "check": "checks.diagnosis",
-    "compare_diffusions": "inference.sigma.diffusion_choice",
+    "compare_diffusions": "analysis.diffusions",
     "BayesFactor": "analysis.evidence",
     "Evidence": "analysis.evidence",
     "bayes_factor": "analysis.evidence",
@@ -72,10 +72,10 @@ _HOMES = {
     "drifts": "model.drifts",
     "priors": "model.priors",
     "Model": "model.model",
-    "CovariateSDE": "studies.design",
-    "Design": "studies.design",
-    "Truth": "studies.design",
-    "Uniform": "studies.design",
+    "CovariateSDE": "model.design",
+    "Design": "model.design",
+    "Truth": "model.design",
+    "Uniform": "model.design",
     "sweep": "studies.sweep",
     "Sweep": "studies.result",
     "kl_rate": "studies.limit",

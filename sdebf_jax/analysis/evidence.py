@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,29 +13,22 @@ from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.estimators.problems import check_names
 from sdebf_jax.inference.estimators.scoring import score
+from sdebf_jax.inference.model_evidence import ModelEvidence, advice
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import priors
+from sdebf_jax.model.design import Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
-if TYPE_CHECKING:
-    from sdebf_jax.studies.design import Truth
-
 
 @dataclasses.dataclass(frozen=True)
-class Evidence:
+class Evidence(ModelEvidence):
     """The log marginal likelihood against zero drift, in nats."""
 
-    model: Model
-    log_evidence: float
-    error: float  # standard error, or an estimated bound for quadrature; excludes time-step bias
-    reliable: bool  # False: the error is too large, or is itself not to be believed
-    method: str
-    ess: float  # effective number of draws, or NaN
     notices: tuple[Notice, ...]
     fingerprint: tuple[float, ...] = dataclasses.field(repr=False)  # of increments and diffusion
     prepared: Prepared | None = dataclasses.field(default=None, repr=False, compare=False)
@@ -138,7 +131,7 @@ def evidence(
 def bayes_factor(
     data: Panel | Prepared | Evidence,
     first: Model | Evidence,
-    second: "Model | Truth | None" = None,
+    second: Model | Truth | None = None,
     **options: Any,
 ) -> BayesFactor:
     """The log Bayes factor of one model against another, on the same increments and diffusion.
@@ -173,16 +166,6 @@ def bayes_factor(
     value = log_likelihood(prepared, true, beta=second.beta, xi=second.xi, shifts=second.shifts)
     known = Evidence(true, value, 0.0, True, "exact", math.nan, (), prepared.fingerprint)
     return _ratio(evidence(prepared, first, **options), known)
-
-
-def advice(method: str) -> str:
-    """What to do about an unreliable result of this method."""
-    return {
-        "prior": "Too few prior draws fell where the likelihood is. Use the method 'auto'.",
-        "quadrature": "Centre and scale the covariates, or use the default prior.",
-    }.get(
-        method, "The posterior is hard to cover. Allow more draws, or simplify the drift or prior."
-    )
 
 
 def _ratio(first: Evidence, second: Evidence) -> BayesFactor:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdebf_jax.checks.diagnosis import Diagnosis, check
-from sdebf_jax.data.columns import some
 from sdebf_jax.data.panel import Panel
+from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.normalisation import optimum
 from sdebf_jax.fitting.optimum import NATS, Optimum
 from sdebf_jax.fitting.units import raw_columns
@@ -18,8 +18,8 @@ from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.report.fit import fit_cells, fit_heading, fit_notes, fit_text
 from sdebf_jax.runtime import float64
+from sdebf_jax.wording import some
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +36,7 @@ WEAK_INTERCEPT = Notice(
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Displayed):
     """The drift (xi . (1, g)) b(x; beta) + shifts . g that maximises the likelihood.
 
     Attributes:
@@ -107,16 +107,6 @@ class Fit:
             **self.diagnosis.to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],
         }
-
-    def __repr__(self) -> str:
-        return fit_text(self)
-
-    def _repr_html_(self) -> str:
-        from sdebf_jax.report.page import fragment
-
-        return fragment(
-            fit_cells(self), [str(self.diagnosis.verdict), *fit_heading(self), *fit_notes(self)]
-        )
 
 
 @float64()

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from sdebf_jax.data.columns import find
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.reduction import PILOT, block_size
 from sdebf_jax.kernels import statistics
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import concurrently, float64
+from sdebf_jax.wording import find
 
 Coefficients = Mapping[str, float] | Sequence[float] | np.ndarray
 

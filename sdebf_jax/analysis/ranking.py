@@ -1,6 +1,5 @@
 """The result of `select`."""
 
-import dataclasses
 import functools
 import math
 import os
@@ -8,118 +7,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sdebf_jax.analysis.follow_ups import FollowUps
 from sdebf_jax.checks.diagnosis import Diagnosis, diagnose
 from sdebf_jax.checks.influence import Claims
+from sdebf_jax.checks.sensitivity import FACTORS, Sensitivity, sensitivity
+from sdebf_jax.checks.stability import Stability, stability
+from sdebf_jax.checks.verdict import Check, Verdict
+from sdebf_jax.display import Displayed, views
+from sdebf_jax.fitting.posterior import Posterior, averaged
 from sdebf_jax.inference.effects import Effect, effects
-from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.probabilities import Probabilities, rank
 from sdebf_jax.inference.residuals import Fitted
-from sdebf_jax.inference.spaces.space import Term, by_role
-from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.report.ranking import ranking_text
-from sdebf_jax.report.verdict import Check, Verdict
 from sdebf_jax.runtime import float64
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from sdebf_jax.checks.sensitivity import Sensitivity
-    from sdebf_jax.checks.stability import Stability
-    from sdebf_jax.fitting.posterior import Posterior
-    from sdebf_jax.report.dossier import Dossier
 
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The checked arguments of `select`."""
-
-    largest: tuple[Model, ...]  # for each drift, with every term
-    terms: tuple[Term, ...]
-    forced: tuple[Term, ...]
-    model_prior: str
-    method: methods.Method
-    seed: int
-    top: int
-    strategy: str
-
-
-@dataclasses.dataclass(frozen=True)
-class Ranked:
-    """One model of a ranking. The first fields are those of `Evidence`."""
-
-    model: Model
-    log_evidence: float
-    error: float
-    reliable: bool
-    method: str
-    ess: float
-    log_probability: float
-    prior_probability: float
-
-    @property
-    def probability(self) -> float:
-        """Posterior probability within the whole space."""
-        return math.exp(self.log_probability)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "drift": self.model.drift.name,
-            "covariates": list(self.model.covariates),
-            "shifts": list(self.model.shifts),
-            "log_evidence": self.log_evidence,
-            "error": self.error,
-            "reliable": self.reliable,
-            "method": self.method,
-            "ess": self.ess,
-            "probability": self.probability,
-            "prior_probability": self.prior_probability,
-        }
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Ranking:
-    """Models by posterior probability, and what they say of each drift and covariate.
-
-    Attributes:
-        models: Best first: all of a small space, and the top of a large one.
-        inclusion: The probability that each covariate acts, in either role.
-        term_inclusion: That of each optional term. A shift is called "shift:NAME".
-        log_inclusion_bayes_factor: Each optional term's posterior log odds less its prior's.
-        inclusion_error: The numerical error of those probabilities.
-        drift_probability: The probability of each drift.
-        count: The number of models in the space.
-        strategy: How they were covered: "exact", "enumeration" or "search".
-        notices: What was left out, and what could not be computed well.
-        prepared: The reduced data, for `evidence`, `fit` or another `select`.
-        settings: The arguments.
-    """
-
-    models: tuple[Ranked, ...]
-    inclusion: dict[str, float]
-    term_inclusion: dict[str, float]
-    log_inclusion_bayes_factor: dict[str, float]
-    inclusion_error: float
-    drift_probability: dict[str, float]
-    count: int
-    strategy: str
-    notices: tuple[Notice, ...]
-    prepared: Prepared
-    settings: Settings
-
-    @property
-    def best(self) -> Model:
-        """The most probable model."""
-        return self.models[0].model
-
-    @property
-    def median_model(self) -> Model:
-        """The most probable drift, with the terms that are more likely in than out."""
-        settings = self.settings
-        largest = max(settings.largest, key=lambda model: self.drift_probability[model.drift.name])
-        likely = [term for term in settings.terms if self.term_inclusion.get(str(term), 0) > 0.5]
-        return largest.restricted(*by_role([*settings.forced, *likely]))
+class Ranking(Displayed, Probabilities):
+    """Models by posterior probability, with the checks of whether to believe them."""
 
     @functools.cached_property
     @float64()
@@ -152,27 +61,21 @@ class Ranking:
         """The failures and cautions among the checks, and then the other notices."""
         return tuple(dict.fromkeys((*self.diagnosis.warnings, *self.notices)))
 
-    def stability(self, replicates: int | None = None, seed: int = 0) -> "Stability":
+    def stability(self, replicates: int | None = None, seed: int = 0) -> Stability:
         """How often each model comes first when the individuals are resampled.
 
         Args:
             replicates: By default 200, or 50 where evidences need sampling.
             seed: Fixes the resamples.
         """
-        from sdebf_jax.checks.stability import stability
-
         return stability(self, replicates, seed)
 
-    def sensitivity(self, factors: Sequence[float] | None = None) -> "Sensitivity":
+    def sensitivity(self, factors: Sequence[float] | None = None) -> Sensitivity:
         """The ranking with the prior's scale multiplied by each factor, by default 1/4 to 4."""
-        from sdebf_jax.checks.sensitivity import FACTORS, sensitivity
-
         return sensitivity(self, FACTORS if factors is None else factors)
 
-    def posterior(self, *, draws: int = 4000, models: int = 16, seed: int = 0) -> "Posterior":
+    def posterior(self, *, draws: int = 4000, models: int = 16, seed: int = 0) -> Posterior:
         """The posterior of the drift and the effects, averaged over at most `models` models."""
-        from sdebf_jax.fitting.posterior import averaged
-
         return averaged(self, draws=draws, models=models, seed=seed)
 
     def plot(self, name: str | None = None) -> "Figure":
@@ -181,9 +84,7 @@ class Ranking:
         The names are "ranking", "inclusion", "drift", "accumulation", "paths", "residuals",
         "stability" and "sensitivity".
         """
-        from sdebf_jax.report.plots import figure
-
-        return figure(self.dossier, name)
+        return views().plot(self, name)
 
     def report(self, path: str | os.PathLike[str], command: str | None = None) -> Path:
         """Write one self-contained HTML page, and return its path.
@@ -192,21 +93,15 @@ class Ranking:
             path: A name that ends in .html. The page replaces an earlier one once it is complete.
             command: What reproduces the result. By default, the call of `select`.
         """
-        from sdebf_jax.report.page import write
-
-        return write(self.dossier, Path(path).expanduser(), command)
+        return views().write_page(self, Path(path).expanduser(), command)
 
     @functools.cached_property
-    def dossier(self) -> "Dossier":
-        """What the plots and the report draw on, each part computed once and when wanted."""
-        from sdebf_jax.report.dossier import Dossier
-
-        return Dossier(self)
+    def follow_ups(self) -> FollowUps:
+        """The costlier analyses that the plots and the page show, each kept once it is computed."""
+        return FollowUps(self)
 
     def _claims(self, prepared: Prepared) -> Claims:
         """The log odds of what a reader would conclude from these data."""
-        from sdebf_jax.analysis.selection import rank
-
         other = self if prepared is self.prepared else rank(prepared, self.settings)
         chances = {f"an effect of {term!r}": p for term, p in other.term_inclusion.items()}
         if len(other.drift_probability) > 1:
@@ -247,11 +142,3 @@ class Ranking:
             "diffusion": self.prepared.noise.to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],
         }
-
-    def __repr__(self) -> str:
-        return ranking_text(self)
-
-    def _repr_html_(self) -> str:
-        from sdebf_jax.report.page import ranking_html
-
-        return ranking_html(self)

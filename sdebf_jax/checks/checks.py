@@ -16,7 +16,7 @@ from sdebf_jax.checks.examined import (
     weighted_bound,
 )
 from sdebf_jax.checks.excerpt import ramps
-from sdebf_jax.report.verdict import Check
+from sdebf_jax.checks.verdict import Check
 
 # The sizes at which each effect is a caution, and a failure.
 AUTOCORRELATION = (0.05, 0.15)
@@ -132,7 +132,7 @@ def _repeated_end(data: Examined, rows: np.ndarray, squares: np.ndarray) -> floa
 
 
 def _other_diffusion(data: Examined) -> str:
-    tried = getattr(data.prepared.noise, "comparison", None) is not None
+    tried = data.prepared.noise.comparison is not None
     return (
         "Try a transformed state." if tried else "Try the diffusion 'auto', or transform the state."
     )

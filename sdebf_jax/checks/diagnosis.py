@@ -8,22 +8,15 @@ from typing import TYPE_CHECKING, Any
 from sdebf_jax.checks.checks import CHECKS, skipped
 from sdebf_jax.checks.examined import Examined
 from sdebf_jax.checks.influence import Claims, influence
+from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, verdict
 from sdebf_jax.data.panel import Panel
+from sdebf_jax.display import Displayed
 from sdebf_jax.inference.effects import effects
 from sdebf_jax.inference.least_squares import least_squares
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.report.verdict import (
-    Check,
-    Level,
-    Verdict,
-    check_cells,
-    raised,
-    verdict,
-    verdict_text,
-)
 from sdebf_jax.runtime import float64
 
 if TYPE_CHECKING:
@@ -34,7 +27,7 @@ NUMERICAL: dict[str, Level] = {"unreliable": "fail", "not_converged": "caution"}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Diagnosis:
+class Diagnosis(Displayed):
     """The checks of one result. `diagnosis["variance"]` is the check with that code."""
 
     checks: tuple[Check, ...]
@@ -70,14 +63,6 @@ class Diagnosis:
 
     def __getitem__(self, code: str) -> Check:
         return {check.code: check for check in self.checks}[code]
-
-    def __repr__(self) -> str:
-        return verdict_text(self)
-
-    def _repr_html_(self) -> str:
-        from sdebf_jax.report.page import fragment
-
-        return fragment(check_cells(self), [str(self.verdict)])
 
 
 @float64()

@@ -10,7 +10,7 @@ import numpy as np
 
 from sdebf_jax.data import batches
 from sdebf_jax.data.increments import Block, Increments
-from sdebf_jax.inference.reduction import Noise
+from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.residuals import shape
 from sdebf_jax.inference.summary import Summary
 
@@ -31,13 +31,13 @@ class Excerpt(NamedTuple):
     suspects: np.ndarray  # individuals whose paths vary the most or the least
 
 
-def excerpt(increments: Increments, noise: Noise, summary: Summary) -> Excerpt:
+def excerpt(increments: Increments, diffusion: FittedDiffusion, summary: Summary) -> Excerpt:
     """Choose the rows. The choice is the same on every call."""
     room = ELEMENTS // (8 + summary.drift.size + 2 * len(increments.names))
     if increments.count <= min(WHOLE, room):
         rows = np.flatnonzero(increments.used)
         return Excerpt(rows, increments.at(rows), rows[:0], rows[:0])
-    extremes, suspects = _scan(increments, noise)
+    extremes, suspects = _scan(increments, diffusion)
     rows = _runs(increments, min(SAMPLE, room))
     rows = rows[~np.isin(rows, extremes, kind="sort")]
     block = increments.at(rows)
@@ -75,7 +75,7 @@ def ramps(counts: np.ndarray) -> np.ndarray:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def _scan(increments: Increments, noise: Noise) -> tuple[np.ndarray, np.ndarray]:
+def _scan(increments: Increments, diffusion: FittedDiffusion) -> tuple[np.ndarray, np.ndarray]:
     """Each batch's largest move and extreme states, and the individuals of oddest variation.
 
     By the Cauchy-Schwarz inequality, whatever carries a large share of an effect has either large
@@ -89,12 +89,14 @@ def _scan(increments: Increments, noise: Noise) -> tuple[np.ndarray, np.ndarray]
         edges = np.maximum(panel.offsets[first : last + 1] - start, 0)
         with np.errstate(all="ignore"):
             moves = panel.state[start + 1 : stop + 1] - x
-            if noise.family == "column" and panel.sigma is not None:
+            if diffusion.family == "column" and panel.sigma is not None:
                 moves /= panel.sigma[start:stop]
-            elif noise.factors is not None:
-                moves /= np.repeat(noise.factors[first : last + 1], np.diff(edges, append=len(x)))
-            elif noise.power or noise.family == "function":
-                moves /= shape(noise, x)
+            elif diffusion.factors is not None:
+                moves /= np.repeat(
+                    diffusion.factors[first : last + 1], np.diff(edges, append=len(x))
+                )
+            elif diffusion.power or diffusion.family == "function":
+                moves /= shape(diffusion, x)
             moves *= moves
             moves /= panel.time[start + 1 : stop + 1] - panel.time[start:stop]
         moves[unused] = 0

@@ -15,11 +15,11 @@ import numpy as np
 from sdebf_jax.checks.checks import skipped
 from sdebf_jax.checks.examined import Examined, chi_square_bound, inverse_root
 from sdebf_jax.checks.excerpt import SUSPECTS, largest
+from sdebf_jax.checks.verdict import LEVELS, Check, Level
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.residuals import pieces
-from sdebf_jax.inference.sigma.variation import under
+from sdebf_jax.inference.sigma.variation import reduce_under
 from sdebf_jax.inference.spaces.space import chance
-from sdebf_jax.report.verdict import LEVELS, Check, Level
 
 Claims = dict[str, float]  # the log odds of each conclusion, by what it is the probability of
 
@@ -82,7 +82,9 @@ def _compared(unit: Unit, before: Claims, after: Claims) -> Check | None:
 def _without(prepared: Prepared, unit: Unit) -> Prepared:
     increments, noise = prepared.increments.without(unit.start, unit.stop), prepared.noise
     drifts = [summary.drift for summary in prepared.reduction.summaries]
-    noise, reduction = under(increments, drifts, prepared.largest, noise, noise.scale_estimated)
+    noise, reduction = reduce_under(
+        increments, drifts, prepared.largest, noise, noise.scale_estimated
+    )
     return dataclasses.replace(prepared, increments=increments, noise=noise, reduction=reduction)
 
 
@@ -155,7 +157,7 @@ def _unit(data: Examined, name: str, start: int, stop: int, among: int) -> Unit:
     weight = (data.increments.count - count) / max(len(data.rows) - inside.shape[1], 1)
     root = inverse_root(weight * (data.information - inside @ inside.T) + own)
     # Along each axis the unit holds a share h of the information, and its score has variance
-    # h (1 - h) under the model.
+    # h (1 - h) reduce_under the model.
     shares, axes = np.linalg.eigh(root.T @ own @ root)
     squares = (axes.T @ root.T @ score) ** 2
     tested = (shares > 1e-12) & (shares < 1 - 1e-7)

@@ -5,10 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from sdebf_jax.analysis.ranking import Ranking
-from sdebf_jax.analysis.selection import rank
+from sdebf_jax.display import Displayed
+from sdebf_jax.inference.probabilities import Probabilities, rank
 from sdebf_jax.notices import Notice
-from sdebf_jax.report.posterior import sensitivity_cells, sensitivity_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +17,7 @@ FOLLOWED = 5  # of the ranking's best models
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity:
+class Sensitivity(Displayed):
     """One ranking under priors of several widths. Each list has an entry for each factor.
 
     Attributes:
@@ -40,7 +39,7 @@ class Sensitivity:
     drift_probability: dict[str, list[float]]
     stable: bool
     warnings: tuple[Notice, ...]
-    rankings: tuple[Ranking, ...]
+    rankings: tuple[Probabilities, ...]
 
     def rows(self) -> list[tuple[str, str, list[float]]]:
         """Each followed probability: its kind, its name and its values."""
@@ -67,16 +66,8 @@ class Sensitivity:
             "warnings": [notice._asdict() for notice in self.warnings],
         }
 
-    def __repr__(self) -> str:
-        return sensitivity_text(self)
 
-    def _repr_html_(self) -> str:
-        from sdebf_jax.report.page import fragment
-
-        return fragment(sensitivity_cells(self), [notice.message for notice in self.warnings])
-
-
-def sensitivity(ranking: Ranking, factors: Sequence[float] = FACTORS) -> Sensitivity:
+def sensitivity(ranking: Probabilities, factors: Sequence[float] = FACTORS) -> Sensitivity:
     """Rank again with the prior's scale multiplied by each factor, without another pass.
 
     >>> from sdebf_jax import example_panel, select
@@ -124,11 +115,12 @@ def sensitivity(ranking: Ranking, factors: Sequence[float] = FACTORS) -> Sensiti
     )
 
 
-def _widened(ranking: Ranking, factor: float) -> Ranking:
+def _widened(ranking: Probabilities, factor: float) -> Probabilities:
     if factor == 1:
         return ranking
     largest = tuple(
         dataclasses.replace(model, prior=model.prior.widened(factor))
         for model in ranking.settings.largest
     )
-    return rank(ranking.prepared, dataclasses.replace(ranking.settings, largest=largest))
+    found = rank(ranking.prepared, dataclasses.replace(ranking.settings, largest=largest))
+    return dataclasses.replace(ranking, **vars(found))  # of the original's own class

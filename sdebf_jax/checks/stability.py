@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.parts import Parts, by_quadrature, split
 from sdebf_jax.counts import check_count
+from sdebf_jax.display import Displayed
+from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.spaces.space import by_role, log_model_prior
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.report.stability import stability_html, stability_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +35,7 @@ class Support(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Stability:
+class Stability(Displayed):
     """A bootstrap of a ranking, with the diffusion held fixed.
 
     Attributes:
@@ -84,12 +84,6 @@ class Stability:
 
         return pd.DataFrame(self.rows).set_index(["kind", "name"])
 
-    def __repr__(self) -> str:
-        return stability_text(self)
-
-    def _repr_html_(self) -> str:
-        return stability_html(self)
-
 
 class Accumulation(NamedTuple):
     """Log evidences from the first so many individuals, or increments."""
@@ -101,7 +95,7 @@ class Accumulation(NamedTuple):
 
 
 def stability(
-    ranking: Ranking, replicates: int | None = None, seed: int = 0, parts: Parts | None = None
+    ranking: Probabilities, replicates: int | None = None, seed: int = 0, parts: Parts | None = None
 ) -> Stability:
     """`Ranking.stability`."""
     quick = all(by_quadrature(ranking.prepared, model) for model in ranking.settings.largest)
@@ -138,7 +132,7 @@ def stability(
     return Stability(tuple(rows), len(mass), unit, len(models))
 
 
-def accumulation(ranking: Ranking, parts: Parts) -> Accumulation:
+def accumulation(ranking: Probabilities, parts: Parts) -> Accumulation:
     """The evidence of the best few models, and of the best's barest form, as the parts add up."""
     bare = ranking.best.restricted(*by_role(ranking.settings.forced))
     models = list({m.name: m for m in [*(row.model for row in ranking.models[:4]), bare]}.values())
@@ -151,7 +145,7 @@ def accumulation(ranking: Ranking, parts: Parts) -> Accumulation:
     return Accumulation(unit, weights @ counted, models, values)
 
 
-def _rivals(ranking: Ranking, most: int) -> dict[Model, float]:
+def _rivals(ranking: Probabilities, most: int) -> dict[Model, float]:
     """The models that compete in each resample, with their log prior probabilities."""
     settings, best = ranking.settings, ranking.models[0]
     leaders = {row.model.drift: row for row in reversed(ranking.models)}

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from sdebf_jax.cli import cache, fit, paper, select, studies
-from sdebf_jax.report.text import printable
+from sdebf_jax.wording import printable
 
 app = typer.Typer(
     help="Bayes factors for panels of stochastic differential equations.",

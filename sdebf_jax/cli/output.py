@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sdebf_jax.report.files import check_page
-from sdebf_jax.report.strict import strict_json
-from sdebf_jax.report.text import printable
+from sdebf_jax.output_files import check_page
+from sdebf_jax.strict_json import strict_json
+from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
     from sdebf_jax.analysis.ranking import Ranking

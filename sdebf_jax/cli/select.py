@@ -83,10 +83,10 @@ def select(
     )
     extras: dict[str, Any] = {}
     if stability:
-        extras["stability"] = ranking.dossier.stability
+        extras["stability"] = ranking.follow_ups.stability
     if sensitivity:
         extras["sensitivity"] = ranking.sensitivity()
     if posterior:
-        extras["posterior"] = ranking.dossier.posterior
+        extras["posterior"] = ranking.follow_ups.posterior
     emit(Output(ranking, extras), as_json)
     write_report(ranking, report)

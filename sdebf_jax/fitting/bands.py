@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdebf_jax.data.columns import Categories, find
+from sdebf_jax.data.columns import Categories
+from sdebf_jax.display import Displayed
 from sdebf_jax.inference.prepared import Prepared
-from sdebf_jax.report.text import table
+from sdebf_jax.wording import find
 
 if TYPE_CHECKING:
     import pandas as pd
 
-PRINTED_ROWS = 11
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Band:
+class Band(Displayed):
     """The median of a curve at each of the points `x`, with an equal-tailed interval."""
 
     x: np.ndarray
@@ -45,23 +44,17 @@ class Band:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        columns = {name: values.tolist() for name, values in self._columns().items()}
+        columns = {name: values.tolist() for name, values in self.columns().items()}
         return {**columns, "level": self.level}
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each point."""
         import pandas as pd
 
-        return pd.DataFrame(self._columns())
+        return pd.DataFrame(self.columns())
 
-    def _columns(self) -> dict[str, np.ndarray]:
+    def columns(self) -> dict[str, np.ndarray]:
         return {self.axis: self.x, "median": self.median, "low": self.low, "high": self.high}
-
-    def __repr__(self) -> str:
-        shown = np.unique(np.linspace(0, len(self.x) - 1, PRINTED_ROWS).round().astype(int))
-        rows = [[f"{values[j]:.4g}" for values in self._columns().values()] for j in shown]
-        ends = [f"{100 * tail:.4g}%" for tail in tails(self.level)[::2]]
-        return table([self.axis, "median", *ends], rows)
 
 
 def tails(level: float) -> tuple[float, float, float]:

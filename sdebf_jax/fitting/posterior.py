@@ -11,24 +11,23 @@ from jax.tree_util import Partial
 
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
+from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.bands import Band, columns_at, finite_points, tails
 from sdebf_jax.fitting.prediction import Prediction, predict
 from sdebf_jax.fitting.units import raw_columns, raw_terms
 from sdebf_jax.inference.estimators.draws import Draws, posterior_draws
 from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.notices import Notice
-from sdebf_jax.report.posterior import posterior_cells, posterior_heading, posterior_text
 from sdebf_jax.runtime import float64
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from sdebf_jax.analysis.ranking import Ranking
 
 MAX_DRAWS = 10**6
 CURVE_POINTS = 101
@@ -49,7 +48,7 @@ class Interval(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Displayed):
     """Equally weighted draws of the drift, and of what it identifies, in the data's own units.
 
     Attributes:
@@ -161,14 +160,6 @@ class Posterior:
             "warnings": [notice._asdict() for notice in self.warnings],
         }
 
-    def __repr__(self) -> str:
-        return posterior_text(self)
-
-    def _repr_html_(self) -> str:
-        from sdebf_jax.report.page import fragment
-
-        return fragment(posterior_cells(self), [posterior_heading(self)])
-
 
 @float64()
 def posterior(
@@ -195,7 +186,7 @@ def posterior(
 
 @float64()
 def averaged(
-    ranking: "Ranking", *, draws: int = 4000, models: int = 16, seed: int = 0
+    ranking: Probabilities, *, draws: int = 4000, models: int = 16, seed: int = 0
 ) -> Posterior:
     """The posterior averaged over a ranking's best models, by their probabilities.
 

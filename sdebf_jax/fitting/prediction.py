@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.bands import Band, columns_at, finite_points
 from sdebf_jax.inference.estimators.draws import Draws
 from sdebf_jax.inference.prepared import Prepared
@@ -26,7 +27,7 @@ BLOCK_VALUES = 2**22  # states in one call of the kernel
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Prediction:
+class Prediction(Displayed):
     """New paths, which carry both the noise and the uncertainty about the drift.
 
     Attributes:
@@ -75,10 +76,6 @@ class Prediction:
             "reflections": self.reflections,
             "warnings": [notice._asdict() for notice in self.warnings],
         }
-
-    def __repr__(self) -> str:
-        lines = [f"{len(self.paths):,} predictive paths", repr(self.band())]
-        return "\n".join(lines + [notice.message for notice in self.warnings])
 
 
 @float64()

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Increments, Transform
-from sdebf_jax.data.ordering import tally
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators.problems import check_names, coefficient_names
+from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.least_squares import least_squares
-from sdebf_jax.inference.reduction import Noise, Reduction
-from sdebf_jax.inference.sigma.variation import settle
+from sdebf_jax.inference.reduction import Reduction
+from sdebf_jax.inference.sigma.diffusion_choice import fit_diffusion
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import diffusions, priors
 from sdebf_jax.model.drifts import Drift
@@ -21,6 +20,7 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
+from sdebf_jax.wording import some, tally
 
 MAX_COLUMNS = 200
 FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself uncertain
@@ -31,7 +31,7 @@ class Prepared:
     """Statistics on one set of increments under one diffusion. Made by `prepare`."""
 
     increments: Increments
-    noise: Noise
+    noise: FittedDiffusion
     reduction: Reduction
     largest: Subsets  # every term that any of the models may have
     transforms: Mapping[str, Transform]
@@ -138,8 +138,8 @@ def prepare(panel: Panel, *models: Model) -> Prepared:
         )
     drifts = list(dict.fromkeys(model.drift for model in models))
     largest = masks(increments, covariates, shifts)
-    noise, reduction = settle(increments, drifts, largest, next(iter(stated), None))
-    return Prepared(increments, noise, reduction, largest, transforms)
+    diffusion, reduction = fit_diffusion(increments, drifts, largest, next(iter(stated), None))
+    return Prepared(increments, diffusion, reduction, largest, transforms)
 
 
 def prepared_for(data: Panel | Prepared, *models: Model) -> Prepared:

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
-from sdebf_jax.data.columns import some
-from sdebf_jax.data.increments import Block, Increments
+from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.block_sums import BlockSums, block_sums
+from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels import table
 from sdebf_jax.kernels.staging import on_cpu
@@ -19,54 +18,11 @@ from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.placed import Basis, Curve
 from sdebf_jax.runtime import bucket, concurrently
+from sdebf_jax.wording import some
 
 PILOT = 2**14  # increments that place the bases
 TILE = 1024  # increments whose working arrays stay in a CPU's cache
 CELLS = (32, 256, 2048)  # of a non-linear drift's table, as it is refined
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Noise:
-    """A diffusion with nothing left to estimate: sigma = scale x base x shape(x).
-
-    The base is the panel's sigma for the family "column", an individual's own factor if there are
-    `factors`, and otherwise 1.
-    """
-
-    family: str
-    shape: Partial
-    scale: float = 1.0
-    power: float = 0.0
-    estimated: bool = False
-    factors: np.ndarray | None = None  # (n,), for the panel's individuals
-
-    @property
-    def scale_estimated(self) -> bool:
-        return self.estimated
-
-    def base(self, block: Block) -> np.ndarray:
-        """sigma / shape(x) for each increment."""
-        if self.factors is not None:
-            return self.scale * self.factors[block.individual]
-        return self.scale * (block.sigma if self.family == "column" else np.ones(len(block.x)))
-
-    def to_dict(self) -> dict[str, object]:
-        varies = self.family == "column"
-        scale = None if varies else self.scale
-        return {
-            "family": self.family,
-            "scale": scale,
-            "power": self.power,
-            "estimated": self.estimated,
-        }
-
-    def __str__(self) -> str:
-        if self.family == "column":
-            return "sigma from the data's column"
-        shape = {"function": " f(x)", "individual": " on average, by individual"}.get(
-            self.family, f" x^{self.power:.4g}" if self.power else ""
-        )
-        return f"sigma {self.scale:.4g}{shape}, {'estimated' if self.estimated else 'given'}"
 
 
 class Totals(NamedTuple):
@@ -95,7 +51,11 @@ def block_size(increments: Increments, width: int = 1) -> int:
 
 
 def reduce(
-    increments: Increments, drifts: Sequence[Drift], shifts: bool, noise: Noise, level: int = 0
+    increments: Increments,
+    drifts: Sequence[Drift],
+    shifts: bool,
+    diffusion: FittedDiffusion,
+    level: int = 0,
 ) -> Reduction:
     """Sum every drift's statistics in one pass, in float64.
 
@@ -103,7 +63,7 @@ def reduce(
         increments: The data.
         drifts: The drifts.
         shifts: Whether any covariate will shift the drift.
-        noise: The diffusion.
+        diffusion: The diffusion.
         level: Which of `CELLS` to use for non-linear drifts.
     """
     pilot = increments.sample(PILOT)
@@ -125,18 +85,18 @@ def reduce(
     highest = max(range(len(drifts)), key=lambda j: (drifts[j].polynomial, drifts[j].size))
     sources = [highest if drift.polynomial else j for j, drift in enumerate(drifts)]
     tile = min(size, TILE) if on_cpu() else size
-    constants = jax.device_put(({j: placed[j] for j in sources}, noise.shape, centre, scale))
+    constants = jax.device_put(({j: placed[j] for j in sources}, diffusion.shape, centre, scale))
 
     def one_block(index: int) -> BlockSums:
         block = blocks[index]
         filled = min(size, len(increments.used) - index * size)
-        return block_sums(tile, filled, *constants, *block[:4], noise.base(block))
+        return block_sums(tile, filled, *constants, *block[:4], diffusion.base(block))
 
     statistics, totals, first, second = functools.reduce(
         functools.partial(jax.tree.map, np.add), concurrently(one_block, range(len(blocks)))
     )
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((statistics, totals))):
-        explain(increments, drifts, placed, noise)
+        explain(increments, drifts, placed, diffusion)
 
     # Standardise exactly, now that the columns' moments are known. A constant column becomes zero.
     mean = first / increments.count
@@ -154,7 +114,7 @@ def reduce(
 
         @functools.cache
         def refine() -> Summary:
-            return reduce(increments, [drift], shifts, noise, level + 1).summaries[0]
+            return reduce(increments, [drift], shifts, diffusion, level + 1).summaries[0]
 
         return Summary(
             drift,
@@ -192,15 +152,18 @@ def _rescaled(summary: Summary, factor: float) -> Summary:
 
 
 def explain(
-    increments: Increments, drifts: Sequence[Drift], placed: Sequence[Basis | Curve], noise: Noise
+    increments: Increments,
+    drifts: Sequence[Drift],
+    placed: Sequence[Basis | Curve],
+    diffusion: FittedDiffusion,
 ) -> None:
     """Raise the error that says why a sum is not finite."""
     size, panel = block_size(increments), increments.panel
     found: dict[str, list[np.ndarray]] = {}
     for index, block in enumerate(increments.blocks(size)):
-        shape = np.asarray(noise.shape(block.x))
+        shape = np.asarray(diffusion.shape(block.x))
         faults = {
-            f"The diffusion {noise.family!r} is not positive": ~((shape > 0) & (shape < np.inf))
+            f"The diffusion {diffusion.family!r} is not positive": ~((shape > 0) & (shape < np.inf))
         }
         for drift, one in zip(drifts, placed, strict=True):
             if isinstance(one, Basis):

@@ -10,8 +10,9 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.data.increments import Block, Increments
+from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.least_squares import Estimate, least_squares
-from sdebf_jax.inference.reduction import Noise, Reduction
+from sdebf_jax.inference.reduction import Reduction
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import placed
 from sdebf_jax.model.drifts import PILOT
@@ -92,16 +93,16 @@ class Fitted:
         return np.where(np.isfinite(values), values, 0.0)
 
 
-def sigma(noise: Noise, block: Block) -> np.ndarray:
+def sigma(diffusion: FittedDiffusion, block: Block) -> np.ndarray:
     """The diffusion coefficient of each increment."""
-    return noise.base(block) * shape(noise, block.x)
+    return diffusion.base(block) * shape(diffusion, block.x)
 
 
-def shape(noise: Noise, x: np.ndarray) -> np.ndarray | float:
+def shape(diffusion: FittedDiffusion, x: np.ndarray) -> np.ndarray | float:
     """The factor of sigma that depends on the state."""
-    if noise.family == "function":
-        return _in_pieces(functools.partial(placed.evaluate, noise.shape), x)
-    return x**noise.power if noise.power else 1.0
+    if diffusion.family == "function":
+        return _in_pieces(functools.partial(placed.evaluate, diffusion.shape), x)
+    return x**diffusion.power if diffusion.power else 1.0
 
 
 def pieces(increments: Increments, start: int = 0, stop: int | None = None) -> Iterator[Block]:

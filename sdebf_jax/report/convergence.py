@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sdebf_jax.report.text import printable, table
+from sdebf_jax.report.text import table
+from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
     from sdebf_jax.studies.limit import Limit

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdebf_jax.report.palette import COLOURS
-from sdebf_jax.report.text import printable
+from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from sdebf_jax.report.cells import Cells
-from sdebf_jax.report.text import printable
+from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.sigma.diffusion_choice import DiffusionComparison
+    from sdebf_jax.inference.fitted_diffusion import DiffusionComparison
 
 NOTE = "The score is the Euler log likelihood less Schwarz's penalty, relative to the best."
 
@@ -16,7 +16,7 @@ def comparison_cells(comparison: "DiffusionComparison") -> Cells:
     rows = [
         [
             row.diffusion.name,
-            str(row.noise).removeprefix("sigma ").partition(",")[0],
+            row.fitted.formula,
             str(row.parameters),
             f"{row.log_likelihood:.2f}",
             f"{row.score - best:.2f}",
@@ -36,9 +36,3 @@ def refusals(comparison: "DiffusionComparison") -> list[str]:
 
 def comparison_text(comparison: "DiffusionComparison") -> str:
     return "\n".join([comparison_cells(comparison).text(), "", NOTE, *refusals(comparison)])
-
-
-def comparison_html(comparison: "DiffusionComparison") -> str:
-    from sdebf_jax.report.page import fragment
-
-    return fragment(comparison_cells(comparison), [NOTE, *refusals(comparison)])

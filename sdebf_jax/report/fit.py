@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from sdebf_jax.report.cells import Cells
-from sdebf_jax.report.text import printable
+from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
     from sdebf_jax.analysis.fit import Fit

@@ -13,20 +13,21 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 import sdebf_jax
+from sdebf_jax.checks.verdict import raised
+from sdebf_jax.output_files import check_page, replacing
 from sdebf_jax.report import diffusions, posterior, stability
 from sdebf_jax.report import ranking as tables
 from sdebf_jax.report.cells import Cells
-from sdebf_jax.report.files import check_page, replacing
 from sdebf_jax.report.recipe import recipe
-from sdebf_jax.report.text import printable
-from sdebf_jax.report.verdict import check_cells, raised
+from sdebf_jax.report.verdict import check_cells
+from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
     from sdebf_jax.analysis.ranking import Ranking
-    from sdebf_jax.report.dossier import Dossier
+    from sdebf_jax.report.plot_data import PlotData
 
 
-def write(dossier: Dossier, path: Path, command: str | None) -> Path:
+def write(dossier: PlotData, path: Path, command: str | None) -> Path:
     """Write the report of a ranking."""
     check_page(path)
     text = render(dossier, command)
@@ -35,27 +36,31 @@ def write(dossier: Dossier, path: Path, command: str | None) -> Path:
     return path
 
 
-def render(dossier: Dossier, command: str | None) -> str:
+def render(dossier: PlotData, command: str | None) -> str:
     """The whole page. A part that does not apply to this ranking gives its reason instead."""
     ranking, picture = dossier.ranking, functools.partial(_picture, dossier)
-    comparison = getattr(ranking.prepared.noise, "comparison", None)
+    comparison = ranking.prepared.noise.comparison
     parts: dict[str, Callable[[], dict[str, Any]]] = {
         "drift": lambda: {
             "plot": picture("drift"),
-            "cells": posterior.posterior_cells(dossier.posterior),
-            "notices": [n for n in dossier.posterior.warnings if n not in ranking.warnings],
+            "cells": posterior.posterior_cells(dossier.ranking.follow_ups.posterior),
+            "notices": [
+                n
+                for n in dossier.ranking.follow_ups.posterior.warnings
+                if n not in ranking.warnings
+            ],
         },
         "accumulation": lambda: {"plot": picture("accumulation")},
         "stability": lambda: {
             "plot": picture("stability"),
-            "cells": stability.stability_cells(dossier.stability),
-            "summary": stability.summary(dossier.stability),
-            "notices": dossier.stability.warnings,
+            "cells": stability.stability_cells(dossier.ranking.follow_ups.stability),
+            "summary": stability.summary(dossier.ranking.follow_ups.stability),
+            "notices": dossier.ranking.follow_ups.stability.warnings,
         },
         "sensitivity": lambda: {
             "plot": picture("sensitivity"),
-            "cells": posterior.sensitivity_cells(dossier.sensitivity),
-            "notices": dossier.sensitivity.warnings,
+            "cells": posterior.sensitivity_cells(dossier.ranking.follow_ups.sensitivity),
+            "notices": dossier.ranking.follow_ups.sensitivity.warnings,
         },
     }
     return (
@@ -106,7 +111,7 @@ def _attempt(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         return {"missing": str(error)}
 
 
-def _picture(dossier: Dossier, name: str) -> dict[str, str]:
+def _picture(dossier: PlotData, name: str) -> dict[str, str]:
     """A plot as an image of its own, so that its text cannot become part of the page."""
     import matplotlib
 

@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sdebf_jax.report.palette import COLOURS
-from sdebf_jax.report.text import printable
+from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.report.dossier import Dossier
+    from sdebf_jax.report.plot_data import PlotData
 
 MOST_BARS = 20
 SIZE = (5.3, 3.5)  # of one plot, in inches
@@ -30,7 +30,7 @@ class Plot(Figure):
         return picture.getvalue()
 
 
-def figure(dossier: Dossier, name: str | None = None) -> Figure:
+def figure(dossier: PlotData, name: str | None = None) -> Figure:
     """The plot with this name, or the main ones together under the verdict."""
     if name is not None and name not in PLOTS:
         raise ValueError(f"There is no plot named {name!r}. Choose from {', '.join(PLOTS)}.")
@@ -60,7 +60,7 @@ def _bars(axes: Axes, values: dict[str, float], label: str) -> None:
     axes.set(xlim=(0, 1.1), ylim=(max(len(values), 4) - 0.5, -0.5), xlabel=label)
 
 
-def _ranking(axes: Axes, dossier: Dossier) -> str:
+def _ranking(axes: Axes, dossier: PlotData) -> str:
     ranking = dossier.ranking
     several = len(ranking.drift_probability) > 1
     names = [
@@ -72,14 +72,14 @@ def _ranking(axes: Axes, dossier: Dossier) -> str:
     return "The best models"
 
 
-def _inclusion(axes: Axes, dossier: Dossier) -> str:
+def _inclusion(axes: Axes, dossier: PlotData) -> str:
     terms = sorted(dossier.ranking.term_inclusion.items(), key=lambda item: -item[1])
     _bars(axes, dict(terms[:MOST_BARS]), "inclusion probability")
     axes.axvline(0.5, color="0.5", linewidth=0.8, linestyle=":")
     return "Which covariates act" if terms else "There are no candidate covariates"
 
 
-def _drift(axes: Axes, dossier: Dossier) -> str:
+def _drift(axes: Axes, dossier: PlotData) -> str:
     band, (x, drift, error) = dossier.band, dossier.binned
     panel = dossier.ranking.prepared.increments.panel
     axes.axhline(0, color="0.8", linewidth=0.8)
@@ -92,8 +92,8 @@ def _drift(axes: Axes, dossier: Dossier) -> str:
     return "The drift" + " at the covariates' means" * bool(dossier.ranking.inclusion)
 
 
-def _accumulation(axes: Axes, dossier: Dossier) -> str:
-    unit, sizes, models, values = dossier.accumulation
+def _accumulation(axes: Axes, dossier: PlotData) -> str:
+    unit, sizes, models, values = dossier.ranking.follow_ups.accumulation
     axes.axhline(0, color="0.8", linewidth=0.8)
     if len(models) == 1:
         axes.plot(sizes, values[:, 0], ".-", color=COLOURS[0])
@@ -108,7 +108,7 @@ def _accumulation(axes: Axes, dossier: Dossier) -> str:
     return f"The evidence as {unit} accumulate"
 
 
-def _paths(axes: Axes, dossier: Dossier) -> str:
+def _paths(axes: Axes, dossier: PlotData) -> str:
     increments, traces = dossier.ranking.prepared.increments, dossier.traces
     for (name, time, state), colour in zip(traces, COLOURS, strict=False):
         marker = "." if len(time) < 30 else ""
@@ -123,7 +123,7 @@ def _paths(axes: Axes, dossier: Dossier) -> str:
     return f"Observed paths, {len(traces)} of {increments.individuals:,}"
 
 
-def _residuals(axes: Axes, dossier: Dossier) -> str:
+def _residuals(axes: Axes, dossier: PlotData) -> str:
     z = np.sort(dossier.examined.z)
     ends = np.geomspace(1, max(len(z) / 2, 1), 120).astype(int) - 1
     ranks = np.union1d(ends, len(z) - 1 - ends)
@@ -134,16 +134,16 @@ def _residuals(axes: Axes, dossier: Dossier) -> str:
     return "Residuals, which should follow the line"
 
 
-def _stability(axes: Axes, dossier: Dossier) -> str:
-    stability = dossier.stability
+def _stability(axes: Axes, dossier: PlotData) -> str:
+    stability = dossier.ranking.follow_ups.stability
     rows = [row for row in stability.rows if row.kind != "model"] or list(stability.rows)
     rows = sorted(rows, key=lambda row: -row.chosen)[:MOST_BARS]
     _bars(axes, {row.name: row.chosen for row in rows}, "share of resamples that choose it")
     return f"Resampling the {stability.unit}"
 
 
-def _sensitivity(axes: Axes, dossier: Dossier) -> str:
-    sensitivity = dossier.sensitivity
+def _sensitivity(axes: Axes, dossier: PlotData) -> str:
+    sensitivity = dossier.ranking.follow_ups.sensitivity
     rows = [row for row in sensitivity.rows() if row[0] != "model"] or sensitivity.rows()
     rows.sort(key=lambda row: -np.ptp(row[2]))
     for (_, name, values), colour in zip(rows, COLOURS, strict=False):
@@ -156,7 +156,7 @@ def _sensitivity(axes: Axes, dossier: Dossier) -> str:
     return "Changing the prior's scale"
 
 
-PLOTS: dict[str, Callable[[Axes, Dossier], str]] = {
+PLOTS: dict[str, Callable[[Axes, PlotData], str]] = {
     "ranking": _ranking,
     "inclusion": _inclusion,
     "drift": _drift,

@@ -85,7 +85,7 @@ def ranking_text(ranking: "Ranking") -> str:
         parts.append(drift_cells(ranking).text())
     if (terms := term_cells(ranking)).rows:
         parts += filter(None, [terms.text(), effects_note(ranking)])
-    if comparison := getattr(ranking.prepared.noise, "comparison", None):
+    if comparison := ranking.prepared.noise.comparison:
         parts.append(comparison_text(comparison))
     return "\n\n".join(parts)
 

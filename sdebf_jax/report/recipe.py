@@ -40,5 +40,5 @@ def _implied(ranking: "Ranking") -> diffusions.Diffusion:
     """The diffusion that the data were prepared under."""
     noise = ranking.prepared.noise
     given = not noise.scale_estimated
-    power = None if getattr(noise, "power_error", None) else noise.power
+    power = None if noise.power_error is not None else noise.power
     return diffusions.Diffusion(noise.family, noise.scale if given else None, power)

@@ -32,9 +32,3 @@ def summary(stability: "Stability") -> str:
 
 def stability_text(stability: "Stability") -> str:
     return f"{summary(stability)}\n\n{stability_cells(stability).text()}"
-
-
-def stability_html(stability: "Stability") -> str:
-    from sdebf_jax.report.page import fragment
-
-    return fragment(stability_cells(stability), [summary(stability)])

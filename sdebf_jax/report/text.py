@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from sdebf_jax.wording import printable
+
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> str:
     """Lay out a table. `align` has "<" or ">" for each column; the rest are aligned right.
@@ -20,8 +22,3 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str =
         ).rstrip()
         for row in cells
     )
-
-
-def printable(value: object) -> str:
-    """Text that cannot break a line or steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))

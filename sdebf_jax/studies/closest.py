@@ -12,11 +12,11 @@ from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import ORDER, nodes
 from sdebf_jax.model import priors
+from sdebf_jax.model.design import Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.candidates import Candidates
-from sdebf_jax.studies.design import Truth
 from sdebf_jax.studies.divergence import ROUNDING, Divergence, Family, descend, identified, minimise
 from sdebf_jax.studies.support import Support, joined, support
 

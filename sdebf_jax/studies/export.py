@@ -6,7 +6,7 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.report.files import replacing
+from sdebf_jax.output_files import replacing
 from sdebf_jax.studies.progress import stage
 
 _ROWS = 2**20  # written at a time

@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 from sdebf_jax.model import priors
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
-from sdebf_jax.studies.design import Design, Truth
 
 _POINTS = np.outer([-1, 1], np.geomspace(0.0013, 1300, 25)).ravel()
 _LONGEST = 64  # numbers that are listed; more are hashed

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
+from sdebf_jax.display import Displayed
 from sdebf_jax.kernels.stream import Sums
+from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.report import convergence
 from sdebf_jax.studies.candidates import Candidates, checked
 from sdebf_jax.studies.closest import Closest, closest
-from sdebf_jax.studies.design import INTERCEPT, CovariateSDE, Design, Truth
 from sdebf_jax.studies.rates import jackknife_error
 from sdebf_jax.studies.work import Work
 
@@ -42,8 +42,8 @@ class StepCheck(NamedTuple):
     error: float
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Limit:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Limit(Displayed):
     """A model's delta, with log I_n / n -> -delta.
 
     Attributes:
@@ -77,9 +77,6 @@ class Limit:
     def to_dict(self) -> dict[str, Any]:
         """The fields, for JSON."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[:-1]}
-
-    def __str__(self) -> str:
-        return convergence.limit_text(self)
 
 
 def kl_rate(
@@ -115,7 +112,7 @@ def kl_rate(
     Raises:
         ValueError: If a path explodes.
 
-    >>> from sdebf_jax.studies.design import Design, Truth
+    >>> from sdebf_jax.model.design import Design, Truth
     >>> bounded = Model("constant", prior="uniform:-1,1; intercept=fixed:1")
     >>> limit = kl_rate(Design(steps=4), Truth("constant", [3.0]), bounded)
     >>> round(limit.delta, 9), limit.closest.beta.tolist()

@@ -10,15 +10,15 @@ import numpy as np
 from sdebf_jax.analysis.likelihood import log_likelihood
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
+from sdebf_jax.display import Displayed
 from sdebf_jax.inference.estimators.scoring import score
 from sdebf_jax.inference.prepared import prepare
 from sdebf_jax.inference.summary import Scores, Subsets
 from sdebf_jax.model import priors
+from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.report.paper import paper_text
 from sdebf_jax.runtime import float64
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth
 from sdebf_jax.studies.rates import wilson
 from sdebf_jax.studies.simulate import simulate
 
@@ -63,7 +63,7 @@ class Frequency(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class PaperStudy:
+class PaperStudy(Displayed):
     """Both tables for the first replicate, and how often their conclusions hold in all.
 
     Attributes:
@@ -104,9 +104,6 @@ class PaperStudy:
             "frequencies": {case: found._asdict() for case, found in self.frequencies.items()},
             "warnings": [notice._asdict() for notice in self.warnings],
         }
-
-    def __repr__(self) -> str:
-        return paper_text(self)
 
 
 def paper_panel(seed: int = 0, replicate: int = 0) -> tuple[Panel, Truth]:

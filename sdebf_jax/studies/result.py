@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sdebf_jax.data.columns import find
+from sdebf_jax.display import Displayed, views
 from sdebf_jax.notices import Notice
-from sdebf_jax.report import convergence, convergence_plot
 from sdebf_jax.studies import rates
 from sdebf_jax.studies.limit import Limit
 from sdebf_jax.studies.rates import Estimate
+from sdebf_jax.wording import find
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -94,8 +94,8 @@ class Comparison(NamedTuple):
     delta_difference_error: float
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Sweep:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Displayed):
     """The result of `sweep`. `result[name]` or `result[position]` gives one model.
 
     Attributes:
@@ -214,12 +214,7 @@ class Sweep:
 
     def plot(self) -> "Figure":
         """Trajectories and bands against n, the -delta lines, the rates and the choices."""
-        return convergence_plot.figure(self)
-
-    def __str__(self) -> str:
-        return convergence.sweep_text(self)
-
-    __repr__ = __str__
+        return views().plot(self)
 
 
 def check_goal(bayes_factor: float, probability: float) -> None:

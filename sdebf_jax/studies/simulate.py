@@ -9,7 +9,7 @@ import numpy as np
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.kernels.paths import Paths
-from sdebf_jax.studies.design import Design, Truth
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.studies.recording import cycled, record
 from sdebf_jax.studies.system import build_system
 

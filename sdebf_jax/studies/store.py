@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sdebf_jax.kernels.noise import NOISE_VERSION
-from sdebf_jax.report.files import replacing
+from sdebf_jax.output_files import replacing
 from sdebf_jax.studies.identity import difference
 
 FORMAT_VERSION = 1

@@ -12,14 +12,14 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Discriminator, Field, Tag
 
-from sdebf_jax.data.columns import find, some
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model import diffusions, drifts, formula, priors
+from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies.candidates import checked, refuse_paper_prior
-from sdebf_jax.studies.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.studies.result import Sweep
 from sdebf_jax.studies.sweep import sweep
+from sdebf_jax.wording import find, some
 
 EXAMPLES = Path(__file__).with_name("examples")
 MAX_BYTES = 2**26

@@ -18,13 +18,13 @@ from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.estimators.scoring import FAILED
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import ORDER, Table
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.notices import Notice
-from sdebf_jax.report.strict import strict_json
+from sdebf_jax.strict_json import strict_json
 from sdebf_jax.studies import store
 from sdebf_jax.studies.candidates import Candidates, checked, refuse_paper_prior
-from sdebf_jax.studies.design import Design, Truth
 from sdebf_jax.studies.identity import describe, difference
 from sdebf_jax.studies.ledger import keys, unpack
 from sdebf_jax.studies.limit import Limit, limits, usual_paths

@@ -14,10 +14,10 @@ from sdebf_jax.inference.summary import Scores
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import Table
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.studies import messages
 from sdebf_jax.studies.candidates import Candidates
-from sdebf_jax.studies.design import Design, Truth
 from sdebf_jax.studies.ledger import Extension, Ledger, keys, unpack
 from sdebf_jax.studies.progress import stage
 from sdebf_jax.studies.stream import stream

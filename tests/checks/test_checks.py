@@ -8,7 +8,7 @@ from checks.paths import euler, panel, raised
 
 import sdebf_jax as sb
 from sdebf_jax.checks import excerpt
-from sdebf_jax.report.strict import strict_json
+from sdebf_jax.strict_json import strict_json
 
 BOTH = ["a", "b"]
 

@@ -13,8 +13,9 @@ import pytest
 from checks.paths import euler, panel
 
 import sdebf_jax as sb
+from sdebf_jax.analysis import follow_ups
 from sdebf_jax.cli.main import main
-from sdebf_jax.report import dossier, page, plots
+from sdebf_jax.report import page, plots
 
 NAMES = ["<script>document.title='run'</script>", "_$\\oops{$ 雨 {{7*7}}"]
 BROWSER = next(
@@ -110,15 +111,15 @@ def test_plots_are_figures_and_leave_matplotlib_alone(ranking):
 
 
 def test_the_notebook_views_are_escaped(ranking):
-    for result in (ranking, ranking.diagnosis, ranking.dossier.stability):
+    for result in (ranking, ranking.diagnosis, ranking.follow_ups.stability):
         parsed = Parsed(result._repr_html_())
         assert parsed.all("table") and not parsed.all("script") and not parsed.all("img")
 
 
 def test_a_large_space_shows_the_sensitivity_of_its_likeliest_terms(ranking, monkeypatch):
-    monkeypatch.setattr(dossier, "MOST_TERMS", 1)
-    monkeypatch.setattr(dossier, "LIKELIEST", 1)
-    found = dossier.Dossier(ranking).sensitivity
+    monkeypatch.setattr(follow_ups, "MOST_TERMS", 1)
+    monkeypatch.setattr(follow_ups, "LIKELIEST", 1)
+    found = follow_ups.FollowUps(ranking).sensitivity
     assert list(found.inclusion) == NAMES[:1] and found.warnings[0].code == "reduced"
 
 

@@ -27,8 +27,8 @@ def test_weighted_parts_equal_a_resampled_panel():
 @pytest.mark.parametrize(("n", "steps", "unit"), [(3000, 3, "individuals"), (2, 300, "increments")])
 def test_the_accumulation_ends_at_the_ranking(n, steps, unit):
     ranking = sb.select(panel(0, n, steps), ["a", "b"])
-    accumulation = ranking.dossier.accumulation
-    assert len(ranking.dossier.parts) <= parts.MOST_PARTS and accumulation.unit == unit
+    accumulation = ranking.follow_ups.accumulation
+    assert len(ranking.follow_ups.parts) <= parts.MOST_PARTS and accumulation.unit == unit
     assert accumulation.sizes[-1] == ranking.prepared.counts()[unit]
     expected = [row.log_evidence for row in ranking.models]
     assert accumulation.log_evidence[-1] == pytest.approx(expected, abs=2e-3)

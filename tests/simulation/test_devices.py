@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from sdebf_jax.model import drifts
+from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.studies import devices
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.studies.stream import pilot, segments, total
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from sdebf_jax.kernels import noise
 from sdebf_jax.model import diffusions
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth, Uniform
+from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.studies.simulate import simulate
 
 ZERO = Truth("zero")

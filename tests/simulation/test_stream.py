@@ -8,9 +8,9 @@ import pytest
 from sdebf_jax.kernels.staging import on_cpu
 from sdebf_jax.kernels.stream import reduce_spans
 from sdebf_jax.model import drifts
+from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.studies import stream as streaming
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import NOBODY, Spans, pilot, segments, stream, total
 

@@ -7,8 +7,8 @@ import pytest
 from scipy import optimize
 
 from sdebf_jax.model import priors
+from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.studies.limit import kl_rate
 
 REVERTING = Truth("linear", [0.5, -1.0])

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 from sdebf_jax.model import drifts
+from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import result, store, work
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth
 from sdebf_jax.studies.identity import describe, difference
 from sdebf_jax.studies.sweep import sweep
 

@@ -3,7 +3,7 @@ import pytest
 
 pytest.importorskip("pydantic")
 
-from sdebf_jax.studies.design import Uniform
+from sdebf_jax.model.design import Uniform
 from sdebf_jax.studies.study_file import EXAMPLES, read_study
 
 TEXT = """

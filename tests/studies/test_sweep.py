@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.report.strict import strict_json
-from sdebf_jax.studies.design import Design, Truth
+from sdebf_jax.strict_json import strict_json
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.study_file import EXAMPLES, read_study
 from sdebf_jax.studies.sweep import sweep

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdebf_jax.data.columns import find
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import priors
 from sdebf_jax.model.placed import Basis
+from sdebf_jax.wording import find
 
 STANDARD = priors.normal()
 FIXED_SD = 1e-7

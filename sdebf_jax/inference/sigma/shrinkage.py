@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Block, Increments
 from sdebf_jax.inference.residuals import pieces
+from sdebf_jax.wording import some
 
 FEWEST = 5  # increments that the median individual needs
 STRENGTHS = (0.1, 1e7)

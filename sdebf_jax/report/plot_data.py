@@ -1,32 +1,19 @@
 """What the plots and the report show of a ranking, each part computed when it is first wanted."""
 
-import dataclasses
 import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from sdebf_jax.analysis.ranking import Ranking
-from sdebf_jax.analysis.selection import rank
 from sdebf_jax.checks.examined import Examined
-from sdebf_jax.checks.parts import Parts, split
-from sdebf_jax.checks.sensitivity import Sensitivity
-from sdebf_jax.checks.stability import (
-    Accumulation,
-    Stability,
-    accumulation,
-    stability,
-)
 from sdebf_jax.fitting.bands import Band
-from sdebf_jax.fitting.posterior import Posterior
 from sdebf_jax.inference.residuals import Fitted
-from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
 PATHS = 8
 PATH_POINTS = 600
 BINS = 15
-MOST_TERMS, LIKELIEST = 12, 6
 
 
 class Binned(NamedTuple):
@@ -45,46 +32,15 @@ class Trace(NamedTuple):
     state: np.ndarray
 
 
-class Dossier:
-    """The costlier companions of one ranking."""
+class PlotData:
+    """The points that a ranking's plots show."""
 
     def __init__(self, ranking: Ranking) -> None:
-        self.ranking, self.seed = ranking, ranking.settings.seed
-
-    @functools.cached_property
-    def parts(self) -> Parts:
-        return split(self.ranking.prepared)
-
-    @functools.cached_property
-    def stability(self) -> Stability:
-        return stability(self.ranking, None, self.seed, self.parts)
-
-    @functools.cached_property
-    def accumulation(self) -> Accumulation:
-        return accumulation(self.ranking, self.parts)
-
-    @functools.cached_property
-    def sensitivity(self) -> Sensitivity:
-        """That of the ranking, or of its likeliest terms where ranking again would be slow."""
-        ranking, settings = self.ranking, self.ranking.settings
-        if len(settings.terms) <= MOST_TERMS:
-            return ranking.sensitivity()
-        terms = sorted(settings.terms, key=lambda term: -ranking.term_inclusion.get(str(term), 0))
-        fewer = dataclasses.replace(settings, terms=tuple(terms[:LIKELIEST]), strategy="auto")
-        found = rank(ranking.prepared, fewer).sensitivity()
-        message = (
-            f"Only the {LIKELIEST} likeliest terms are candidates here, so the probabilities "
-            "differ from the ranking's. --sensitivity covers all of them."
-        )
-        return dataclasses.replace(found, warnings=(Notice("reduced", message), *found.warnings))
-
-    @functools.cached_property
-    def posterior(self) -> Posterior:
-        return self.ranking.posterior(seed=self.seed)
+        self.ranking = ranking
 
     @functools.cached_property
     def band(self) -> Band:
-        return self.posterior.drift_curve()
+        return self.ranking.follow_ups.posterior.drift_curve()
 
     @functools.cached_property
     @float64()

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.data.columns import find, fold
 from sdebf_jax.model import diffusions, drifts
+from sdebf_jax.wording import find, fold
 
 INTERCEPT = "intercept"
 MAX_STEPS = 10**8

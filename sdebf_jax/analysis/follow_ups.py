@@ -1,0 +1,52 @@
+"""The costlier analyses of one ranking, which the command, the plots and the page share."""
+
+import dataclasses
+import functools
+
+from sdebf_jax.checks.parts import Parts, split
+from sdebf_jax.checks.sensitivity import Sensitivity, sensitivity
+from sdebf_jax.checks.stability import Accumulation, Stability, accumulation, stability
+from sdebf_jax.fitting.posterior import Posterior, averaged
+from sdebf_jax.inference.probabilities import Probabilities, rank
+from sdebf_jax.notices import Notice
+
+MOST_TERMS = 12  # with more, ranking again under each prior is slow
+LIKELIEST = 6  # terms that are then kept
+
+
+class FollowUps:
+    """Each is computed when it is first read, with its default settings and the ranking's seed."""
+
+    def __init__(self, ranking: Probabilities) -> None:
+        self.ranking, self.seed = ranking, ranking.settings.seed
+
+    @functools.cached_property
+    def parts(self) -> Parts:
+        return split(self.ranking.prepared)
+
+    @functools.cached_property
+    def stability(self) -> Stability:
+        return stability(self.ranking, None, self.seed, self.parts)
+
+    @functools.cached_property
+    def accumulation(self) -> Accumulation:
+        return accumulation(self.ranking, self.parts)
+
+    @functools.cached_property
+    def sensitivity(self) -> Sensitivity:
+        """That of the ranking, or of its likeliest terms where ranking again would be slow."""
+        ranking, settings = self.ranking, self.ranking.settings
+        if len(settings.terms) <= MOST_TERMS:
+            return sensitivity(ranking)
+        terms = sorted(settings.terms, key=lambda term: -ranking.term_inclusion.get(str(term), 0))
+        fewer = dataclasses.replace(settings, terms=tuple(terms[:LIKELIEST]), strategy="auto")
+        found = sensitivity(rank(ranking.prepared, fewer))
+        message = (
+            f"Only the {LIKELIEST} likeliest terms are candidates here, so the probabilities "
+            "differ from the ranking's. --sensitivity covers all of them."
+        )
+        return dataclasses.replace(found, warnings=(Notice("reduced", message), *found.warnings))
+
+    @functools.cached_property
+    def posterior(self) -> Posterior:
+        return averaged(self.ranking, seed=self.seed)

@@ -1,0 +1,57 @@
+"""Users' names and counts, as messages and tables quote them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def fold(name: object) -> str:
+    """The form in which names are compared: no case, and no spaces at either end."""
+    return " ".join(str(name).split()).casefold()
+
+
+def find(name: str, names: Iterable[str], kind: str = "column") -> str:
+    """The one of `names` that `name` refers to.
+
+    >>> find("rain", ["Wind", " Rain"])
+    ' Rain'
+    """
+    names = list(names)
+    matches = [n for n in names if n == name] or [n for n in names if fold(n) == fold(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{len(matches)} {kind}s are named {name!r}. Rename all but one.")
+    known = {fold(n): n.strip() for n in names if n.strip()}
+    nearest = difflib.get_close_matches(fold(name), known, n=1)
+    hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
+    listing = f"The {kind}s are {some(known.values(), 30)}." if known else "There are none."
+    raise ValueError(f"There is no {kind} named {name!r}.{hint} {listing}")
+
+
+def some(values: Iterable[object], limit: int = 5) -> str:
+    """The first few values, quoted for a message."""
+    shown = [repr(str(value)[:40]) for value in values]
+    return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
+
+
+def tally(counts: dict[str, int], noun: str) -> str:
+    """Counts by reason, in words.
+
+    >>> tally({"state missing": 2, "repeated": 1}, "row")
+    '2 rows left out (state missing), 1 row left out (repeated)'
+    """
+    return ", ".join(f"{counted(n, noun)} left out ({why})" for why, n in counts.items())
+
+
+def counted(count: int, noun: str) -> str:
+    """A count and its noun.
+
+    >>> counted(1, "row"), counted(1200, "row")
+    ('1 row', '1,200 rows')
+    """
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def printable(value: object) -> str:
+    """Text that cannot break a line or steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
