@@ -21,6 +21,7 @@ from sdebf_jax.kernels.moments import (
 from sdebf_jax.kernels.staging import batch_jit, one_function, stage
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.model.whitelist import built_in
 
 MEMBERS = 8  # increments of a tile that share an accumulator
 
@@ -65,7 +66,9 @@ def block_sums(
     running = {j: _blank(one, q, groups) for j, one in placed.items()}
     start = BlockSums(running, [zero] * 3, columns, columns)  # type: ignore[arg-type]
     loop = functools.partial(lax.fori_loop, 0, -(-filled // tile), add_tile, start)
-    end = loop() if Statistics in map(type, running.values()) else one_function(loop)
+    called = shape, [one.psi for one in placed.values() if isinstance(one, Basis)]
+    native = built_in(called) and Statistics not in map(type, running.values())
+    end = one_function(loop) if native else loop()
     return BlockSums(
         {j: _finished(sums, q) for j, sums in end.statistics.items()},
         jnp.stack([total.sum() for total in end.totals]),

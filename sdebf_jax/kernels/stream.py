@@ -90,7 +90,9 @@ class _Carry(NamedTuple):
     truth: jax.Array  # each individual's log likelihood so far
 
 
-def reduce_spans(reduction: Reduction, spans: Spans, members: int, groups: int) -> Sums:
+def reduce_spans(
+    reduction: Reduction, spans: Spans, members: int, groups: int, native: bool
+) -> Sums:
     """Simulate the individuals of `spans` and sum them, in memory that follows the block's size.
 
     Args:
@@ -98,6 +100,7 @@ def reduce_spans(reduction: Reduction, spans: Spans, members: int, groups: int) 
         spans: Of any sizes, zero too; the loop's length is not compiled in.
         members: Individuals in a group.
         groups: Groups in a block.
+        native: Whether all functions are built in, so that a CPU may run the loop as one function.
     """
     replicate, *limits = (jnp.uint32(values) for values in spans)
     count, p, cohorts = len(replicate), len(reduction.system.covariates), reduction.cohorts
@@ -117,7 +120,7 @@ def reduce_spans(reduction: Reduction, spans: Spans, members: int, groups: int) 
         rank, span = jnp.minimum(rank, stop[run][None] - 1), run % count
         individual = rank if cohorts is None else cohorts.individual(run[None] // count, rank)
         walk = Walk(reduction.system, replicate[span], individual)
-        end = _reduce_block(reduction, walk, span, live, total.tables)
+        end = _reduce_block(reduction, walk, span, live, total.tables, native)
 
         truth = end.truth.sum(0)
         exploded = live & _exploded(end.state.x, (end.moments, truth))
@@ -149,7 +152,12 @@ def reduce_spans(reduction: Reduction, spans: Spans, members: int, groups: int) 
 
 
 def _reduce_block(
-    reduction: Reduction, walk: Walk, span: jax.Array, live: jax.Array, tables: list[jax.Array]
+    reduction: Reduction,
+    walk: Walk,
+    span: jax.Array,
+    live: jax.Array,
+    tables: list[jax.Array],
+    native: bool,
 ) -> _Carry:
     """Each group's moments, and the tables of all spans with this block added.
 
@@ -193,7 +201,7 @@ def _reduce_block(
         start = _Carry(walk.start, moments, tables, jnp.zeros_like(x))
         return lax.fori_loop(jnp.uint32(0), pairs, two_steps, start)
 
-    return one_function(every_step, tables)
+    return one_function(every_step, tables) if native else every_step(tables)
 
 
 def _exploded(x: jax.Array, sums: Any) -> jax.Array:

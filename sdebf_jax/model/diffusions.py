@@ -33,15 +33,15 @@ __all__ = [
 ]
 
 
-def _flat(x: jax.Array) -> jax.Array:
+def flat(x: jax.Array) -> jax.Array:
     return jnp.ones_like(x)
 
 
-def _identity(x: jax.Array) -> jax.Array:
+def identity(x: jax.Array) -> jax.Array:
     return x
 
 
-def _raised(exponent: jax.Array, x: jax.Array) -> jax.Array:
+def raised(exponent: jax.Array, x: jax.Array) -> jax.Array:
     return jnp.where(x < 0, jnp.nan, x**exponent)
 
 
@@ -67,8 +67,8 @@ class Diffusion:
             return Partial(Elementwise(self.of_state))
         if self.power is None:
             raise ValueError("This diffusion needs its exponent here: diffusions.power(exponent).")
-        plain = {0.0: _flat, 0.5: jnp.sqrt, 1.0: _identity}.get(self.power)
-        return Partial(plain) if plain else Partial(_raised, float(self.power))
+        plain = {0.0: flat, 0.5: jnp.sqrt, 1.0: identity}.get(self.power)
+        return Partial(plain) if plain else Partial(raised, float(self.power))
 
 
 def constant(scale: float | None = None) -> Diffusion:

@@ -42,7 +42,7 @@ class Curve(NamedTuple):
         return tabulate(self.grid, x, dx, dt, g, sigma)
 
 
-def _orthonormal_polynomials(means: Any, norms: Any, x: Any) -> Any:
+def orthonormal_polynomials(means: Any, norms: Any, x: Any) -> Any:
     """On NumPy arrays this stays in NumPy, so the host needs to compile nothing."""
     xp: Any = np if isinstance(x, np.ndarray) and isinstance(means, np.ndarray) else jnp
     values = [xp.ones_like(x)]
@@ -69,11 +69,11 @@ def polynomial_basis(states: np.ndarray, size: int) -> Basis:
     powers = [np.eye(size)[0]]
     while len(powers) < size:
         powers.append(times_x @ powers[-1])
-    psi = Partial(_orthonormal_polynomials, means, norms)
+    psi = Partial(orthonormal_polynomials, means, norms)
     return Basis(psi, np.stack(powers, axis=1), np.eye(size)[0])
 
 
-def _whitened(features: Callable[..., jax.Array], mix: jax.Array, x: jax.Array) -> jax.Array:
+def whitened(features: Callable[..., jax.Array], mix: jax.Array, x: jax.Array) -> jax.Array:
     raw = features(x)
     rows = [*raw, jnp.ones_like(x)][: mix.shape[1]]
     return jnp.stack(
@@ -98,7 +98,7 @@ def whitened_basis(features: Partial, states: np.ndarray, shifts: bool) -> Basis
     mix = rotation / singular[:, None] / lengths
     back = singular[:, None] * rotation * lengths
     constant = back[:, -1] if shifts else np.full(size, np.nan)
-    return Basis(Partial(_whitened, features, mix), back[:, :size], constant)
+    return Basis(Partial(whitened, features, mix), back[:, :size], constant)
 
 
 @jax.jit

@@ -14,6 +14,7 @@ from sdebf_jax.kernels.cohorts import cohort_of
 from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths
 from sdebf_jax.kernels.staging import batch_jit, one_function
 from sdebf_jax.kernels.system import System
+from sdebf_jax.model.whitelist import built_in
 from sdebf_jax.runtime import bucket, float64
 from sdebf_jax.studies.devices import capacity, whole_vectors
 from sdebf_jax.threads import cores, in_threads
@@ -129,7 +130,7 @@ def _overwrite(system: System, individual: jax.Array, counts: jax.Array, into: P
 
         return lax.fori_loop(np.uint32(0), (count + (lanes - 1)) // lanes, turn, into)
 
-    return one_function(record_all, into)
+    return one_function(record_all, into) if built_in(system) else record_all(into)
 
 
 def _corner(paths: Paths, count: int, points: int) -> Paths:

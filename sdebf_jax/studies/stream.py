@@ -16,6 +16,7 @@ from sdebf_jax.kernels.staging import on_cpu
 from sdebf_jax.kernels.stream import NOBODY, Reduction, Spans, Sums, reduce_spans
 from sdebf_jax.kernels.table import ORDER
 from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.model.whitelist import built_in
 from sdebf_jax.runtime import bucket
 from sdebf_jax.studies.design import Design, Truth
 from sdebf_jax.studies.devices import (
@@ -166,7 +167,8 @@ def stream(
         plan = plan._replace(limit=-(-chunk // plan.members))
 
     idle = (np.full(plan.width, -1), Spans(*np.zeros((3, plan.width), np.int64)))
-    results = distribute(_reduce_share, reduction, _shares(spans, plan), idle, plan[:2], devices)
+    settings = plan.members, plan.groups, built_in(reduction)
+    results = distribute(_reduce_share, reduction, _shares(spans, plan), idle, settings, devices)
 
     def unit(index: np.ndarray, part: Spans, sums: Sums) -> Unit:
         used = np.count_nonzero(index >= 0)

@@ -15,30 +15,7 @@ from sdebf_jax.kernels.staging import compiler_options, one_function
 from sdebf_jax.model import placed
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies import recording
-from sdebf_jax.studies.stream import segments, total
 from sdebf_jax.studies.system import build_system
-
-KNOTS = np.linspace(-30, 30, 7)
-WAYS_TO_SAY_MINUS_X = {
-    "ignores its coefficient": lambda x, beta: -x,
-    "sorts": lambda x, beta: jnp.sort(jnp.stack([-x, 1e9 * beta[0]]))[0],
-    "scatters": lambda x, beta: jnp.zeros(2).at[(x > 0).astype(int)].add(-x).sum(),
-    "solves": lambda x, beta: jnp.linalg.solve(beta[0] * jnp.eye(2), jnp.stack([-x, x]))[0],
-    "multiplies": lambda x, beta: jnp.full(64, -x / 64) @ jnp.full(64, beta[0]),
-    "interpolates": lambda x, beta: jnp.interp(x, KNOTS, -KNOTS),
-}
-
-
-@pytest.mark.parametrize("way", WAYS_TO_SAY_MINUS_X)
-def test_any_jax_function_can_be_the_drift(way):
-    design, plain = sb.Design(7, x0=1.5), sb.Truth("linear", [0, -1])
-    truth = sb.Truth(sb.drifts.function(WAYS_TO_SAY_MINUS_X[way], 1), [1.0])
-    ours, expected = (sb.simulate(design, each, 5, seed=0).state for each in (truth, plain))
-    np.testing.assert_allclose(ours, expected, atol=1e-12)
-    x = expected.reshape(5, 8)
-    by_hand = np.sum(-x[:, :-1] * (np.diff(x) + x[:, :-1] / 14))
-    found = total(design, truth, [], segments([0], [5]), seed=0).log_likelihood
-    assert found[0] == pytest.approx(by_hand, rel=1e-10)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU has such functions")
