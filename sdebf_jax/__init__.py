@@ -1,10 +1,13 @@
 """Bayes factors for panels of stochastic differential equations, on JAX.
 
 Importing the package changes no setting and loads nothing heavy: each name loads on first use.
+The imports below are the one list of public names, for type checkers and for `__getattr__` alike.
 """
 
+import ast
 import importlib
-from typing import TYPE_CHECKING, Any
+import pkgutil
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sdebf_jax import kernels as kernels
@@ -43,57 +46,28 @@ if TYPE_CHECKING:
     from sdebf_jax.studies.study_file import Study as Study
     from sdebf_jax.studies.study_file import read_study as read_study
     from sdebf_jax.studies.sweep import sweep as sweep
+else:
 
-__version__ = "0.1.0"
-
-_HOMES = {
-    "kernels": "kernels",
-    "example_panel": "data.example",
-    "Panel": "data.panel",
-    "read_panel": "data.reading",
-    "methods": "inference.estimators.methods",
-    "Diagnosis": "checks.diagnosis",
-    "check": "checks.diagnosis",
-    "compare_diffusions": "analysis.diffusions",
-    "BayesFactor": "analysis.evidence",
-    "Evidence": "analysis.evidence",
-    "bayes_factor": "analysis.evidence",
-    "evidence": "analysis.evidence",
-    "log_likelihood": "analysis.likelihood",
-    "Fit": "analysis.fit",
-    "fit": "analysis.fit",
-    "Posterior": "fitting.posterior",
-    "posterior": "fitting.posterior",
-    "paper": "studies.paper",
-    "Ranking": "analysis.ranking",
-    "select": "analysis.selection",
-    "prepare": "inference.prepared",
-    "diffusions": "model.diffusions",
-    "drifts": "model.drifts",
-    "priors": "model.priors",
-    "Model": "model.model",
-    "CovariateSDE": "model.design",
-    "Design": "model.design",
-    "Truth": "model.design",
-    "Uniform": "model.design",
-    "sweep": "studies.sweep",
-    "Sweep": "studies.result",
-    "kl_rate": "studies.limit",
-    "Limit": "studies.limit",
-    "read_study": "studies.study_file",
-    "Study": "studies.study_file",
-    "simulate": "studies.simulate",
-}
-_MODULES = {"diffusions", "drifts", "kernels", "methods", "priors"}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
-    return module if name in _MODULES else getattr(module, name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if _HOMES[name] == __name__:
+            return importlib.import_module(f"{__name__}.{name}")
+        return getattr(__import__(_HOMES[name], fromlist=[name]), name)  # from home import name
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _homes() -> dict[str, str]:
+    """The module that each public name is imported from above."""
+    source = ast.parse(pkgutil.get_data(__name__, "__init__.py") or "")
+    block = next(node for node in source.body if isinstance(node, ast.If))
+    imports = [node for node in block.body if isinstance(node, ast.ImportFrom)]
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+
+__version__ = "0.1.0"
+_HOMES = _homes()
+__all__ = sorted(_HOMES)
