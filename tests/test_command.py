@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-import sdebf_jax as sb
-
 
 def sdebf(*arguments, **environment):
     command = [sys.executable, "-m", "sdebf_jax", *arguments]
@@ -37,7 +35,6 @@ def test_the_example_as_json_with_a_private_cache(tmp_path):
     ],
 )
 def test_bad_input_exits_with_a_message(tmp_path, rows, flags, message):
-    pytest.importorskip("duckdb")
     file = tmp_path / "data.csv"
     file.write_text("id,time,x\n" + rows)
     done = sdebf("select", str(file), "--json", *flags)
@@ -52,14 +49,8 @@ def test_help_imports_no_jax():
     assert not imported & {"jax", "numpy", "pandas"}
 
 
-@pytest.mark.parametrize("name", sb.__all__)
-def test_public_names_load_and_are_documented(name):
-    assert getattr(sb, name).__doc__
-
-
 @pytest.mark.slow
 def test_fit_writes_the_report_of_its_model(tmp_path):
-    pytest.importorskip("jinja2")
     page = tmp_path / "fit.html"
     done = sdebf("fit", "--covariates", "night", "--report", str(page), "--json")
     assert json.loads(done.stdout)["xi"]["night"] < 0

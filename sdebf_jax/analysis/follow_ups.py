@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 
-from sdebf_jax.checks.parts import Parts, split
+from sdebf_jax.checks.partition import Partition, split
 from sdebf_jax.checks.sensitivity import Sensitivity, sensitivity
 from sdebf_jax.checks.stability import Accumulation, Stability, accumulation, stability
 from sdebf_jax.fitting.posterior import Posterior, averaged
@@ -21,16 +21,16 @@ class FollowUps:
         self.ranking, self.seed = ranking, ranking.settings.seed
 
     @functools.cached_property
-    def parts(self) -> Parts:
+    def partition(self) -> Partition:
         return split(self.ranking.prepared)
 
     @functools.cached_property
     def stability(self) -> Stability:
-        return stability(self.ranking, None, self.seed, self.parts)
+        return stability(self.ranking, None, self.seed, self.partition)
 
     @functools.cached_property
     def accumulation(self) -> Accumulation:
-        return accumulation(self.ranking, self.parts)
+        return accumulation(self.ranking, self.partition)
 
     @functools.cached_property
     def sensitivity(self) -> Sensitivity:

@@ -42,7 +42,7 @@ def log_likelihood(
     -2.85
     """
     prepared = prepared_for(data, model)
-    increments, noise = prepared.increments, prepared.noise
+    increments, diffusion = prepared.increments, prepared.noise
     beta = np.atleast_1d(np.asarray(beta, float))
     if beta.shape != (model.drift.size,) or not np.isfinite(beta).all():
         raise ValueError(
@@ -50,22 +50,22 @@ def log_likelihood(
             f"not {beta.tolist()}."
         )
     names = ["intercept", *increments.names]
-    factors, added = np.eye(len(names))[0], np.zeros(len(names))
-    roles = [
-        ("xi", xi, factors, [0], model.covariates),
-        ("shifts", shifts, added, [], model.shifts),
-    ]
-    for role, given, values, first, covariates in roles:
-        rows = first + [1 + line for name in covariates for line in increments.groups[name]]
-        for name, value in _named(role, given, [names[row] for row in rows]).items():
-            values[names.index(name)] = value
+
+    def columns(covariates: Sequence[str]) -> list[str]:
+        return [increments.names[j] for name in covariates for j in increments.groups[name]]
+
+    given_xi = {"intercept": 1.0} | _named("xi", xi, ["intercept", *columns(model.covariates)])
+    given_shifts = _named("shifts", shifts, columns(model.shifts))
+    factors = np.array([given_xi.get(name, 0.0) for name in names])
+    added = np.array([given_shifts.get(name, 0.0) for name in names])
 
     b = model.drift.function(increments.sample(PILOT).x)
     blocks = increments.blocks(block_size(increments, len(names)))
 
     def one_block(index: int) -> jax.Array:
         block = blocks[index]
-        return _sum(b, noise.shape, beta, factors, added, *block[:4], noise.base(block))
+        data = block.x, block.dx, block.dt, block.g, diffusion.base(block)
+        return _sum(b, diffusion.shape, beta, factors, added, *data)
 
     total = float(sum(concurrently(one_block, range(len(blocks)))))
     if not np.isfinite(total):
@@ -97,5 +97,6 @@ def _sum(
     g: jax.Array,
     base: jax.Array,
 ) -> jax.Array:
+    """U - V / 2 of one block: xi and shifts are (1 + p,), g is (p, m), and the other data (m,)."""
     factor, added = jnp.stack([xi, shifts]) @ statistics.with_intercept(g)
     return statistics.log_likelihood(factor * b(x, beta) + added, dx, dt, base * shape(x))

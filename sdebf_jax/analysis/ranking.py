@@ -1,11 +1,13 @@
 """The result of `select`."""
 
 import functools
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import logit
 
 from sdebf_jax.analysis.follow_ups import FollowUps
 from sdebf_jax.checks.diagnosis import Diagnosis, diagnose
@@ -25,6 +27,9 @@ from sdebf_jax.runtime import float64
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+ROUNDED = 30.0  # log odds beyond which a probability may have rounded to 0 or 1
+CERTAIN = 700.0  # log odds that stand for such a probability
 
 
 class Ranking(Displayed, Probabilities):
@@ -103,15 +108,15 @@ class Ranking(Displayed, Probabilities):
     def _claims(self, prepared: Prepared) -> Claims:
         """The log odds of what a reader would conclude from these data."""
         other = self if prepared is self.prepared else rank(prepared, self.settings)
-        chances = {f"an effect of {term!r}": p for term, p in other.term_inclusion.items()}
+        claims = {}
+        for term, chance in other.term_inclusion.items():
+            factor = other.log_inclusion_bayes_factor[term]
+            claims[f"an effect of {term!r}"] = (
+                factor if abs(factor) > ROUNDED else _log_odds(chance)
+            )
         if len(other.drift_probability) > 1:
-            chances |= {f"the drift {name!r}": p for name, p in other.drift_probability.items()}
-        claims = {
-            claim: math.log(max(p, 1e-300) / max(1 - p, 1e-300)) for claim, p in chances.items()
-        }
-        for term, factor in other.log_inclusion_bayes_factor.items():
-            if abs(factor) > 30:  # where a probability has rounded to 0 or 1
-                claims[f"an effect of {term!r}"] = factor
+            for name, chance in other.drift_probability.items():
+                claims[f"the drift {name!r}"] = _log_odds(chance)
         return claims | {"any drift": other.models[0].log_evidence}
 
     def to_frame(self) -> "pd.DataFrame":
@@ -142,3 +147,7 @@ class Ranking(Displayed, Probabilities):
             "diffusion": self.prepared.noise.to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],
         }
+
+
+def _log_odds(probability: float) -> float:
+    return float(np.clip(logit(min(probability, 1)), -CERTAIN, CERTAIN))

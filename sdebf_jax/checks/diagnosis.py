@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sdebf_jax.checks.checks import CHECKS, skipped
-from sdebf_jax.checks.examined import Examined
 from sdebf_jax.checks.influence import Claims, influence
-from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, verdict
+from sdebf_jax.checks.residual_checks import CHECKS
+from sdebf_jax.checks.sample import ResidualSample
+from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, skipped, verdict
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.effects import effects
@@ -93,7 +93,7 @@ def diagnose(
     codes, fit = [*CHECKS, "influence"], fitted.estimate
     if prepared.increments.count < FEWEST + 2 * fit.parameters:
         return Diagnosis(tuple(skipped(code, "Too few increments.") for code in codes), subject)
-    data = Examined(prepared, fitted)
+    data = ResidualSample(prepared, fitted)
     if 2 * fit.log_likelihood >= (1 - 1e-12) * prepared.reduction.totals.variation or not data.size:
         return Diagnosis(tuple(skipped(code, "The fit is exact.") for code in codes), subject)
     checks = [run(data) for run in CHECKS.values()]

@@ -15,11 +15,12 @@ from sdebf_jax.inference.residuals import shape
 from sdebf_jax.inference.summary import Summary
 
 WHOLE = 2**17  # increments up to which a panel is read whole
-SAMPLE = 2**15
+SAMPLE = 2**15  # increments that are read of a larger one
 ELEMENTS = 2**22  # a wide model reads fewer increments, to stay within this many numbers
-RUN = 64
+RUN = 64  # neighbouring increments
 FEWEST_DRAWS = 128  # of individuals
-SUSPECTS = 3
+SUSPECTS = 3  # individuals that each criterion singles out
+MISSED_VARIANCE = 0.3  # of a covariate, from which its extreme rows are read too
 
 
 class Excerpt(NamedTuple):
@@ -43,10 +44,8 @@ def excerpt(increments: Increments, diffusion: FittedDiffusion, summary: Summary
     block = increments.at(rows)
     # A column whose variance the sample misses, or exaggerates, owes it to a few rows.
     squares = np.mean((block.g - summary.centre[:, None]) ** 2, axis=1) / summary.scale**2
-    outlying = [
-        increments.extremes(int(line)) for line in np.flatnonzero(np.abs(squares - 1) > 0.3)
-    ]
-    if outlying:
+    missed = np.flatnonzero(np.abs(squares - 1) > MISSED_VARIANCE).tolist()
+    if outlying := [increments.extremes(column) for column in missed]:
         extremes = np.unique(np.concatenate([extremes, *outlying]))
         rows = rows[~np.isin(rows, extremes, kind="sort")]
         block = increments.at(rows)
@@ -54,6 +53,7 @@ def excerpt(increments: Increments, diffusion: FittedDiffusion, summary: Summary
 
 
 def _runs(increments: Increments, size: int) -> np.ndarray:
+    """About `size` rows, in evenly spaced runs within a systematic sample of individuals."""
     offsets, used = increments.panel.offsets, increments.used
     wanted = size * len(used) / increments.count  # rows, used or not
     draws = int(max(wanted * len(increments.panel) / len(used), FEWEST_DRAWS))

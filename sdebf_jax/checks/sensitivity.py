@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.probabilities import Probabilities, rank
@@ -14,6 +14,14 @@ if TYPE_CHECKING:
 
 FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 FOLLOWED = 5  # of the ranking's best models
+
+
+class Followed(NamedTuple):
+    """One probability under each prior."""
+
+    kind: str  # "model", "drift" or "term"
+    name: str
+    values: list[float]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,11 +49,11 @@ class Sensitivity(Displayed):
     warnings: tuple[Notice, ...]
     rankings: tuple[Probabilities, ...]
 
-    def rows(self) -> list[tuple[str, str, list[float]]]:
-        """Each followed probability: its kind, its name and its values."""
+    def rows(self) -> list[Followed]:
+        """The models' probabilities, then the drifts' if there are several, then the terms'."""
         drifts = self.drift_probability if len(self.drift_probability) > 1 else {}
         kinds = {"model": self.probability, "drift": drifts, "term": self.inclusion}
-        return [(kind, *row) for kind, rows in kinds.items() for row in rows.items()]
+        return [Followed(kind, *row) for kind, rows in kinds.items() for row in rows.items()]
 
     def to_frame(self) -> "pd.DataFrame":
         """`rows`, with a column for each factor."""

@@ -5,8 +5,9 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
-from sdebf_jax.checks.parts import Parts, by_quadrature, split
+from sdebf_jax.checks.partition import Partition, by_quadrature, split
 from sdebf_jax.counts import check_count
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.probabilities import Probabilities
@@ -20,11 +21,21 @@ if TYPE_CHECKING:
 MAX_REPLICATES = 10_000
 FIRM = 0.95  # an inclusion probability that a reader would rely on
 SHAKY = 0.75  # and a share of resamples that does not bear it out
+LISTED = 3  # models that always get a row
+OFTEN = 0.05  # the share of resamples that earns any other one
 POINTS = 20  # of the accumulation
 
 
-class Support(NamedTuple):
-    """One model, drift or term."""
+class Effort(NamedTuple):
+    replicates: int  # by default
+    rivals: int  # how many of the best models compete
+
+
+BY_QUADRATURE, BY_SAMPLING = Effort(200, 32), Effort(50, 4)
+
+
+class Resampled(NamedTuple):
+    """How one model, drift or term fares over the resamples."""
 
     kind: str  # "model", "drift" or "term"
     name: str
@@ -45,7 +56,7 @@ class Stability(Displayed):
         models: How many models competed: the best, and those one term away from the very best.
     """
 
-    rows: tuple[Support, ...]
+    rows: tuple[Resampled, ...]
     replicates: int
     unit: str
     models: int
@@ -95,53 +106,56 @@ class Accumulation(NamedTuple):
 
 
 def stability(
-    ranking: Probabilities, replicates: int | None = None, seed: int = 0, parts: Parts | None = None
+    ranking: Probabilities,
+    replicates: int | None = None,
+    seed: int = 0,
+    partition: Partition | None = None,
 ) -> Stability:
-    """`Ranking.stability`."""
+    """Score the leading models on resamples of the parts, which are sums with random weights."""
     quick = all(by_quadrature(ranking.prepared, model) for model in ranking.settings.largest)
-    replicates = (200 if quick else 50) if replicates is None else replicates
+    effort = BY_QUADRATURE if quick else BY_SAMPLING
+    replicates = effort.replicates if replicates is None else replicates
     check_count(replicates, "replicates", 1, MAX_REPLICATES)
-    parts = parts or split(ranking.prepared)
-    rivals = _rivals(ranking, 32 if quick else 4)
-    models, count = list(rivals), len(parts)
+    partition = partition or split(ranking.prepared)
+    rivals = _rivals(ranking, effort.rivals)
+    models, count = list(rivals), len(partition)
     weights = np.random.default_rng(seed).multinomial(count, [1 / count] * count, replicates)
-    mass = parts.log_evidence(weights.astype(float), models, seed) + list(rivals.values())
+    mass = partition.log_evidence(weights.astype(float), models, seed) + list(rivals.values())
     mass = mass[np.isfinite(mass).all(axis=1)]
     if not len(mass):
         raise ValueError("These data are too few to resample.")
-    chances = np.exp(mass - mass.max(axis=1, keepdims=True))
-    chances /= chances.sum(axis=1, keepdims=True)
+    chances = softmax(mass, axis=1)  # (resamples, models)
 
-    def support(kind: str, name: str, probability: float, holds: list[bool]) -> Support:
+    def resampled(kind: str, name: str, probability: float, holds: list[bool]) -> Resampled:
         low, high = np.quantile(chances @ holds, [0.05, 0.95]).clip(0, 1).tolist()
         chosen = float(np.mean(np.array(holds)[chances.argmax(axis=1)]))
-        return Support(kind, name, probability, chosen, low, high)
+        return Resampled(kind, name, probability, chosen, low, high)
 
     known = {row.model.name: row.probability for row in ranking.models}
     rows = [
-        support("model", one.name, known.get(one.name, math.nan), [m is one for m in models])
+        resampled("model", one.name, known.get(one.name, math.nan), [m is one for m in models])
         for one in models
     ]
-    rows = [row for place, row in enumerate(rows) if place < 3 or row.chosen >= 0.05]
+    rows = [row for place, row in enumerate(rows) if place < LISTED or row.chosen >= OFTEN]
     if len(ranking.drift_probability) > 1:
         for name, chance in ranking.drift_probability.items():
-            rows.append(support("drift", name, chance, [m.drift.name == name for m in models]))
+            rows.append(resampled("drift", name, chance, [m.drift.name == name for m in models]))
     for name, chance in ranking.term_inclusion.items():
-        rows.append(support("term", name, chance, [name in m.terms for m in models]))
-    unit = "individuals" if parts.by_individual else "stretches of time"
+        rows.append(resampled("term", name, chance, [name in m.terms for m in models]))
+    unit = "individuals" if partition.by_individual else "stretches of time"
     return Stability(tuple(rows), len(mass), unit, len(models))
 
 
-def accumulation(ranking: Probabilities, parts: Parts) -> Accumulation:
+def accumulation(ranking: Probabilities, partition: Partition) -> Accumulation:
     """The evidence of the best few models, and of the best's barest form, as the parts add up."""
     bare = ranking.best.restricted(*by_role(ranking.settings.forced))
     models = list({m.name: m for m in [*(row.model for row in ranking.models[:4]), bare]}.values())
-    ends = np.unique(np.linspace(0, len(parts), POINTS + 1).round().astype(int))
+    ends = np.unique(np.linspace(0, len(partition), POINTS + 1).round().astype(int))
     ends = np.union1d(ends[ends > 0], [1])
-    weights = (np.arange(len(parts)) < ends[:, None]).astype(float)
-    counted = parts.individuals if parts.by_individual else parts.increments
-    values = parts.log_evidence(weights, models, ranking.settings.seed)
-    unit = "individuals" if parts.by_individual else "increments"
+    weights = (np.arange(len(partition)) < ends[:, None]).astype(float)
+    counted = partition.individuals if partition.by_individual else partition.increments
+    values = partition.log_evidence(weights, models, ranking.settings.seed)
+    unit = "individuals" if partition.by_individual else "increments"
     return Accumulation(unit, weights @ counted, models, values)
 
 
@@ -153,7 +167,8 @@ def _rivals(ranking: Probabilities, most: int) -> dict[Model, float]:
     rivals = {row.model.name: (row.model, math.log(row.prior_probability)) for row in rows}
     by_size = log_model_prior(settings.model_prior, len(settings.terms))
     present = [term for term in settings.terms if str(term) in best.model.terms]
-    for changed in settings.terms if best.model.drift.size or not best.model.drift.linear else ():
+    zero_drift = best.model.drift.linear and not best.model.drift.size
+    for changed in () if zero_drift else settings.terms:
         terms = [term for term in settings.terms if (term in present) != (term == changed)]
         model = best.model.restricted(*by_role([*settings.forced, *terms]))
         odds = by_size[len(terms)] - by_size[len(present)]

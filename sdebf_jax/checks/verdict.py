@@ -1,5 +1,6 @@
 """One check's result, and the verdict that the checks add up to."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -23,6 +24,10 @@ class Check(NamedTuple):
     @property
     def message(self) -> str:
         return f"{self.finding} {self.remedy}".strip()
+
+
+def skipped(code: str, why: str) -> Check:
+    return Check(code, "skipped", math.nan, why)
 
 
 class Verdict(NamedTuple):

@@ -20,7 +20,7 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.model.placed import Basis
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
-from sdebf_jax.wording import some, tally
+from sdebf_jax.wording import counted, some, tally
 
 MAX_COLUMNS = 200
 FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself uncertain
@@ -28,12 +28,20 @@ FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prepared:
-    """Statistics on one set of increments under one diffusion. Made by `prepare`."""
+    """Statistics on one set of increments under one diffusion. Made by `prepare`.
+
+    Attributes:
+        increments: The increments that every model uses.
+        noise: The diffusion, as given or estimated.
+        reduction: Each drift's statistics.
+        largest: Every term that any of the models may have.
+        transforms: The function g_l for each covariate that has one.
+    """
 
     increments: Increments
     noise: FittedDiffusion
     reduction: Reduction
-    largest: Subsets  # every term that any of the models may have
+    largest: Subsets
     transforms: Mapping[str, Transform]
 
     def summary(self, drift: Drift) -> Summary:
@@ -62,6 +70,7 @@ class Prepared:
         return (self.increments.count, *self.reduction.totals)
 
     def counts(self) -> dict[str, Any]:
+        """What was used and what was left out, as the JSON holds it under "data"."""
         increments = self.increments
         return {
             "individuals": increments.individuals,
@@ -75,10 +84,8 @@ class Prepared:
 
     def __str__(self) -> str:
         increments, unit = self.increments, self.increments.panel.clock.unit
-        return (
-            f"{increments.individuals:,} individual{'s' * (increments.individuals != 1)}, "
-            f"{increments.count:,} increments; {self.noise}{f'; time in {unit}' if unit else ''}"
-        )
+        text = f"{counted(increments.individuals, 'individual')}, {increments.count:,} increments"
+        return f"{text}; {self.noise}; time in {unit}" if unit else f"{text}; {self.noise}"
 
     def notices(self) -> list[Notice]:
         """What was left out, and what weakens the comparison."""
@@ -148,13 +155,13 @@ def prepared_for(data: Panel | Prepared, *models: Model) -> Prepared:
         return prepare(data, *models)
     _check_transforms(models, data.transforms)
     for model in models:
-        wanted, noise = model.diffusion, data.noise
+        wanted, fitted = model.diffusion, data.noise
         if wanted is not None and not (
-            wanted.name in (noise.family, "auto")
-            and wanted.scale in (None, noise.scale)
-            and (wanted.power in (None, noise.power) or wanted.name == "auto")
+            wanted.name in (fitted.family, "auto")
+            and wanted.scale in (None, fitted.scale)
+            and (wanted.power in (None, fitted.power) or wanted.name == "auto")
         ):
-            raise ValueError(f"These statistics were prepared with another diffusion: {noise}.")
+            raise ValueError(f"These statistics were prepared with another diffusion: {fitted}.")
     return data
 
 

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.model_evidence import ModelEvidence, advice
@@ -14,7 +15,6 @@ from sdebf_jax.inference.spaces.space import (
     Survey,
     Term,
     by_role,
-    chance,
 )
 from sdebf_jax.inference.spaces.survey import STRATEGIES, log_sum, survey
 from sdebf_jax.model.model import Model
@@ -152,7 +152,7 @@ def rank(prepared: Prepared, settings: Settings) -> Probabilities:
     return Probabilities(
         models=tuple(rows),
         inclusion=covariate_inclusion,
-        term_inclusion={str(term): chance(odds) for term, (odds, _) in log_odds.items()},
+        term_inclusion={str(term): float(expit(odds)) for term, (odds, _) in log_odds.items()},
         log_inclusion_bayes_factor={
             str(term): odds - prior for term, (odds, prior) in log_odds.items()
         },

@@ -41,7 +41,7 @@ def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:
 
 
 def joined(index: jax.Array, parts: Callable[[], Sequence[jax.Array]]) -> jax.Array:
-    """`jnp.concatenate(parts())`, staged. Parts that are joined as they are made are slow."""
+    """`jnp.concatenate(parts())`, staged. Partition that are joined as they are made are slow."""
     values = stage(index, parts)
     return stage(index, lambda: jnp.concatenate(values))
 

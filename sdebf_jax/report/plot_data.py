@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sdebf_jax.analysis.ranking import Ranking
-from sdebf_jax.checks.examined import Examined
+from sdebf_jax.checks.sample import ResidualSample
 from sdebf_jax.fitting.bands import Band
 from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.runtime import float64
@@ -44,9 +44,9 @@ class PlotData:
 
     @functools.cached_property
     @float64()
-    def examined(self) -> Examined:
+    def examined(self) -> ResidualSample:
         prepared = self.ranking.prepared
-        return Examined(prepared, Fitted.best(prepared.reduction, prepared.largest))
+        return ResidualSample(prepared, Fitted.best(prepared.reduction, prepared.largest))
 
     @functools.cached_property
     def binned(self) -> Binned:

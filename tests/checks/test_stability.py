@@ -5,7 +5,7 @@ import pytest
 from checks.paths import euler, panel
 
 import sdebf_jax as sb
-from sdebf_jax.checks import parts
+from sdebf_jax.checks import partition
 
 OPTIONS = {"prior": "normal:0,1", "diffusion": 1.0}
 
@@ -15,7 +15,7 @@ def test_weighted_parts_equal_a_resampled_panel():
     ranking = sb.select(sb.Panel.from_arrays(**data), ["a", "b"], **OPTIONS)
     models = [row.model for row in ranking.models]
     weights = np.bincount(picks, minlength=8)[None].astype(float)
-    found = parts.split(ranking.prepared).log_evidence(weights, models, 0)[0]
+    found = partition.split(ranking.prepared).log_evidence(weights, models, 0)[0]
     covariates = {name: values[picks] for name, values in data["covariates"].items()}
     resampled = sb.Panel.from_arrays(data["time"], data["state"][picks], covariates=covariates)
     expected = {
@@ -28,7 +28,7 @@ def test_weighted_parts_equal_a_resampled_panel():
 def test_the_accumulation_ends_at_the_ranking(n, steps, unit):
     ranking = sb.select(panel(0, n, steps), ["a", "b"])
     accumulation = ranking.follow_ups.accumulation
-    assert len(ranking.follow_ups.parts) <= parts.MOST_PARTS and accumulation.unit == unit
+    assert len(ranking.follow_ups.partition) <= partition.MOST_PARTS and accumulation.unit == unit
     assert accumulation.sizes[-1] == ranking.prepared.counts()[unit]
     expected = [row.log_evidence for row in ranking.models]
     assert accumulation.log_evidence[-1] == pytest.approx(expected, abs=2e-3)

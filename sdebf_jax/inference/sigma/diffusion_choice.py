@@ -16,7 +16,7 @@ from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.fitted_diffusion import DiffusionComparison, FamilyScore, FittedDiffusion
 from sdebf_jax.inference.reduction import Reduction
 from sdebf_jax.inference.residuals import Fitted, pieces, sigma
-from sdebf_jax.inference.sigma.variation import fit_family
+from sdebf_jax.inference.sigma.estimation import fit_family
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.model import diffusions
 from sdebf_jax.model.diffusions import Diffusion, DiffusionLike
@@ -46,7 +46,7 @@ def compare_families(
 ) -> tuple[DiffusionComparison, Reduction]:
     """Every family's score, and the statistics under the best."""
     if families is None:
-        families = [*FAMILIES, *["column"] * (increments.panel.sigma is not None)]
+        families = FAMILIES if increments.panel.sigma is None else (*FAMILIES, "column")
     if isinstance(families, str) or not len(families):
         raise ValueError(f"families must be a list, such as {list(FAMILIES)}.")
     found, refused = [], {}
@@ -58,7 +58,7 @@ def compare_families(
         except ValueError as error:
             refused[diffusion.name] = str(error)
             continue
-        value = _euler(increments, fitted, reduction, largest)
+        value = _euler_log_likelihood(increments, fitted, reduction, largest)
         # The sigmas of individuals are integrated out, which leaves their law's two parameters.
         size = (diffusion.scale is None) + (diffusion.power is None) + (fitted.factors is not None)
         score = value - size * math.log(increments.count) / 2
@@ -69,9 +69,10 @@ def compare_families(
     return DiffusionComparison(tuple(row for row, _ in found), refused), found[0][1]
 
 
-def _euler(
+def _euler_log_likelihood(
     increments: Increments, fitted: FittedDiffusion, reduction: Reduction, largest: Subsets
 ) -> float:
+    """log L of the formula above, at the best drift."""
     if fitted.marginal is not None:
         return fitted.marginal - sum(np.log(block.dt).sum() for block in pieces(increments)) / 2
     logs = sum(np.log(sigma(fitted, block) ** 2 * block.dt).sum() for block in pieces(increments))

@@ -18,7 +18,7 @@ from sdebf_jax.data.increments import Block, Increments
 from sdebf_jax.inference.residuals import pieces
 
 LARGEST = 10.0  # exponent, in size
-BINS = 512
+BINS = 512  # of L
 
 
 class Exponent(NamedTuple):
@@ -36,7 +36,15 @@ def best_power(
 
     The sums are binned by L in a way that keeps the slope at `near` exact, so that repeating the
     call from its own result converges to the exact maximum.
+
+    Args:
+        increments: The data.
+        innovations: (dx - drift dt) / sqrt(dt) of a block.
+        near: The last estimate of the power.
+        scale: The scale, if it is known.
     """
+    from scipy.optimize import brentq  # slow to import
+
     states, used = increments.panel.state, increments.used
     low = math.log(states.min(where=used, initial=np.inf))
     high = math.log(states.max(where=used, initial=0))
@@ -53,7 +61,7 @@ def best_power(
     count, _, mass, moment, fourth = sums[:, sums[2] > 0]
     if not len(mass):
         raise _undetermined()
-    at = moment / mass
+    at = moment / mass  # each bin's mean L, weighted by e
 
     def factors(power: float) -> np.ndarray:
         """What turns each bin's e into squared standardised residuals under this power."""
@@ -63,12 +71,12 @@ def best_power(
         weights = np.exp(logs - logs.max())
         return weights * total / (weights @ mass)
 
-    below, above = -LARGEST, LARGEST
-    for _ in range(60):
-        power = (below + above) / 2
-        below, above = (power, above) if factors(power) @ moment > total * mean else (below, power)
-    if abs(power) > LARGEST - 1e-6:
+    def slope(power: float) -> float:
+        return factors(power) @ moment - total * mean
+
+    if not slope(-LARGEST) > 0 > slope(LARGEST):
         raise _undetermined()
+    power = brentq(slope, -LARGEST, LARGEST, xtol=1e-14)
     spread, weight = (at - (0.0 if scale else mean)) ** 2, factors(power)
     information = 2 * spread @ (weight * mass)
     if not information > 0:

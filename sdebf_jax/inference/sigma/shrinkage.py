@@ -15,13 +15,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from sdebf_jax.data.increments import Block, Increments
 from sdebf_jax.inference.residuals import pieces
 from sdebf_jax.wording import some
 
 FEWEST = 5  # increments that the median individual needs
-STRENGTHS = (0.1, 1e7)
+STRENGTHS = (0.1, 1e7)  # the bounds of the search
 
 
 class Shrunk(NamedTuple):
@@ -52,7 +53,7 @@ def shrink(
     increments: Increments, innovations: Callable[[Block], np.ndarray], counts: np.ndarray
 ) -> Shrunk:
     """Estimate every sigma from one pass over the innovations."""
-    from scipy import optimize, special
+    from scipy import optimize  # slow to import
 
     squares = np.zeros(len(counts))
     for block in pieces(increments):
@@ -65,6 +66,7 @@ def shrink(
     lengths, repeats = np.unique(m / 2, return_counts=True)
 
     def loss(point: np.ndarray) -> float:
+        """Minus the log marginal likelihood, which is multivariate t for each individual."""
         strength, typical = np.exp(point)
         gammas = special.gammaln(lengths) - special.betaln(strength / 2, lengths)
         fit = (strength + m) @ np.log1p(e / (strength * typical))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaln
 
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.prepared import masks
@@ -110,28 +111,17 @@ def log_model_prior(text: str, count: int) -> np.ndarray:
         values = [float(value) for value in arguments.split(",")] if arguments else []
     except ValueError:
         values = [math.nan]
-    sizes = range(count + 1)
+    sizes = np.arange(count + 1)
     match name, values:
         case "uniform", []:
             return log_model_prior("bernoulli:0.5", count)
         case "bernoulli", [chance] if 0 < chance < 1:
-            return np.array(
-                [k * math.log(chance) + (count - k) * math.log1p(-chance) for k in sizes]
-            )
+            return sizes * math.log(chance) + (count - sizes) * math.log1p(-chance)
         case "beta-binomial", []:
             return log_model_prior("beta-binomial:1,1", count)
         case "beta-binomial", [a, b] if 0 < a < math.inf and 0 < b < math.inf:
-            return np.array([_log_beta(a + k, b + count - k) - _log_beta(a, b) for k in sizes])
+            return betaln(a + sizes, b + count - sizes) - betaln(a, b)
     raise ValueError(
         f"Unknown model prior {text!r}. Choose beta-binomial, beta-binomial:A,B, uniform, or "
         "bernoulli:P with 0 < P < 1."
     )
-
-
-def _log_beta(a: float, b: float) -> float:
-    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-
-
-def chance(log_odds: float) -> float:
-    """The probability that has these log odds."""
-    return float(np.exp(-np.logaddexp(0, -log_odds)))

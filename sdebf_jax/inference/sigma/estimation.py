@@ -1,4 +1,4 @@
-"""Settle the diffusion: take it as given, or estimate it from the largest model's residuals."""
+"""Estimate what a family of diffusions leaves open, from the largest model's residuals."""
 
 import dataclasses
 import math
@@ -17,6 +17,10 @@ from sdebf_jax.model import diffusions
 from sdebf_jax.model.drifts import Drift
 
 MAX_ROUNDS = 50  # of fitting the drift and the diffusion in turn
+# Moves of the exponent in one round, in standard errors: one that ends the rounds, and one that
+# is still accepted after the last. A non-linear drift's maximum is found less precisely.
+SETTLED_LINEAR, SETTLED_NON_LINEAR, ACCEPTED = 1e-6, 1e-2, 0.05
+GAIN = 0.01  # nats in one round, below which individuals' sigmas have settled
 
 
 def fit_family(
@@ -76,8 +80,7 @@ def _with_power(
     """The joint maximum over drift, scale and exponent, by maximising over each in turn."""
     if increments.panel.state.min(where=increments.used, initial=np.inf) <= 0:
         explain(increments, (), (), FittedDiffusion("power", diffusions.sqrt().shape))
-    # A non-linear drift is fitted near its posterior mode, which is found less precisely.
-    tolerance = 1e-6 if all(drift.linear for drift in drifts) else 1e-2
+    tolerance = SETTLED_LINEAR if all(drift.linear for drift in drifts) else SETTLED_NON_LINEAR
     found = best_power(increments, lambda block: block.dx / np.sqrt(block.dt), 0.0, None)
     for _ in range(MAX_ROUNDS):
         power = found.power
@@ -86,7 +89,7 @@ def _with_power(
         found = best_power(increments, Fitted.best(reduction, largest).innovations, power, scale)
         if abs(found.power - power) <= tolerance * found.error:
             break
-    if not abs(found.power - power) <= 0.05 * found.error:
+    if not abs(found.power - power) <= ACCEPTED * found.error:
         raise ValueError(
             "The exponent of the diffusion 'power' does not settle on these data. Use 'sqrt' or "
             "'proportional', or give the exponent: diffusions.power(exponent)."
@@ -97,6 +100,7 @@ def _with_power(
 def _by_individual(
     increments: Increments, drifts: Sequence[Drift], largest: Subsets
 ) -> tuple[FittedDiffusion, Reduction]:
+    """Each individual's sigma and the drift, by fitting each in turn."""
     counts, flat = check_lengths(increments), diffusions.constant().shape
     fitted, reduction = reduce_under(
         increments, drifts, largest, FittedDiffusion("individual", flat), rescale=True
@@ -112,7 +116,7 @@ def _by_individual(
             fitted, scale=scale, factors=factors, shrinkage_increments=strength, marginal=value
         )
         reduction = reduce_under(increments, drifts, largest, fitted, rescale=False)[1]
-        if value - before < 0.01:
+        if value - before < GAIN:
             break
         before = value
     return fitted, reduction

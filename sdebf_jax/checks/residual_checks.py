@@ -1,42 +1,57 @@
 """Checks of a model's residuals.
 
-A check is raised when its effect is large enough to matter, and also too large to be noise. The
-first condition keeps clean data quiet at a large n, and the second at a small one.
+A check is raised when its effect is large enough to matter, and also too large to be chance.
+The first condition keeps clean data quiet at a large n, and the second at a small one.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from sdebf_jax.checks.examined import (
-    Examined,
+from sdebf_jax.checks.excerpt import ramps
+from sdebf_jax.checks.sample import RateSteps, ResidualSample, inverse_root
+from sdebf_jax.checks.significance import (
+    FALSE_ALARM,
     chi_square_bound,
-    inverse_root,
     normal_bound,
     weighted_bound,
 )
-from sdebf_jax.checks.excerpt import ramps
-from sdebf_jax.checks.verdict import Check
+from sdebf_jax.checks.verdict import Check, skipped
 
-# The sizes at which each effect is a caution, and a failure.
-AUTOCORRELATION = (0.05, 0.15)
-KURTOSIS = (1.0, 20.0)
-SPREAD_RATIO = (1.25, 2.5)
-SIGMA_RATIO = (1.1, 1.5)
-RATE_STEP = (0.25, 0.5)
-ERROR_RATIO = (1.3, 3.0)
-OWN_LEVEL = (0.2, 0.5)
-SIGMA_VARIATION = (0.15, 0.6)
 
+class Limits(NamedTuple):
+    """The sizes at which an effect is a caution, and a failure."""
+
+    caution: float
+    fail: float
+
+
+AUTOCORRELATION = Limits(0.05, 0.15)
+KURTOSIS = Limits(1.0, 20.0)
+SPREAD_RATIO = Limits(1.25, 2.5)
+SIGMA_RATIO = Limits(1.1, 1.5)
+RATE_STEP = Limits(0.25, 0.5)
+ERROR_RATIO = Limits(1.3, 3.0)
+OWN_LEVEL = Limits(0.2, 0.5)
+SIGMA_VARIATION = Limits(0.15, 0.6)
+
+FEWEST = 10  # increments, or pairs of them, in anything that is compared
+CLEAR = 3.0  # standard errors, at which an estimated rate is taken to be real
+SURE_RATE_STEP = 0.1  # what a rate times the step must pass by that many
 JUMP = 5.0  # standard deviations
 JUMP_SHARE = 0.25  # of the variance, without which heavy tails are only a caution
-FEWEST = 10  # increments, or pairs of them, in anything that is compared
+NOTABLE_JUMP_SHARE = 0.1
+SENTINEL_JUMPS = 4  # that must touch one state, and carry JUMP_SHARE of the large steps' variance
+UNEVEN_STEPS = 1.5  # the longest over the shortest
+QUANTILE_POINTS = 2048
 
 
-def graded(
+def _graded(
     code: str,
     value: float,
-    limits: tuple[float, float],
+    limits: Limits,
     significant: object,
     finding: str,
     remedy: str,
@@ -44,19 +59,17 @@ def graded(
 ) -> Check:
     """The check of an effect `value`, which is judged by `size` if that is given."""
     size = value if size is None else size
-    if not (significant and size >= limits[0]):
-        noise = " That may be chance." * bool(size >= limits[0])
-        return Check(code, "ok", float(value), finding + noise)
-    return Check(code, "fail" if size >= limits[1] else "caution", float(value), finding, remedy)
+    if not size >= limits.caution:
+        return Check(code, "ok", float(value), finding)
+    if not significant:
+        return Check(code, "ok", float(value), f"{finding} That may be chance.")
+    return Check(code, "fail" if size >= limits.fail else "caution", float(value), finding, remedy)
 
 
-def skipped(code: str, why: str) -> Check:
-    return Check(code, "skipped", math.nan, why)
-
-
-def autocorrelation(data: Examined) -> Check:
+def autocorrelation(data: ResidualSample) -> Check:
     """The correlation of neighbouring residuals."""
-    before, after = data.z[data.neighbours], data.z[data.neighbours + 1]
+    followed = np.flatnonzero(np.diff(data.rows) == 1)
+    before, after = data.z[followed], data.z[followed + 1]
     products = before * after
     if np.count_nonzero(products) < FEWEST:
         return skipped("autocorrelation", "Too few increments follow one another.")
@@ -71,82 +84,82 @@ def autocorrelation(data: Examined) -> Check:
             "inflates the evidence. Use the raw readings, thin them, or add the covariate."
         )
     else:
-        if significant and _noise_explains_reversion(data, -total):
+        if significant and _sensor_explains_reversion(data, -total):
             finding += " That alone would give most of the fitted mean reversion."
             size = math.inf
-        remedy = (
-            "Sensor noise or rounding does that, and passes for mean reversion"
-            f"{': the model does not apply at this time step' * bool(size >= AUTOCORRELATION[1])}. "
-            "Keep only every k-th reading."
-        )
-    return graded("autocorrelation", rho, AUTOCORRELATION, significant, finding, remedy, size)
+        remedy = "Sensor noise or rounding does that, and passes for mean reversion"
+        if size >= AUTOCORRELATION.fail:
+            remedy += ": the model does not apply at this time step"
+        remedy += ". Keep only every k-th reading."
+    return _graded("autocorrelation", rho, AUTOCORRELATION, significant, finding, remedy, size)
 
 
-def _noise_explains_reversion(data: Examined, noise: float) -> bool:
-    """Noise of variance v lowers both sum dx_t dx_(t+1) and sum x dx by v for each increment."""
-    block, rate = data.block, data.rates[0]
+def _sensor_explains_reversion(data: ResidualSample, anticorrelation: float) -> bool:
+    """Whether -sum z_t z_(t+1), the `anticorrelation`, is over half of the pull to the mean.
+
+    A sensor's error of variance v lowers both sum dx_t dx_(t+1) and sum x dx by v an increment.
+    """
+    block, rate = data.block, data.rate_steps.values
     weights = 1 / ((data.sigma * data.size) ** 2 * block.dt)
     spread = weights * (block.x - np.average(block.x, weights=weights)) ** 2
     pull, error = -rate @ spread, math.sqrt(spread.sum())
-    return bool(pull * math.sqrt(data.weight) > 3 * error and noise > pull / 2)
+    return bool(pull * math.sqrt(data.weight) > CLEAR * error and anticorrelation > pull / 2)
 
 
-def tails(data: Examined) -> Check:
+def tails(data: ResidualSample) -> Check:
     """The excess kurtosis, and the share of the variance that jumps carry."""
-    rows, z, count = data.rows, data.z, len(data.z)
-    weights = np.full(count, data.weight)
-    if len(data.extremes):
-        rows = np.append(rows, data.extremes)
-        z = np.append(z, data.residuals(data.increments.at(data.extremes)))
-        weights = np.append(weights, np.ones(len(data.extremes)))
+    count, (extreme_z, _) = len(data.z), data.at_extremes
+    rows, z = np.append(data.rows, data.extremes), np.append(data.z, extreme_z)
+    weights = np.append(np.full(count, data.weight), np.ones(len(extreme_z)))
     squares = z**2 / np.average(z**2, weights=weights)
     excess = np.average(squares**2, weights=weights) - 3
     # The kurtosis of a small normal sample is skewed; the last factor follows its 99.9% point.
     significant = excess > 3.3 * math.sqrt(24 / count) * (1 + 5 / math.sqrt(count))
     finding = f"The residuals have excess kurtosis {excess:z.1f}."
     share = np.average(squares * (squares > JUMP**2), weights=weights)
-    if significant and excess >= KURTOSIS[0]:
+    if significant and excess >= KURTOSIS.caution:
         where = data.increments.describe(int(rows[squares.argmax()]))
         largest = f"{math.sqrt(squares.max()):.1f} standard deviations"
         finding += f" The largest, of {largest}, is the step from {where}."
-        finding += f" Jumps carry {share:.0%} of the variance." * bool(share >= 0.1)
+        if share >= NOTABLE_JUMP_SHARE:
+            finding += f" Jumps carry {share:.0%} of the variance."
     remedy = f"Mark any false readings as missing. {_other_diffusion(data)}"
     if (value := _repeated_end(data, rows, squares)) is not None:
         remedy = (
             f"Many jumps are to or from exactly {value:.12g}. If that stands for no reading, "
             f'declare it: --missing "{data.increments.panel.state_name}={value:.12g}".'
         )
-    size = excess if share >= JUMP_SHARE else min(excess, KURTOSIS[0])
-    return graded("heavy_tails", excess, KURTOSIS, significant, finding, remedy, size)
+    size = excess if share >= JUMP_SHARE else min(excess, KURTOSIS.caution)
+    return _graded("heavy_tails", excess, KURTOSIS, significant, finding, remedy, size)
 
 
-def _repeated_end(data: Examined, rows: np.ndarray, squares: np.ndarray) -> float | None:
+def _repeated_end(data: ResidualSample, rows: np.ndarray, squares: np.ndarray) -> float | None:
     """An extreme state at which many of the large steps begin or end: a likely sentinel."""
     large = squares > (JUMP - 1) ** 2
     ends = data.increments.panel.state[np.array([rows[large], rows[large] + 1])]
     for value in (ends.min(), ends.max()) if large.any() else ():
         touching = (ends == value).any(axis=0)
-        if touching.sum() >= 4 and squares[large] @ touching >= squares[large].sum() / 4:
+        share = squares[large] @ touching / squares[large].sum()
+        if touching.sum() >= SENTINEL_JUMPS and share >= JUMP_SHARE:
             return float(value)
     return None
 
 
-def _other_diffusion(data: Examined) -> str:
-    tried = data.prepared.noise.comparison is not None
-    return (
-        "Try a transformed state." if tried else "Try the diffusion 'auto', or transform the state."
-    )
+def _other_diffusion(data: ResidualSample) -> str:
+    if data.prepared.noise.comparison is not None:
+        return "Try a transformed state."
+    return "Try the diffusion 'auto', or transform the state."
 
 
-def variance(data: Examined) -> Check:
+def variance(data: ResidualSample) -> Check:
     """How the residuals' spread differs between low, middle and high values of each column."""
     block, squares = data.block, data.z**2
     columns = [("the state", block.x), *zip(map(repr, data.increments.names), block.g, strict=True)]
-    if block.dt.max() > 1.5 * block.dt.min():
+    if block.dt.max() > UNEVEN_STEPS * block.dt.min():
         columns.append(("the length of the step", block.dt))
-    found = []
+    kurtosis, found = max(float(np.mean(np.square(squares))), 3.0), []
     for name, values in columns:
-        thinned = values[:: max(len(values) // 2048, 1) | 1]
+        thinned = values[:: len(values) // QUANTILE_POINTS | 1]  # an odd stride
         edges = [*np.quantile(thinned, [0.2, 0.8]), thinned.mean()]
         bins = np.sum([values > edge for edge in edges], axis=0, dtype=np.uint8)
         counts, sums = np.bincount(bins), np.bincount(bins, squares)
@@ -156,7 +169,7 @@ def variance(data: Examined) -> Check:
         logs = np.log(np.maximum(sums / counts, 1e-12))
         # Bartlett's statistic, with Box's allowance for the kurtosis.
         statistic = counts @ (math.log(max(sums.sum() / counts.sum(), 1e-12)) - logs)
-        bound = chi_square_bound(len(counts) - 1, len(columns)) * (data.kurtosis - 1) / 2
+        bound = chi_square_bound(len(counts) - 1, len(columns)) * (kurtosis - 1) / 2
         found.append((statistic > bound, math.exp(np.ptp(logs) / 2), name))
     if not found:
         return skipped("variance", "Too few increments to compare their spreads.")
@@ -169,33 +182,33 @@ def variance(data: Examined) -> Check:
             "steps, or leave out the long ones with a smaller max gap."
         ),
     }.get(name, "Give a sigma column that follows it, or analyse its levels apart.")
-    return graded("variance", ratio, SPREAD_RATIO, significant, finding, remedy)
+    return _graded("variance", ratio, SPREAD_RATIO, significant, finding, remedy)
 
 
-def given_sigma(data: Examined) -> Check:
+def given_sigma(data: ResidualSample) -> Check:
     """The residuals' size against a sigma that was given. It needs no sample."""
-    noise, fit = data.prepared.noise, data.fitted.estimate
-    if noise.scale_estimated:
+    fit = data.fitted.estimate
+    if data.prepared.noise.scale_estimated:
         return skipped("sigma", "Sigma is estimated.")
     freedom = data.increments.count - fit.parameters
     squares = max(data.prepared.reduction.totals.variation - 2 * fit.log_likelihood, 0)
-    ratio, spread = math.sqrt(squares / freedom), 2 / (9 * freedom)
-    significant = abs(ratio ** (2 / 3) - 1 + spread) > normal_bound() * math.sqrt(spread)
+    ratio, below = math.sqrt(squares / freedom), special.chdtr(freedom, squares)
+    significant = min(below, 1 - below) < FALSE_ALARM / 2
     finding = f"The residuals are {ratio:.3g} times as large as the given sigma implies."
     remedy = (
         f"That {'overstates' if ratio > 1 else 'understates'} every evidence. Check sigma's "
         "units, which are the state's per square root of time, or let it be estimated."
     )
     size = max(ratio, 1 / max(ratio, 1e-12))
-    return graded("sigma", ratio, SIGMA_RATIO, significant, finding, remedy, size)
+    return _graded("sigma", ratio, SIGMA_RATIO, significant, finding, remedy, size)
 
 
-def sampling(data: Examined) -> Check:
+def sampling(data: ResidualSample) -> Check:
     """The mean of |d drift / dx| dt, for the fitted drift and for a cubic that may fit better."""
     found = []
-    for rate, error in (data.rates, _cubic_rates(data)):
+    for rate, error in (data.rate_steps, _cubic_rate_steps(data)):
         size = float(np.mean(np.abs(rate)))
-        found.append((size - 3 * error > 0.4 * RATE_STEP[0], size))
+        found.append((size - CLEAR * error > SURE_RATE_STEP, size))
     significant, size = max(found) if any(flag for flag, _ in found) else found[0]
     finding = f"The drift's rate times the time step is {size:.2g}."
     remedy = (
@@ -203,14 +216,14 @@ def sampling(data: Examined) -> Check:
         f"rates are off by roughly {min(size / 2, 1):.0%}, and the drift's shape is distorted. "
         "Observe more often."
     )
-    return graded("coarse_sampling", size, RATE_STEP, significant, finding, remedy)
+    return _graded("coarse_sampling", size, RATE_STEP, significant, finding, remedy)
 
 
-def _cubic_rates(data: Examined) -> tuple[np.ndarray, float]:
-    """`Examined.rates` for a cubic in the state, with errors that allow for any variance."""
+def _cubic_rate_steps(data: ResidualSample) -> RateSteps:
+    """Those of a cubic in the state, with a sandwich error that allows for any variance."""
     block, spread = data.block, data.block.x.std()
     if not spread:
-        return np.zeros(1), 0.0
+        return RateSteps(np.zeros(1), 0.0)
     u, ones = (block.x - block.x.mean()) / spread, np.ones(len(block.x))
     unit = np.sqrt(block.dt) / data.sigma
     design, moves = np.array([ones, u, u**2, u**2 * u]) * unit, block.dx / block.dt * unit
@@ -220,10 +233,10 @@ def _cubic_rates(data: Examined) -> tuple[np.ndarray, float]:
     scores = design * (moves - coefficients @ design)
     slopes = root[1:].T @ np.array([ones, 2 * u, 3 * u**2]) * (block.dt / spread)
     variance = np.sum((scores @ scores.T) * (slopes @ slopes.T)) / len(u)
-    return coefficients @ slopes, math.sqrt(variance * len(u) / (len(u) - 4))
+    return RateSteps(coefficients @ slopes, math.sqrt(variance * len(u) / (len(u) - 4)))
 
 
-def individual_drifts(data: Examined) -> Check:
+def individual_drifts(data: ResidualSample) -> Check:
     """Standard errors clustered by individual, as a multiple of the model's."""
     if len(data.starts) < 2 or not data.root.size:
         return skipped("individual_drifts", "This needs two individuals and a fitted drift.")
@@ -231,8 +244,8 @@ def individual_drifts(data: Examined) -> Check:
     responses = data.root @ data.root.T @ data.design
     lengths = np.linalg.norm(responses, axis=1, keepdims=True)
     responses /= np.where(lengths > 0, lengths, np.inf)
-    scatter = np.sum(np.add.reduceat(responses * data.z, data.starts, axis=1) ** 2, axis=1)
-    shares = np.add.reduceat(responses**2, data.starts, axis=1)
+    scatter = np.sum(data.by_individual(responses * data.z) ** 2, axis=1)
+    shares = data.by_individual(responses**2)
     significant = scatter > weighted_bound(shares, len(shares))
     # The excess grows with the length of a path, of which only a part may have been read.
     read = data.block.individual[data.starts]
@@ -248,18 +261,18 @@ def individual_drifts(data: Examined) -> Check:
         "Individuals differ, which inflates the evidence. Add covariates that describe them, and "
         "look at the ranking's stability."
     )
-    return graded(
+    return _graded(
         "individual_drifts", ratios[worst], ERROR_RATIO, significant[worst], finding, remedy
     )
 
 
-def individual_levels(data: Examined) -> Check:
+def individual_levels(data: ResidualSample) -> Check:
     """The share of the mean reversion that is towards each individual's own past mean.
 
     Pooling individuals whose levels differ biases the rate, and can leave clustered errors as they
     were. The past mean is known before each step, so under the model it predicts nothing.
     """
-    block, counts = data.block, np.diff(data.starts, append=len(data.z))
+    block, counts = data.block, data.lengths
     if len(counts) < 5 or len(data.z) < 3 * len(counts):
         return skipped("individual_levels", "This needs five individuals with a few increments.")
     x, unit = block.x - block.x.mean(), np.sqrt(block.dt) / (data.sigma * data.size)
@@ -277,7 +290,7 @@ def individual_levels(data: Examined) -> Check:
     own = max(float(products.sum() / (pull @ pull)), 0.0)
     # A pull too slow to act within the length of a path has no effect.
     pooled = max(
-        abs(float(np.mean(data.rates[0] / block.dt))),
+        abs(float(np.mean(data.rate_steps.values / block.dt))),
         len(counts) / float(block.dt.sum()) / data.weight,
     )
     share = own / (own + pooled)
@@ -286,16 +299,16 @@ def individual_levels(data: Examined) -> Check:
         "A common level makes the rate too low. Subtract each individual's baseline, or add "
         "covariates that explain it as shifts."
     )
-    return graded("individual_levels", share, OWN_LEVEL, significant, finding, remedy)
+    return _graded("individual_levels", share, OWN_LEVEL, significant, finding, remedy)
 
 
-def individual_sigmas(data: Examined) -> Check:
+def individual_sigmas(data: ResidualSample) -> Check:
     """The coefficient of variation of sigma between individuals, less what chance gives."""
-    counts = np.diff(data.starts, append=len(data.z))
+    counts = data.lengths
     if len(counts) < 2 or len(data.z) < 2 * len(counts):
         return skipped("individual_sigmas", "This needs two individuals with a few increments.")
     squares = data.z**2
-    means = np.add.reduceat(squares, data.starts) / counts
+    means = data.by_individual(squares) / counts
     between = counts @ (means - 1) ** 2 / (len(counts) - 1)
     within = max(
         np.sum((squares - np.repeat(means, counts)) ** 2) / (len(squares) - len(counts)), 2
@@ -307,10 +320,10 @@ def individual_sigmas(data: Examined) -> Check:
     significant = between / within > chi_square_bound(freedom) / freedom
     finding = f"Sigma varies between individuals by about {variation:.0%}."
     remedy = "Noisy individuals get too much weight. Use the diffusion 'individual'."
-    return graded("individual_sigmas", variation, SIGMA_VARIATION, significant, finding, remedy)
+    return _graded("individual_sigmas", variation, SIGMA_VARIATION, significant, finding, remedy)
 
 
-def dependence(data: Examined) -> Check:
+def dependence(data: ResidualSample) -> Check:
     """The correlation between different individuals' residuals at the same time."""
     if len(data.starts) < 2:
         return skipped("dependence", "This needs two individuals.")
@@ -334,7 +347,7 @@ def dependence(data: Examined) -> Check:
         "most of all for a covariate that they share. Add what drives them as a covariate, or "
         "subtract the common part from the state."
     )
-    return graded("dependence", rho, ERROR_RATIO, significant, finding, remedy, ratio)
+    return _graded("dependence", rho, ERROR_RATIO, significant, finding, remedy, ratio)
 
 
 CHECKS = {

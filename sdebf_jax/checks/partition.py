@@ -32,8 +32,8 @@ ROUGH = methods.Importance(draws=4096, tolerance=0.4)  # resampling moves an evi
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Parts:
-    """Made by `split`."""
+class Partition:
+    """The statistics of each part of a panel. Made by `split`."""
 
     prepared: Prepared
     summaries: dict[Drift, Summary]  # with one data set for each part
@@ -85,7 +85,7 @@ def by_quadrature(prepared: Prepared, model: Model) -> bool:
 
 
 @float64()
-def split(prepared: Prepared) -> Parts:
+def split(prepared: Prepared) -> Partition:
     """Reduce each part of the panel, in one more pass."""
     increments, summaries = prepared.increments, prepared.reduction.summaries
     most = min(max(ELEMENTS // max(one.statistics.V.size for one in summaries), 8), MOST_PARTS)
@@ -118,7 +118,7 @@ def split(prepared: Prepared) -> Parts:
         one.drift: dataclasses.replace(one, statistics=total, individuals=individuals, refine=None)
         for one, total in zip(summaries, totals, strict=True)
     }
-    return Parts(prepared, parted, by_individual, sizes, individuals)
+    return Partition(prepared, parted, by_individual, sizes, individuals)
 
 
 Division = tuple[np.ndarray, Callable[[int], np.ndarray]]  # each part's individuals, and its rows
