@@ -30,6 +30,11 @@ def float64() -> Iterator[None]:
         yield
 
 
+def on_cpu() -> bool:
+    """Whether kernels are shaped for a CPU. Either shape is right on any device, if slower."""
+    return jax.default_backend() == "cpu"
+
+
 def concurrently(call: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`in_threads` for calls of kernels, in float64 and with NumPy values as results.
 

@@ -19,9 +19,9 @@ from sdebf_jax.inference.estimators.scoring import score_sound
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.residuals import sigma
 from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis, Curve
 from sdebf_jax.runtime import bucket, concurrently, float64
 
 MOST_PARTS = 1024

@@ -14,7 +14,7 @@ from sdebf_jax.fitting.units import raw_terms
 from sdebf_jax.inference.least_squares import with_tangents
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import families
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.model.bases import Basis
 
 PROBES = 256  # quantiles of the states, at which two forms of a curve are matched
 

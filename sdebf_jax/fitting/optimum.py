@@ -20,7 +20,7 @@ from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels import lbfgs, optimise, table
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import priors
-from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.model.bases import Basis, Curve
 
 STARTS = 16
 CANDIDATES = 4096

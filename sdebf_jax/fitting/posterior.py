@@ -20,9 +20,9 @@ from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 

@@ -14,7 +14,7 @@ from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.kernels.noise import stream_key
 from sdebf_jax.kernels.paths import sample_paths
-from sdebf_jax.kernels.system import Covariate, Series, Spread, System
+from sdebf_jax.kernels.sde import Covariate, Series, Spread, System
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import bucket, concurrently, float64
 

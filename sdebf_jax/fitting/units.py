@@ -3,7 +3,7 @@
 import numpy as np
 
 from sdebf_jax.inference.summary import Summary
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.model.bases import Basis
 
 
 def raw_columns(summary: Summary, weights: np.ndarray) -> np.ndarray:

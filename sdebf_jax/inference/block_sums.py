@@ -20,7 +20,7 @@ from sdebf_jax.kernels.moments import (
 )
 from sdebf_jax.kernels.staging import batch_jit, one_function, stage
 from sdebf_jax.kernels.statistics import Statistics
-from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.whitelist import built_in
 
 MEMBERS = 8  # increments of a tile that share an accumulator

@@ -17,7 +17,7 @@ from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels import table
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import families, priors
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.model.bases import Basis
 
 MAX_STEPS = 200
 RANK_TOLERANCE = 1e-12

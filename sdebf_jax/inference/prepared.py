@@ -15,9 +15,9 @@ from sdebf_jax.inference.reduction import Reduction
 from sdebf_jax.inference.sigma.diffusion_choice import fit_diffusion
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import diffusions, priors
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 from sdebf_jax.wording import some, tally

@@ -13,11 +13,10 @@ from sdebf_jax.inference.block_sums import BlockSums, block_sums
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels import table
-from sdebf_jax.kernels.staging import on_cpu
 from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.drifts import Drift
-from sdebf_jax.model.placed import Basis, Curve
-from sdebf_jax.runtime import bucket, concurrently
+from sdebf_jax.runtime import bucket, concurrently, on_cpu
 from sdebf_jax.wording import some
 
 PILOT = 2**14  # increments that place the bases

@@ -14,7 +14,7 @@ from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.least_squares import Estimate, least_squares
 from sdebf_jax.inference.reduction import Reduction
 from sdebf_jax.inference.summary import Subsets, Summary
-from sdebf_jax.model import placed
+from sdebf_jax.model import bases
 from sdebf_jax.model.drifts import PILOT
 from sdebf_jax.runtime import float64
 
@@ -77,17 +77,17 @@ class Fitted:
     @functools.cached_property
     def _span(self) -> np.ndarray:
         basis, size = self.summary.placed, len(self.estimate.outer)
-        if isinstance(basis, placed.Basis):
+        if isinstance(basis, bases.Basis):
             return np.linalg.qr(basis.mixing)[0]
         return np.eye(size, size - 1)
 
     def _terms(self, x: np.ndarray) -> np.ndarray:
         """(k, m): the functions that `estimate.outer` combines into b."""
         basis = self.summary.placed
-        if isinstance(basis, placed.Basis):
+        if isinstance(basis, bases.Basis):
             if self.summary.drift.polynomial:
                 return basis.psi(x)
-            return _in_pieces(functools.partial(placed.evaluate, basis.psi), x)
+            return _in_pieces(functools.partial(bases.evaluate, basis.psi), x)
         units = np.eye(len(self.estimate.outer))
         values = _in_pieces(lambda part: _responses(self.estimate.function, units, part), x)
         return np.where(np.isfinite(values), values, 0.0)
@@ -101,7 +101,7 @@ def sigma(diffusion: FittedDiffusion, block: Block) -> np.ndarray:
 def shape(diffusion: FittedDiffusion, x: np.ndarray) -> np.ndarray | float:
     """The factor of sigma that depends on the state."""
     if diffusion.family == "function":
-        return _in_pieces(functools.partial(placed.evaluate, diffusion.shape), x)
+        return _in_pieces(functools.partial(bases.evaluate, diffusion.shape), x)
     return x**diffusion.power if diffusion.power else 1.0
 
 

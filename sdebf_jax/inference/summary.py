@@ -9,8 +9,8 @@ import numpy as np
 
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.kernels.table import Table
+from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.drifts import Drift
-from sdebf_jax.model.placed import Basis, Curve
 
 REMOTE = 3.0  # standard deviations
 

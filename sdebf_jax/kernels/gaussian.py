@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from sdebf_jax.kernels.elementary import log, total
 from sdebf_jax.kernels.statistics import Statistics
-from sdebf_jax.kernels.vectors import log, total
 
 MAX_SWEEPS = 16
 RIDGE = 32  # units in the last place

@@ -17,7 +17,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.kernels.vectors import polynomial, split
+from sdebf_jax.kernels.elementary import polynomial, split
 
 NOISE_VERSION = 1
 """Changes whenever a seed's draws do, so that a stored run is never resumed with other noise."""

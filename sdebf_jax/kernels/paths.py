@@ -9,7 +9,7 @@ from jax import lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from sdebf_jax.kernels.system import Series, Spread, System
+from sdebf_jax.kernels.sde import Series, Spread, System
 from sdebf_jax.kernels.walk import State, Walk
 
 

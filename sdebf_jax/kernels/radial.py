@@ -21,8 +21,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from sdebf_jax.kernels.elementary import highest, log, total
 from sdebf_jax.kernels.staging import one_function, stage
-from sdebf_jax.kernels.vectors import highest, log, total
 
 Integrand = Callable[[jax.Array], jax.Array]
 Size = int | jax.Array

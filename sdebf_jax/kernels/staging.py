@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from sdebf_jax.runtime import on_cpu
+
 Tree = TypeVar("Tree")
 
 _CPU_OPTIONS = {
@@ -21,11 +23,6 @@ _CPU_OPTIONS = {
 _UNTESTED = (0, 12)  # the first version of JAX on which `one_function` has not been tried
 _NEEDS_RUNTIME = ("sort", "top_k", "scatter", "fft", "conv_", "rng_", "ragged")
 _ALSO_PLAIN = ("xla_metadata_value", "add_any", "stack", "unstack", "tile")
-
-
-def on_cpu() -> bool:
-    """Whether kernels are shaped for a CPU. Either shape is right on any device, if slower."""
-    return jax.default_backend() == "cpu"
 
 
 def stage(index: jax.Array, compute: Callable[[], Tree]) -> Tree:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from sdebf_jax.kernels.elementary import log
 from sdebf_jax.kernels.gaussian import integrate_out
-from sdebf_jax.kernels.vectors import log
 
 
 class Nodes(NamedTuple):

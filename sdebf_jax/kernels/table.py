@@ -16,7 +16,8 @@ import numpy as np
 from jax import lax
 
 from sdebf_jax.kernels.moments import Increment, Moments, moment_count, to_statistics
-from sdebf_jax.kernels.staging import joined, on_cpu, one_function, stage
+from sdebf_jax.kernels.staging import joined, one_function, stage
+from sdebf_jax.runtime import on_cpu
 
 ORDER = 8  # moments per cell
 _ANGLES = np.pi * (np.arange(ORDER) + 0.5) / ORDER

@@ -9,8 +9,8 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from sdebf_jax.kernels import noise
+from sdebf_jax.kernels.sde import Series, Signal, Spread, System
 from sdebf_jax.kernels.staging import stage
-from sdebf_jax.kernels.system import Series, Signal, Spread, System
 
 
 class State(NamedTuple):

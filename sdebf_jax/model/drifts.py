@@ -17,9 +17,9 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.model import families, placed
+from sdebf_jax.model import bases, families
 from sdebf_jax.model import formula as formulas
-from sdebf_jax.model.placed import Basis, Curve
+from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.runtime import float64
 
 __all__ = [
@@ -93,13 +93,13 @@ class Drift:
         if self._standard is not None:
             standard, size = self._standard(states)
             return Curve(
-                self.function(), standard, np.zeros(size), placed.grid(states, cells, margin)
+                self.function(), standard, np.zeros(size), bases.grid(states, cells, margin)
             )
         if self._features is None:  # a polynomial
-            full = placed.polynomial_basis(states, max(self.size, 1))
+            full = bases.polynomial_basis(states, max(self.size, 1))
             return full._replace(mixing=full.mixing[:, : self.size])
         pilot = np.quantile(states, np.linspace(0, 1, PILOT), method="nearest")
-        return placed.whitened_basis(self._features(states), pilot, shifts)
+        return bases.whitened_basis(self._features(states), pilot, shifts)
 
 
 def zero() -> Drift:

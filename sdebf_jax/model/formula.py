@@ -5,6 +5,7 @@ import dataclasses
 import operator
 import re
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,14 +47,14 @@ _FREE, _LINEAR, _OTHER = range(3)  # how an expression depends on the coefficien
 
 @dataclasses.dataclass(frozen=True)
 class Formula:
-    """A checked formula, callable as b(x, beta). Equal texts share compiled code."""
+    """A checked formula, callable as b(x, beta), or b(x) if it has no beta. Equal texts share compiled code."""
 
     text: str
     size: int
     linear: bool
     tree: ast.expr = dataclasses.field(compare=False, repr=False)
 
-    def __call__(self, x: jax.Array, beta: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, beta: Any = ()) -> jax.Array:
         x = jnp.asarray(x, jnp.result_type(x, float))
         return jnp.broadcast_to(_evaluate(self.tree, x, beta), x.shape)
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax.tree_util import Partial
 
-from sdebf_jax.model import diffusions, families, formula, placed
+from sdebf_jax.model import bases, diffusions, families, formula
 
 _FUNCTIONS = (
     families.polynomial,
@@ -22,8 +22,8 @@ _FUNCTIONS = (
     families.free_hinges,
     families.combine,
     families.unit_responses,
-    placed.orthonormal_polynomials,
-    placed.whitened,
+    bases.orthonormal_polynomials,
+    bases.whitened,
     diffusions.flat,
     diffusions.identity,
     diffusions.raised,
@@ -45,4 +45,6 @@ def built_in(tree: Any) -> bool:
 
 
 def _listed(function: Any) -> bool:
+    if type(function) is families.Elementwise:
+        return _listed(function.function)
     return type(function) is formula.Formula or any(function is known for known in _FUNCTIONS)

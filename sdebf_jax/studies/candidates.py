@@ -8,12 +8,12 @@ import numpy as np
 
 from sdebf_jax.inference.estimators.problems import check_names
 from sdebf_jax.inference.summary import Subsets, Summary
-from sdebf_jax.kernels.stream import Sums
+from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.model import priors
+from sdebf_jax.model.bases import Basis, Curve, evaluate
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis, Curve, evaluate
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.stream import pilot
 from sdebf_jax.wording import find

@@ -9,12 +9,12 @@ import numpy as np
 
 from sdebf_jax.inference.estimators.problems import coefficient_names
 from sdebf_jax.inference.summary import Summary
-from sdebf_jax.kernels.stream import Sums
+from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.kernels.table import ORDER, nodes
 from sdebf_jax.model import priors
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.divergence import ROUNDING, Divergence, Family, descend, identified, minimise

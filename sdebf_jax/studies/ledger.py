@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sdebf_jax.kernels.stream import Spans
+from sdebf_jax.kernels.spans import Spans
 from sdebf_jax.studies.stream import Unit, add, add_rows
 
 _BITS = np.uint64(32)

@@ -10,7 +10,7 @@ import numpy as np
 
 from sdebf_jax.counts import check_count
 from sdebf_jax.display import Displayed
-from sdebf_jax.kernels.stream import Sums
+from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice

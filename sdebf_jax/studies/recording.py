@@ -12,8 +12,8 @@ from jax import lax
 
 from sdebf_jax.kernels.cohorts import cohort_of
 from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths
+from sdebf_jax.kernels.sde import System
 from sdebf_jax.kernels.staging import batch_jit, one_function
-from sdebf_jax.kernels.system import System
 from sdebf_jax.model.whitelist import built_in
 from sdebf_jax.runtime import bucket, float64
 from sdebf_jax.studies.devices import capacity, whole_vectors

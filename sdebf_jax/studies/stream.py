@@ -12,13 +12,12 @@ from jax.typing import ArrayLike
 from sdebf_jax.counts import LARGEST, check_count
 from sdebf_jax.kernels.cohorts import Cohorts
 from sdebf_jax.kernels.moments import moment_count
-from sdebf_jax.kernels.staging import on_cpu
-from sdebf_jax.kernels.stream import NOBODY, Reduction, Spans, Sums, reduce_spans
+from sdebf_jax.kernels.spans import NOBODY, Reduction, Spans, Sums, reduce_spans
 from sdebf_jax.kernels.table import ORDER
+from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.design import Design, Truth
-from sdebf_jax.model.placed import Basis, Curve
 from sdebf_jax.model.whitelist import built_in
-from sdebf_jax.runtime import bucket
+from sdebf_jax.runtime import bucket, on_cpu
 from sdebf_jax.studies.devices import (
     GROUP,
     Capacity,

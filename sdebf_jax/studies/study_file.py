@@ -252,18 +252,8 @@ class _File(_Table):
         return Study(design, truth, models, tuple(self.n), options)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Fixed:
-    """A formula without coefficients. Equal ones share compiled code."""
-
-    parsed: formula.Formula
-
-    def __call__(self, x: Any) -> Any:
-        return self.parsed(x, ())  # type: ignore[arg-type]
-
-
 def _function(text: str, variable: str) -> Callable[[Any], Any]:
     parsed = formula.parse(re.sub(rf"\b{variable}\b", "x", text))
     if parsed.size:
         raise ValueError(f"This is a fixed function of {variable}, so it cannot have b0, b1, ...")
-    return _Fixed(parsed)
+    return parsed

@@ -16,11 +16,11 @@ import numpy as np
 from sdebf_jax.counts import check_count
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.estimators.scoring import FAILED
-from sdebf_jax.kernels.stream import Sums
+from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.kernels.table import ORDER, Table
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis
 from sdebf_jax.notices import Notice
 from sdebf_jax.strict_json import strict_json
 from sdebf_jax.studies import store

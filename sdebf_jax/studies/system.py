@@ -8,7 +8,7 @@ from jax.tree_util import Partial
 
 from sdebf_jax.kernels import noise
 from sdebf_jax.kernels.paths import euler_paths
-from sdebf_jax.kernels.system import Covariate, Processes, Series, Signal, Spread, System
+from sdebf_jax.kernels.sde import Covariate, Processes, Series, Signal, Spread, System
 from sdebf_jax.model.design import Constant, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.families import polynomial
 from sdebf_jax.runtime import bucket, float64

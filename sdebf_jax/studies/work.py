@@ -11,11 +11,11 @@ import numpy as np
 from sdebf_jax.inference.estimators.methods import Method
 from sdebf_jax.inference.estimators.scoring import score_sound
 from sdebf_jax.inference.summary import Scores
+from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.kernels.statistics import Statistics
-from sdebf_jax.kernels.stream import Sums
 from sdebf_jax.kernels.table import Table
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Design, Truth
-from sdebf_jax.model.placed import Basis
 from sdebf_jax.studies import messages
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.ledger import Extension, Ledger, keys, unpack

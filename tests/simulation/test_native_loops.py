@@ -9,10 +9,10 @@ import pytest
 from jax import lax
 
 import sdebf_jax as sb
-from sdebf_jax.kernels import table, vectors
+from sdebf_jax.kernels import elementary, table
 from sdebf_jax.kernels.paths import sample_paths
 from sdebf_jax.kernels.staging import compiler_options, one_function
-from sdebf_jax.model import placed
+from sdebf_jax.model import bases
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies import recording
 from sdebf_jax.studies.system import build_system
@@ -71,10 +71,10 @@ def test_a_simulated_panel_can_go_to_another_process_before_its_times_are_read()
 @float64()
 def test_the_logarithm():
     x = np.append(np.geomspace(1e-300, 1e300, 5001), 1 + np.linspace(-0.4, 0.5, 1001))
-    np.testing.assert_allclose(vectors.log(jnp.asarray(x)), np.log(x), rtol=1e-15)
-    special = vectors.log(jnp.array([0, np.inf, np.nan, -1]))
+    np.testing.assert_allclose(elementary.log(jnp.asarray(x)), np.log(x), rtol=1e-15)
+    special = elementary.log(jnp.array([0, np.inf, np.nan, -1]))
     np.testing.assert_array_equal(special, [-np.inf, np.inf, np.nan, np.nan])
-    assert jax.grad(vectors.log)(4.0) == 0.25
+    assert jax.grad(elementary.log)(4.0) == 0.25
 
 
 @float64()
@@ -83,7 +83,7 @@ def test_a_table_holds_the_chebyshev_moments_of_each_cell(offset):
     rng = np.random.default_rng(0)
     x, dx, g = offset + rng.standard_t(3, 600), rng.normal(size=600), rng.normal(size=(2, 600))
     dt, sigma = rng.uniform(0.5, 2, (2, 600))
-    grid = placed.grid(x[:50], 16, 0.0)
+    grid = bases.grid(x[:50], 16, 0.0)
     x[:15] = grid.edges[1:-1]
     found = jax.jit(table.tabulate)(grid, x, dx, dt, g, sigma)
 

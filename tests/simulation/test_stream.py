@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sdebf_jax.kernels.staging import on_cpu
-from sdebf_jax.kernels.stream import reduce_spans
+from sdebf_jax.kernels.spans import reduce_spans
 from sdebf_jax.model import drifts
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.runtime import on_cpu
 from sdebf_jax.studies import stream as streaming
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import NOBODY, Spans, pilot, segments, stream, total

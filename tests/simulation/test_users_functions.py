@@ -98,7 +98,7 @@ def test_every_entry_point(role, way):
     panel = sb.simulate(design, truth, N, seed=0)
     options = {"diffusion": design.diffusion} if role == "diffusion" else {}
     ranking = sb.select(panel, drifts=[drift], **options)
-    assert np.isfinite(ranking.best.log_evidence)
+    assert np.isfinite(ranking.to_frame()["log_evidence"]).all()
     fit = sb.fit(panel, sb.Model(drift, ["z"], transforms=design.transforms, **options))
     predicted = fit.posterior().predict([0, 0.5], 1.5, covariates={"z": 1.0}, paths=20)
     assert np.isfinite(predicted.paths).all()
@@ -124,7 +124,8 @@ def test_the_whitelist_goes_by_what_a_function_is():
     harmless = sb.drifts.basis([jnp.sin])
     assert not built_in(harmless.function()) and not built_in(harmless.place(states).psi)
     assert not built_in(sb.drifts.function(lambda x, beta: x, 1).function())
-    assert not built_in(sb.diffusions.function(jnp.exp).shape)
+    assert not built_in(sb.diffusions.function(lambda x: 1 + x * x).shape)
+    assert built_in(sb.diffusions.function(formula.parse("1 + x^2")).shape)
 
 
 def test_a_formula_of_every_function_runs_as_one_native_function():

@@ -12,7 +12,7 @@ from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.target import Quadratic, Target, in_batches, target
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import families, priors
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.runtime import float64
 
 

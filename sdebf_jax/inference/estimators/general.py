@@ -12,7 +12,7 @@ from sdebf_jax.inference.estimators.modes import Modes, find_modes
 from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.target import Target, target
 from sdebf_jax.kernels import table
-from sdebf_jax.model.placed import Curve
+from sdebf_jax.model.bases import Curve
 
 CANDIDATES = 2048
 STARTS = 48

@@ -14,7 +14,7 @@ from sdebf_jax.inference.estimators.polar import Polar, polar
 from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.quadrature import quadrature
 from sdebf_jax.inference.summary import Scores
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.runtime import concurrently
 
 if TYPE_CHECKING:

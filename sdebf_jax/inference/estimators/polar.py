@@ -20,7 +20,7 @@ from sdebf_jax.inference.estimators.problems import Laws, Problems
 from sdebf_jax.kernels import gaussian, radial
 from sdebf_jax.kernels.staging import batch_jit, one_function, stage
 from sdebf_jax.kernels.statistics import Statistics
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.model.bases import Basis
 
 CENTRED = radial.Rule(points=24, peaks=1, nodes=40)
 OFF_CENTRE = radial.Rule(points=64, peaks=2, nodes=40)  # either block may be the one to give way

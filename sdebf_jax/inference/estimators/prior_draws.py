@@ -12,8 +12,8 @@ from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.target import Target, target
 from sdebf_jax.inference.summary import Scores
 from sdebf_jax.kernels import noise
-from sdebf_jax.kernels.staging import batch_jit, on_cpu, stage
-from sdebf_jax.runtime import concurrently
+from sdebf_jax.kernels.staging import batch_jit, stage
+from sdebf_jax.runtime import concurrently, on_cpu
 
 MIN_ESS = 200
 

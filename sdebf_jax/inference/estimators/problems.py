@@ -13,7 +13,7 @@ import numpy as np
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import priors
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.wording import find
 
 STANDARD = priors.normal()

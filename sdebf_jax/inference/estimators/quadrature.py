@@ -16,8 +16,8 @@ from numpy.polynomial.chebyshev import chebvander
 
 from sdebf_jax.inference.estimators.polar import FINE, Arrays, Kind, Polar, along_rays
 from sdebf_jax.kernels import radial
-from sdebf_jax.kernels.staging import batch_jit, on_cpu, one_function, stage
-from sdebf_jax.runtime import bucket, concurrently
+from sdebf_jax.kernels.staging import batch_jit, one_function, stage
+from sdebf_jax.runtime import bucket, concurrently, on_cpu
 
 TOLERANCE = 1e-4  # for each arc, relative to the whole integral
 RADIAL_TOLERANCE = 2e-4

@@ -20,7 +20,7 @@ from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.kernels import gaussian, table
 from sdebf_jax.kernels.staging import batch_jit
 from sdebf_jax.kernels.statistics import Statistics, bilinear_log_likelihood
-from sdebf_jax.model.placed import Basis
+from sdebf_jax.model.bases import Basis
 
 BATCH = 512
 UNROLLED = 16

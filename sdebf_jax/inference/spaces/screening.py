@@ -21,9 +21,9 @@ from sdebf_jax.inference.spaces.space import Space, Survey, partners
 from sdebf_jax.inference.spaces.survey import tally
 from sdebf_jax.inference.summary import Scores
 from sdebf_jax.kernels import subsets
-from sdebf_jax.kernels.staging import batch_jit, on_cpu
+from sdebf_jax.kernels.staging import batch_jit
 from sdebf_jax.kernels.subsets import Nodes
-from sdebf_jax.runtime import concurrently
+from sdebf_jax.runtime import concurrently, on_cpu
 
 NODE_COUNTS = (256, 256, 512, 1024, 1024)  # in successive attempts
 MISFIT = 0.009  # sd of the nodes' error in log evidence; probabilities move by at most half of it

@@ -24,8 +24,8 @@ from sdebf_jax.kernels.moments import (
     to_statistics,
     with_shared,
 )
+from sdebf_jax.kernels.sde import System
 from sdebf_jax.kernels.staging import one_function
-from sdebf_jax.kernels.system import System
 from sdebf_jax.kernels.walk import State, Step, Walk, rows
 
 NOBODY = np.uint32(2**32 - 1)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from sdebf_jax.kernels.staging import on_cpu
+from sdebf_jax.runtime import on_cpu
 
 _SERIES = 2 / np.arange(1, 20, 2)  # log((1 + s) / (1 - s)) / s, in powers of s^2
 
