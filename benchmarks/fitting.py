@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from benchmarks.harness import Contest, Peer, Scale, job
-from sdebf_jax.kernels.optimise import maximum_likelihood
+from sdebf_jax.kernels.newton import maximum_likelihood
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.runtime import concurrently
 

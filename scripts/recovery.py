@@ -15,7 +15,7 @@ import numpy as np
 
 import sdebf_jax as sb
 from benchmarks.polynomial import force_inference_powers
-from sdebf_jax.inference.least_squares import least_squares
+from sdebf_jax.inference.maximum import fit_model
 
 STEPS, HORIZON = 100, 2.0
 SIZES = (10, 60, 360)
@@ -52,7 +52,7 @@ def choices(panel: sb.Panel) -> dict[str, sb.Model]:
     """The model that each criterion puts first, among the same models on the same increments."""
     ranking = sb.select(panel, NAMES, list(DRIFTS))
     prepared, models = ranking.prepared, [row.model for row in ranking.models]
-    fits = [least_squares(prepared.summary(m.drift), prepared.subset(m)) for m in models]
+    fits = [fit_model(prepared.summary(m.drift), prepared.subset(m)) for m in models]
     penalties = {
         "AIC": 1.0,
         "BIC, increments": math.log(prepared.increments.count) / 2,

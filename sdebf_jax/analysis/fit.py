@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdebf_jax.checks.diagnosis import Diagnosis, check
+from sdebf_jax.checks.diagnosis import Diagnosis, check_fitted
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
-from sdebf_jax.fitting.normalisation import optimum
-from sdebf_jax.fitting.optimum import NATS, Optimum
+from sdebf_jax.fitting.normalisation import Normalised, normalised
+from sdebf_jax.fitting.refinement import NATS, refined, shortfall, table_error
 from sdebf_jax.fitting.units import raw_columns
-from sdebf_jax.inference.effects import Effect
-from sdebf_jax.inference.least_squares import generalised_inverse
+from sdebf_jax.inference.fitted import Effect, Fitted
+from sdebf_jax.inference.least_squares import inverse_roots
+from sdebf_jax.inference.maximum import fit_model, highest, starts_for
+from sdebf_jax.inference.origins import Origin
 from sdebf_jax.inference.prepared import Prepared, prepared_for
-from sdebf_jax.inference.reduction import PILOT
+from sdebf_jax.model.design import INTERCEPT
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -24,8 +26,7 @@ from sdebf_jax.wording import some
 if TYPE_CHECKING:
     import pandas as pd
 
-NEGLIGIBLE = 1e-9  # an intercept below this share of the whole multiplier counts as zero
-UNSEEN = 1e-3  # share of a gradient that may lie where the likelihood is flat, through rounding
+COLLINEAR = 1e-11  # least eigenvalue of a correlation matrix that still counts as independent
 ROUGH = 0.01  # nats of interpolation error that are worth a warning
 WEAK = 3.0  # standard errors
 WEAK_INTERCEPT = Notice(
@@ -40,10 +41,10 @@ class Fit(Displayed):
     """The drift (xi . (1, g)) b(x; beta) + shifts . g that maximises the likelihood.
 
     Attributes:
-        model: The model. Its prior plays no part.
+        model: The model. Its prior says only where the shifts are zero.
         xi: The intercept and the multipliers.
         beta: The drift's coefficients.
-        shifts: The additive effects.
+        shifts: The additive effects. Under the default prior "intercept" is their constant.
         errors: Standard errors from the Fisher information, by the names of `estimates`. It is 0
             for the coefficient that is set to 1, and NaN for one that the data do not identify.
         effects: Each multiplier as a share of the drift at the covariates' means.
@@ -54,6 +55,7 @@ class Fit(Displayed):
         diagnosis: The model checks.
         warnings: What to know before relying on the result.
         prepared: The reduced data.
+        fitted: The same drift in the coordinates of the search, from which residuals come.
     """
 
     model: Model
@@ -69,6 +71,7 @@ class Fit(Displayed):
     diagnosis: Diagnosis
     warnings: tuple[Notice, ...]
     prepared: Prepared
+    fitted: Fitted
 
     @property
     def estimates(self) -> dict[str, float]:
@@ -111,9 +114,14 @@ class Fit(Displayed):
 
 @float64()
 def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) -> Fit:
-    """Maximise `log_likelihood` over a model's coefficients, by L-BFGS from several starts.
+    """Maximise `log_likelihood` over a model's coefficients, from several starts.
 
-    Only the product of xi and b is identified, so the intercept is set to 1 where it can be.
+    xi and the shifts are solved for exactly. beta is searched by Newton's method if the drift is
+    linear in it, and otherwise by Optax's L-BFGS. Only the product of xi and b is identified, so
+    the intercept is set to 1 where it can be.
+
+    The prior says only where the shifts are zero. Under the default prior they have a free
+    constant, so that their origins do not matter. Under any other they are measured from zero.
 
     Args:
         data: A panel, or the result of `prepare`.
@@ -127,101 +135,99 @@ def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) ->
     """
     model = model or Model()
     prepared = prepared_for(data, model)
-    summary, subset = prepared.summary(model.drift), prepared.subset(model)
-    best, rewrite = optimum(summary, subset, prepared.increments.sample(PILOT).x, seed)
-    covariance, rank = generalised_inverse(best.information)
-
-    def error(gradient: np.ndarray) -> float:
-        return _standard_error(gradient, best.information, covariance)
-
-    # Each coefficient is a linear form in the optimiser's theta, and so is its own gradient.
-    theta, T = np.append(best.inner, best.outer), len(best.inner)
-    standard, shifted = np.pad(best.layout.by_role(), ((0, 0), (0, 0), (0, len(best.outer))))
-    xi, shifts = (raw_columns(summary, forms.T).T for forms in (standard, shifted))
-    names = ["intercept", *summary.names]
-    multiplied, added = (1 + np.flatnonzero(mask[0]) for mask in subset)
-    sizes = np.abs(xi @ theta) * np.linalg.norm(summary.loadings(), axis=1)
-    pivot = 0 if sizes[0] >= NEGLIGIBLE * sizes.max() else int(sizes.argmax())
-    own = rewrite(float(xi[pivot] @ theta))
-    d_size, *d_beta = own.gradient @ np.vstack([xi[pivot], np.eye(len(theta))[T:]])
-
-    factors, errors = {}, {}
-    for j in (0, *multiplied):
-        value, slope = (1.0, 0 * theta) if j == pivot else _ratio(xi[j], xi[pivot], theta)
-        factors[names[j]] = own.size * value
-        errors[f"xi:{names[j]}"] = error(own.size * slope + value * d_size)
-    errors |= {f"shift:{names[j]}": error(shifts[j]) for j in added}
-    errors |= {f"b{k}": error(gradient) for k, gradient in enumerate(d_beta)}
-    relative = {names[j]: _ratio(xi[j], standard[0], theta) for j in multiplied}
-
-    converged = bool(best.shortfall <= NATS + 1e-13 * abs(best.log_likelihood))
-    notices = [*prepared.notices(), *_notices(best, converged, errors)]
-    if len(multiplied) and pivot == 0 and not own.free:
-        share, slope = _ratio(xi[0], standard @ theta @ standard, theta)
-        # Measured along the fitted multipliers, the intercept no longer depends on the ridge.
-        if abs(share) < WEAK * error(slope):
-            notices.append(WEAK_INTERCEPT)
-    diagnosis = check(prepared, model).including(notices)
+    best, own = _maximum(prepared, model, seed)
+    quantities = {
+        **{f"xi:{name}": one for name, one in own.xi.items()},
+        **{f"shift:{name}": one for name, one in own.shifts.items()},
+        **{f"b{k}": one for k, one in enumerate(own.beta)},
+    }
+    errors = {name: best.error(one) for name, one in quantities.items()}
+    gain = shortfall(best)
+    converged = bool(gain <= NATS + 1e-13 * abs(best.log_likelihood))
+    notices = [*prepared.notices(), *_notices(converged, gain, table_error(best), errors)]
+    if len(own.xi) > 1 and own.pivot == INTERCEPT and _has_weak_intercept(best):
+        notices.append(WEAK_INTERCEPT)
+    diagnosis = check_fitted(prepared, model, best).including(notices)
     return Fit(
         model=model,
-        xi=factors,
-        beta=own.beta,
-        shifts={names[j]: float(shifts[j] @ theta) for j in added},
+        xi={name: one.value for name, one in own.xi.items()},
+        beta=np.array([one.value for one in own.beta]),
+        shifts={name: one.value for name, one in own.shifts.items()},
         errors=errors,
-        effects=[Effect(name, value, error(slope)) for name, (value, slope) in relative.items()],
-        normalisation=_normalisation(own.free, names[pivot]),
+        effects=best.effects()[: len(own.xi) - 1],
+        normalisation=_normalisation(own.pivot, best.regression.origin),
         log_likelihood=best.log_likelihood,
-        parameters=int(rank),
+        parameters=best.parameters,
         converged=converged,
         diagnosis=diagnosis,
         warnings=tuple(dict.fromkeys([*diagnosis.warnings, *notices])),
         prepared=prepared,
+        fitted=best,
     )
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray, theta: np.ndarray) -> tuple[float, np.ndarray]:
-    """The ratio of two linear forms, and its gradient."""
-    if not (base := bottom @ theta):
-        return 0.0 if not top @ theta else math.inf, np.full(len(theta), np.nan)
-    value = float(top @ theta / base)
-    return value, (top - value * bottom) / base
+def _maximum(prepared: Prepared, model: Model, seed: int) -> tuple[Fitted, Normalised]:
+    """The maximum, and its coefficients as the user wrote the drift."""
+    best = refined(
+        fit_model(prepared.summary(model.drift), prepared.subset(model), model.prior, seed)
+    )
+    terms, V = best.regression.layout.basis, best.summary.statistics.V
+    if terms is not None and not inverse_roots(terms.T @ V[0, :, 0] @ terms, COLLINEAR)[1].all():
+        raise ValueError(
+            f"The terms of the drift {model.drift.name!r} are collinear on these states, so "
+            "they have no estimate. Use fewer terms, or poly:K for powers."
+        )
+    if (own := normalised(best)) is None:  # the family does not absorb the state's origin or unit
+        raw = best.regression.in_frame(0.0, 1.0)
+        best = refined(highest(raw, starts_for(raw, seed)))
+        own = normalised(best)
+    if own is None:
+        raise ValueError(f"The drift {model.drift.name!r} is not differentiable at its best fit.")
+    return best, own
 
 
-def _standard_error(gradient: np.ndarray, information: np.ndarray, covariance: np.ndarray) -> float:
-    """By the delta method; NaN for a quantity that moves where the likelihood is flat."""
-    unit = np.sqrt(np.abs(np.diagonal(information)))
-    seen = unit > 0
-    if not np.isfinite(gradient).all() or gradient[~seen].any():
-        return math.nan
-    unseen = (gradient - information @ (covariance @ gradient))[seen] / unit[seen]
-    if np.linalg.norm(unseen) > UNSEEN * np.linalg.norm(gradient[seen] / unit[seen]):
-        return math.nan
-    return math.sqrt(max(gradient @ covariance @ gradient, 0))
+def _has_weak_intercept(best: Fitted) -> bool:
+    gradients = best.column_gradients()[0]
+    intercept = best.linear(raw_columns(best.summary, gradients.T)[:, 0])
+    # Measured along the fitted multipliers, the intercept no longer depends on the ridge.
+    share = intercept.over(best.linear(best.multipliers @ gradients))
+    return abs(share.value) < WEAK * best.error(share)
 
 
-def _normalisation(free: bool, pivot: str) -> str:
-    if free:
-        return (
+def _normalisation(pivot: str | None, origin: Origin) -> str:
+    if pivot is None:
+        text = (
             "The intercept cannot be set to 1, since this drift has no coefficient that could "
             "take its size. It is estimated with the rest."
         )
-    if pivot != "intercept":
-        return f"The intercept is zero, so xi of {pivot!r} is set to 1 in its place."
-    return "The intercept is set to 1, so beta is the drift where every covariate is zero."
+    elif pivot != INTERCEPT:
+        text = f"The intercept is zero, so xi of {pivot!r} is set to 1 in its place."
+    elif origin.reported:
+        text = (
+            "The intercept is set to 1, so where every covariate is zero the drift is that of "
+            "beta plus shift:intercept."
+        )
+    else:
+        text = "The intercept is set to 1, so beta is the drift where every covariate is zero."
+    if origin is Origin.MEANS:
+        text += " shift:intercept is set so that the shifts vanish at the covariates' means."
+    return text
 
 
-def _notices(best: Optimum, converged: bool, errors: dict[str, float]) -> list[Notice]:
+def _notices(
+    converged: bool, gain: float, interpolation: float, errors: dict[str, float]
+) -> list[Notice]:
     found = []
     if not converged:
         message = (
-            f"The fit did not converge: another step might gain {best.shortfall:.2g} nats. The "
+            f"The fit did not converge: another step might gain {gain:.2g} nats. The "
             "maximum may lie at a kink or at infinity. Try another seed, or a simpler drift."
         )
         found.append(Notice("not_converged", message))
-    if best.error > ROUGH:
+    if interpolation > ROUGH:
         message = (
             f"This drift is too rough to interpolate: the log likelihood may be off by "
-            f"{best.error:.2g}. log_likelihood() sums it exactly."
+            f"{interpolation:.2g}. log_likelihood() sums it exactly."
         )
         found.append(Notice("interpolation", message))
     if lost := [name for name, value in errors.items() if math.isnan(value)]:

@@ -35,7 +35,7 @@ def log_likelihood(
         beta: The drift's coefficients.
         xi: The intercept and then the multipliers, or some of them by name. Left out, the
             intercept is 1 and a multiplier is 0.
-        shifts: The additive effects, in order or by name.
+        shifts: The additive effects, in order or by name. By name, "intercept" is a constant.
 
     >>> panel = Panel.from_arrays([0, 0.1, 1], [1, 2, 1], sigma=1)
     >>> round(log_likelihood(panel, Model("linear"), beta=[0, 1]), 10)
@@ -55,7 +55,8 @@ def log_likelihood(
         return [increments.names[j] for name in covariates for j in increments.groups[name]]
 
     given_xi = {"intercept": 1.0} | _named("xi", xi, ["intercept", *columns(model.covariates)])
-    given_shifts = _named("shifts", shifts, columns(model.shifts))
+    constant = ["intercept"] if model.shifts and isinstance(shifts, Mapping) else []
+    given_shifts = _named("shifts", shifts, [*columns(model.shifts), *constant])
     factors = np.array([given_xi.get(name, 0.0) for name in names])
     added = np.array([given_shifts.get(name, 0.0) for name in names])
 

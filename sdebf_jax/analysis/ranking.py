@@ -17,10 +17,10 @@ from sdebf_jax.checks.stability import Stability, stability
 from sdebf_jax.checks.verdict import Check, Verdict
 from sdebf_jax.display import Displayed, views
 from sdebf_jax.fitting.posterior import Posterior, averaged
-from sdebf_jax.inference.effects import Effect, effects
+from sdebf_jax.inference.fitted import Effect
+from sdebf_jax.inference.maximum import best_fit, fit_model
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.probabilities import Probabilities, rank
-from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
@@ -42,13 +42,14 @@ class Ranking(Displayed, Probabilities):
 
         A multiplier's is a fraction of the drift at the covariates' means; a shift's is added.
         """
-        return effects(self.prepared.summary(self.best.drift), self.prepared.subset(self.best))
+        summary, subset = self.prepared.summary(self.best.drift), self.prepared.subset(self.best)
+        return fit_model(summary, subset, self.best.prior).effects()
 
     @functools.cached_property
     @float64()
     def diagnosis(self) -> Diagnosis:
         """Whether the model applies, judged on the residuals of the largest model."""
-        fitted = Fitted.best(self.prepared.reduction, self.prepared.largest)
+        fitted = best_fit(self.prepared.reduction, self.prepared.largest, self.best.prior)
         return diagnose(self.prepared, fitted, self._claims, "ranking").including(self.notices)
 
     @property

@@ -11,10 +11,9 @@ from sdebf_jax.checks.sample import ResidualSample
 from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, skipped, verdict
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
-from sdebf_jax.inference.effects import effects
-from sdebf_jax.inference.least_squares import least_squares
+from sdebf_jax.inference.fitted import Fitted
+from sdebf_jax.inference.maximum import fit_model
 from sdebf_jax.inference.prepared import Prepared, prepared_for
-from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -71,7 +70,8 @@ def check(data: Panel | Prepared, model: Model | None = None) -> Diagnosis:
 
     Args:
         data: A panel, or the result of `prepare`.
-        model: By default the linear drift with no covariates. Its prior is ignored.
+        model: By default the linear drift with no covariates. Its prior says only where the
+            shifts are zero, as in `fit`.
 
     >>> from sdebf_jax import example_panel
     >>> diagnosis = check(example_panel(), Model("linear", ["night"]))
@@ -80,9 +80,16 @@ def check(data: Panel | Prepared, model: Model | None = None) -> Diagnosis:
     """
     model = model or Model()
     prepared = prepared_for(data, model)
-    summary, subset = prepared.summary(model.drift), prepared.subset(model)
-    fitted = Fitted(summary, subset, least_squares(summary, subset))
-    return diagnose(prepared, fitted, lambda other: _schwarz(other, model), "result")
+    return check_fitted(prepared, model, _fitted(prepared, model))
+
+
+def check_fitted(prepared: Prepared, model: Model, fitted: Fitted) -> Diagnosis:
+    """`check`, given the model's maximum."""
+
+    def claims(other: Prepared) -> Claims:
+        return _schwarz(other, fitted if other is prepared else _fitted(other, model))
+
+    return diagnose(prepared, fitted, claims, "result")
 
 
 @float64()
@@ -90,23 +97,35 @@ def diagnose(
     prepared: Prepared, fitted: Fitted, claims: Callable[[Prepared], Claims], subject: str
 ) -> Diagnosis:
     """Run every check. `claims` gives the conclusions that would be drawn from some data."""
-    codes, fit = [*CHECKS, "influence"], fitted.estimate
-    if prepared.increments.count < FEWEST + 2 * fit.parameters:
+    codes = [*CHECKS, "influence"]
+    if prepared.increments.count < FEWEST + 2 * fitted.parameters:
         return Diagnosis(tuple(skipped(code, "Too few increments.") for code in codes), subject)
     data = ResidualSample(prepared, fitted)
-    if 2 * fit.log_likelihood >= (1 - 1e-12) * prepared.reduction.totals.variation or not data.size:
+    if (
+        2 * fitted.log_likelihood >= (1 - 1e-12) * prepared.reduction.totals.variation
+        or not data.size
+    ):
         return Diagnosis(tuple(skipped(code, "The fit is exact.") for code in codes), subject)
     checks = [run(data) for run in CHECKS.values()]
     return Diagnosis((*checks, influence(data, claims(prepared), claims)), subject)
 
 
-def _schwarz(prepared: Prepared, model: Model) -> Claims:
-    """Rough log odds for one model's drift and effects, which serve to tell whether they flip."""
-    summary, subset = prepared.summary(model.drift), prepared.subset(model)
-    fit, penalty = least_squares(summary, subset), math.log(prepared.increments.count) / 2
-    found = {"any drift": fit.log_likelihood - fit.parameters * penalty}
-    for term, estimate, error in effects(summary, subset):
-        found[f"an effect of {term!r}"] = (
-            (estimate / error) ** 2 / 2 - penalty if error else -penalty
-        )
+def _fitted(prepared: Prepared, model: Model) -> Fitted:
+    return fit_model(prepared.summary(model.drift), prepared.subset(model), model.prior)
+
+
+def _schwarz(prepared: Prepared, fitted: Fitted) -> Claims:
+    """Rough log odds for one model's drift and effects, which serve to tell whether they flip.
+
+    A category's contrasts are tested together, so its first level plays no special part.
+    """
+    increments, effects = prepared.increments, fitted.unit_effects()
+    penalty = math.log(increments.count) / 2
+    found = {"any drift": fitted.log_likelihood - fitted.parameters * penalty}
+    for role in ("", "shift:"):
+        for name, lines in increments.groups.items():
+            terms = [role + increments.names[line] for line in lines]
+            if terms[0] in effects:
+                wald = fitted.wald([effects[term] for term in terms])
+                found[f"an effect of {role + name!r}"] = wald / 2 - len(terms) * penalty
     return found

@@ -187,7 +187,7 @@ def variance(data: ResidualSample) -> Check:
 
 def given_sigma(data: ResidualSample) -> Check:
     """The residuals' size against a sigma that was given. It needs no sample."""
-    fit = data.fitted.estimate
+    fit = data.fitted
     if data.prepared.noise.scale_estimated:
         return skipped("sigma", "Sigma is estimated.")
     freedom = data.increments.count - fit.parameters

@@ -8,9 +8,10 @@ import numpy as np
 
 from sdebf_jax.checks.excerpt import excerpt
 from sdebf_jax.data.increments import Block
+from sdebf_jax.inference.fitted import Fitted
 from sdebf_jax.inference.least_squares import inverse_roots
 from sdebf_jax.inference.prepared import Prepared
-from sdebf_jax.inference.residuals import Fitted, sigma
+from sdebf_jax.inference.residuals import sigma
 
 DIFFERENCE = 1e-3  # the step of a derivative in the state, in its standard deviations
 ERROR_POINTS = 1024  # over which the error of a rate is averaged

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from jax.tree_util import Partial
 
-from sdebf_jax.inference.least_squares import with_tangents
+from sdebf_jax.inference.origins import with_tangents
 
 MAX_TRIES = 600
 CORRECTIONS = 8

@@ -1,78 +1,120 @@
-"""From the optimiser's coordinates to the coefficients of the drift as the user wrote it."""
+"""From the coordinates of a search to the coefficients of the drift as the user wrote it."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from sdebf_jax.fitting import continuation
-from sdebf_jax.fitting.optimum import Optimum, basis_optimum, curve_optimum
-from sdebf_jax.fitting.units import raw_terms
-from sdebf_jax.inference.least_squares import with_tangents
-from sdebf_jax.inference.summary import Subsets, Summary
-from sdebf_jax.model import families
+from sdebf_jax.fitting.units import raw_columns, raw_terms
+from sdebf_jax.inference.fitted import Fitted, Quantity
+from sdebf_jax.inference.origins import (
+    Origin,
+    constant_step,
+    constant_weights,
+    typical_states,
+    with_tangents,
+)
 from sdebf_jax.model.bases import Basis
+from sdebf_jax.model.design import INTERCEPT
 
-PROBES = 256  # quantiles of the states, at which two forms of a curve are matched
-
-
-class Rewritten(NamedTuple):
-    """A weight times the optimum's curve, written as size x b(x; beta)."""
-
-    beta: np.ndarray
-    size: float
-    free: bool  # beta cannot take the size, which is then a parameter and not 1
-    gradient: np.ndarray  # of (size, beta) in (weight, outer); NaN where the curve leaves one open
+NEGLIGIBLE = 1e-7  # an intercept below this share of the whole multiplier counts as zero
+OPEN = 1e-3  # share of a coefficient that may move with the curve unchanged, through rounding
 
 
-def optimum(
-    summary: Summary, subset: Subsets, states: np.ndarray, seed: int
-) -> tuple[Optimum, Callable[[float], Rewritten]]:
-    """A model's maximum, and the function that rewrites its curve times a weight."""
-    placed = summary.placed
-    if isinstance(placed, Basis):
-        best = basis_optimum(summary, subset, seed)
-        return best, functools.partial(_from_basis, placed, best)
-    probes = np.quantile(states, np.linspace(0, 1, PROBES))
-    # A family that absorbs the state's origin or unit is searched on the standardised state.
-    frames = [(0.0, 1.0)]
-    if placed.standard.func is families.standardised:
-        frames.insert(0, (float(placed.standard.args[1]), float(placed.standard.args[2])))
-    for centre, scale in frames:
-        framed = Partial(_in_frame, placed.b, centre, scale)
-        best = curve_optimum(summary, subset, framed, (probes - centre) / scale, seed)
-        if raw := continuation.unstandardised(placed.b, best.outer, probes, centre, scale):
-            rows = np.asarray(with_tangents(placed.b, best.outer, (probes - centre) / scale))
-            return best, functools.partial(_from_curve, placed.b, probes, rows, *raw)
-    raise ValueError(f"The drift {summary.drift.name!r} is not differentiable at its best fit.")
+class Normalised(NamedTuple):
+    """The drift (xi . (1, g)) b(x; beta) + shifts . (g, 1), in the data's own units."""
+
+    xi: dict[str, Quantity]
+    shifts: dict[str, Quantity]
+    beta: list[Quantity]
+    pivot: str | None  # the xi that is set to 1, or None if no coefficient of b can take its size
 
 
-def _in_frame(b: Partial, centre: float, scale: float, x: jax.Array, beta: jax.Array) -> jax.Array:
-    return b((x - centre) / scale, beta)
+def normalised(fitted: Fitted) -> Normalised | None:
+    """The fitted drift with the intercept 1, where it has such a form.
+
+    None if a non-linear drift that was fitted on the standardised state has no form on the raw one.
+    """
+    summary, subset, origin = fitted.summary, fitted.regression.subset, fitted.regression.origin
+    names = [INTERCEPT, *summary.names]
+    xi, shifts = (
+        [fitted.linear(gradient) for gradient in raw_columns(summary, gradients.T).T]
+        for gradients in fitted.column_gradients()
+    )
+    sizes = np.abs([one.value for one in xi]) * np.linalg.norm(summary.loadings(), axis=1)
+    pivot = 0 if sizes[0] >= NEGLIGIBLE * sizes.max() else int(sizes.argmax())
+    offset = shifts[0] if origin is Origin.ABSORBED else None
+    rewrite = _rewritten_basis if isinstance(summary.placed, Basis) else _rewritten_curve
+    if (rewritten := rewrite(fitted, xi[pivot], offset)) is None:
+        return None
+    size, beta = rewritten
+    one = Quantity(1.0, np.zeros_like(fitted.theta))
+
+    def multiplier(j: int) -> Quantity:
+        ratio = one if j == pivot else xi[j].over(xi[pivot])
+        return ratio if size is None else ratio.times(size)
+
+    added = [*(1 + np.flatnonzero(subset.shifts)), *([0] if origin.reported else [])]
+    return Normalised(
+        xi={names[j]: multiplier(j) for j in (0, *(1 + np.flatnonzero(subset.multipliers)))},
+        shifts={names[j]: shifts[j] for j in added},
+        beta=beta,
+        pivot=names[pivot] if size is None else None,
+    )
 
 
-def _from_basis(basis: Basis, best: Optimum, weight: float) -> Rewritten:
-    terms = raw_terms(basis, best.layout.outer_map()[0].T).T
-    slopes = np.column_stack([terms @ best.outer, weight * terms])
-    return Rewritten(weight * slopes[:, 0], 1.0, False, np.pad(slopes, ((1, 0), (0, 0))))
+def _rewritten_basis(
+    fitted: Fitted, weight: Quantity, offset: Quantity | None
+) -> tuple[None, list[Quantity]]:
+    """The user's beta for the curve: weight x the fitted b + offset."""
+    basis = fitted.summary.placed
+    terms = raw_terms(basis, fitted.regression.layout.basis.T).T
+    beta = [fitted.linear(row).times(weight) for row in terms @ _beta_gradients(fitted)]
+    if offset is not None:
+        constant = raw_terms(basis, constant_weights(fitted.summary))
+        beta = [
+            Quantity(one.value + share * offset.value, one.gradient + share * offset.gradient)
+            for one, share in zip(beta, constant.tolist(), strict=True)
+        ]
+    return None, beta
 
 
-def _from_curve(
-    b: Partial, probes: np.ndarray, rows: np.ndarray, beta: np.ndarray, factor: float, weight: float
-) -> Rewritten:
-    """`rows` are the optimum's curve, which is `factor` b(x; beta), and its tangents."""
-    absorbed = continuation.multiplied(b, beta, probes, weight * factor)
-    free = absorbed is None
-    beta, size = (beta, weight * factor) if absorbed is None else (absorbed, 1.0)
-    curve, *slopes = np.asarray(with_tangents(b, beta, probes))
-    jacobian = np.column_stack([curve * free, *(size * slope for slope in slopes)])
-    gradient = continuation.solve(jacobian, np.column_stack([rows[0], weight * rows[1:].T]))
+def _rewritten_curve(
+    fitted: Fitted, weight: Quantity, offset: Quantity | None
+) -> tuple[Quantity | None, list[Quantity]] | None:
+    """(size, beta) with size x b(x; beta) = weight x the fitted b + offset.
+
+    The size is None, for 1, if beta can take it. A gradient is NaN if the curve leaves it open.
+    """
+    b, states = fitted.summary.placed.b, typical_states(fitted.summary)
+    centre, scale = fitted.regression.frame
+    raw = continuation.unstandardised(b, fitted.params.beta, states, centre, scale)
+    if raw is None:
+        return None
+    beta, size = raw[0], raw[1] * weight.value
+    absorbed = continuation.multiplied(b, beta, states, size) if size else None
+    if absorbed is not None:
+        beta, size = absorbed, 1.0
+    # How the curve at these states moves with theta, and how it moves with (size, beta).
+    old = np.asarray(with_tangents(b, fitted.params.beta, (states - centre) / scale))
+    moves = np.outer(old[0], weight.gradient) + weight.value * old[1:].T @ _beta_gradients(fitted)
+    if offset is not None and size:
+        beta, moves = (
+            beta + offset.value / size * constant_step(b, beta, states),
+            moves + offset.gradient[None],
+        )
+    new = np.asarray(with_tangents(b, beta, states))
+    jacobian = np.column_stack([new[0] if absorbed is None else 0 * new[0], size * new[1:].T])
+    gradients = continuation.solve(jacobian, moves)
     lengths = np.linalg.norm(jacobian, axis=0)
     unit = jacobian / np.where(lengths > 0, lengths, 1)
-    open_ = np.diagonal(continuation.solve(unit, unit)) < 1 - 1e-3
-    open_[0] &= free
-    gradient[open_] = np.nan
-    return Rewritten(np.array(beta), size, free, gradient)
+    gradients[np.diagonal(continuation.solve(unit, unit)) < 1 - OPEN] = np.nan
+    found = [
+        Quantity(float(value), row) for value, row in zip([size, *beta], gradients, strict=True)
+    ]
+    return found[0] if absorbed is None else None, found[1:]
+
+
+def _beta_gradients(fitted: Fitted) -> np.ndarray:
+    """(size, d): the derivatives of the fitted beta in theta."""
+    return np.eye(len(fitted.theta))[len(fitted.theta) - len(fitted.params.beta) :]

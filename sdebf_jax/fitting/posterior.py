@@ -16,6 +16,7 @@ from sdebf_jax.fitting.bands import Band, columns_at, finite_points, tails
 from sdebf_jax.fitting.prediction import Prediction, predict
 from sdebf_jax.fitting.units import raw_columns, raw_terms
 from sdebf_jax.inference.estimators.draws import Draws, posterior_draws
+from sdebf_jax.inference.origins import Origin, constant_weights, shift_origin
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.reduction import PILOT
@@ -54,7 +55,8 @@ class Posterior(Displayed):
     Attributes:
         draws: The draws of each quantity. `effect:NAME` is the change for one unit of a multiplier
             as a share of the drift at the covariates' means, and `xi:NAME` is xi_l / xi_0.
-            `shift:NAME` is the drift added by one unit. `b0`, `b1`, ... are beta with xi_0 = 1,
+            `shift:NAME` is the drift added by one unit, and `shift:intercept` the shifts'
+            constant under the default prior. `b0`, `b1`, ... are beta with xi_0 = 1,
             if all draws are of one drift that is linear in beta. `drift(X)` is the drift at the
             covariates' means, at three quantiles of the states.
         models: The models drawn from, each with its share of the draws.
@@ -123,8 +125,9 @@ class Posterior(Displayed):
             time: Increasing times, the first of which has the state `x0`. Steps longer than the
                 data's median step are divided.
             x0: The starting state.
-            covariates: By name, one value, or one for each time that holds until the next. The
-                others are at their means.
+            covariates: By name, one value, or one for each time that holds until the next. Of the
+                others, one that is the panel's time advances with it, and the rest are at their
+                means.
             paths: How many paths.
             sigma: The diffusion's scale. By default the data's; where that varies, each path
                 takes that of a random increment.
@@ -140,12 +143,21 @@ class Posterior(Displayed):
         return pd.DataFrame(self.intervals(level)).set_index("name")
 
     def to_arviz(self) -> Any:
-        """The draws as one chain, in the container of the ArviZ that is installed."""
+        """The draws as one chain, in the container of the ArviZ that is installed.
+
+        That of ArviZ 1 takes a slash for a path, so there each "/" in a name becomes "_".
+        """
         import arviz
 
         chain = {name: values[None] for name, values in self.draws.items()}
         if int(arviz.__version__.partition(".")[0]) >= 1:
-            return arviz.from_dict({"posterior": chain})
+            renamed: dict[str, np.ndarray] = {}
+            for name, values in chain.items():
+                label = name.replace("/", "_")
+                while label != name and (label in chain or label in renamed):
+                    label += "_"
+                renamed[label] = values
+            return arviz.from_dict({"posterior": renamed})
         return arviz.from_dict(posterior=chain)
 
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
@@ -224,6 +236,7 @@ def _mixture(
     notices: list[Notice],
 ) -> Posterior:
     by_drift: dict[Drift, list[Draws]] = {}
+    with_constant = False
     total, variance, doubtful = sum(count for _, count in counts), 0.0, []
     models = [model for model, _ in counts]
     # Laid out together, models of different sizes share their compiled kernels.
@@ -231,7 +244,9 @@ def _mixture(
     for index, (model, count) in enumerate(counts):
         summary, prior = prepared.summary(model.drift), prepared.prior(model.prior, model.drift)
         part = posterior_draws(summary, subsets, prior, count, seed, index)
-        by_drift.setdefault(model.drift, []).append(part)
+        origin = shift_origin(summary.take(0), subsets.take(index), prior)
+        with_constant |= origin.reported
+        by_drift.setdefault(model.drift, []).append(_at_origin(part, summary.take(0), origin))
         variance += (count / total) ** 2 * (1 / part.ess + 1 / count)  # weighting, then resampling
         doubtful += [] if part.reliable else [model.name]
     if doubtful:
@@ -242,7 +257,7 @@ def _mixture(
         notices = [*notices, Notice("unreliable_posterior", message)]
 
     drifts = tuple(_joined(parts) for parts in by_drift.values())
-    draws = _identified(prepared, prepared.summary(models[0].drift), subsets, drifts)
+    draws = _identified(prepared, prepared.summary(models[0].drift), subsets, drifts, with_constant)
     order = np.random.default_rng(seed).permutation(total)  # so that any slice is a fair sample
     return Posterior(
         draws={name: values[order] for name, values in draws.items()},
@@ -256,14 +271,51 @@ def _mixture(
     )
 
 
+def _at_origin(draws: Draws, summary: Summary, origin: Origin) -> Draws:
+    """The same drifts, with the constant that the data do not identify placed as `fit` has it."""
+    if origin not in (Origin.ABSORBED, Origin.MEANS):
+        return draws
+    # The shifts' value where every covariate is zero, or at the means, is to become zero.
+    zeroed = raw_columns(summary, draws.shifts) if origin is Origin.ABSORBED else draws.shifts
+    excess, intercept = zeroed[:, :1], np.eye(1, draws.shifts.shape[1])
+    if isinstance(summary.placed, Basis) and summary.drift.size == 1:  # b is a constant
+        b = draws.outer @ np.linalg.pinv(constant_weights(summary)[None])
+        multipliers = draws.multipliers + excess / b * intercept
+        return draws._replace(multipliers=multipliers, shifts=draws.shifts - excess * intercept)
+    # Add k to b, and take k times the multipliers from the shifts.
+    k = excess / draws.multipliers[:, :1]
+    moved = draws._replace(shifts=draws.shifts - k * draws.multipliers)
+    if isinstance(summary.placed, Basis):
+        return moved._replace(outer=draws.outer + k * constant_weights(summary)[None])
+    return moved._replace(
+        outer=np.hstack([draws.outer, k]), function=Partial(_plus, draws.function)
+    )
+
+
+def _plus(b: Partial, x: jax.Array, coefficients: jax.Array) -> jax.Array:
+    """b, with one more coefficient that is added to it."""
+    return b(x, coefficients[:-1]) + coefficients[-1]
+
+
 def _joined(parts: list[Draws]) -> Draws:
     """Draws of one drift under several models."""
-    multipliers, shifts, outer = map(np.concatenate, zip(*(p[:3] for p in parts), strict=True))
-    return parts[0]._replace(multipliers=multipliers, shifts=shifts, outer=outer)
+    widest = max(parts, key=lambda part: part.outer.shape[1])  # it has `_plus` if any has
+    size = widest.outer.shape[1]
+    return widest._replace(
+        multipliers=np.concatenate([part.multipliers for part in parts]),
+        shifts=np.concatenate([part.shifts for part in parts]),
+        outer=np.concatenate(
+            [np.pad(p.outer, ((0, 0), (0, size - p.outer.shape[1]))) for p in parts]
+        ),
+    )
 
 
 def _identified(
-    prepared: Prepared, summary: Summary, subsets: Subsets, drifts: tuple[Draws, ...]
+    prepared: Prepared,
+    summary: Summary,
+    subsets: Subsets,
+    drifts: tuple[Draws, ...],
+    with_constant: bool,
 ) -> dict[str, np.ndarray]:
     multiplied, shifted = np.any(subsets, axis=1)
     multipliers = np.concatenate([part.multipliers for part in drifts])
@@ -278,8 +330,7 @@ def _identified(
 
     found = ratios("effect", multipliers[:, 0]) | ratios("xi", xi[:, 0])
     found |= {f"shift:{summary.names[j]}": shifts[:, 1 + j] for j in np.flatnonzero(shifted)}
-    # The default prior gives a remote shift an unknown origin, which adds a constant.
-    if np.any(np.abs(shifts[:, 0]) > 1e-9 * np.abs(shifts[:, 1:]) @ np.abs(summary.centre)):
+    if with_constant:
         found["shift:intercept"] = shifts[:, 0]
     if len(drifts) == 1 and isinstance(summary.placed, Basis) and xi[:, 0].all():
         beta = raw_terms(summary.placed, drifts[0].outer) * xi[:, :1]

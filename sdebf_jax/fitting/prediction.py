@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from sdebf_jax.data.columns import Categories
 from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.bands import Band, columns_at, finite_points
 from sdebf_jax.inference.estimators.draws import Draws
@@ -17,6 +18,7 @@ from sdebf_jax.kernels.paths import sample_paths
 from sdebf_jax.kernels.sde import Covariate, Series, Spread, System
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import bucket, concurrently, float64
+from sdebf_jax.wording import find
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,8 +111,7 @@ def predict(
     kept = np.append(0, np.cumsum(parts)).astype(int)
     points = np.arange(kept[-1] + 1)
     grid = np.interp(points, kept, times - times[0])
-    held = np.searchsorted(kept, points, "right") - 1
-    columns = columns_at(prepared, covariates, len(times))[:, held]
+    columns = _columns(prepared, covariates, kept, times[0] + grid)
 
     rng, one = np.random.default_rng(seed), np.ones(1)
     scales = rng.choice(noise.base(pilot), paths) if sigma is None else np.full(paths, float(sigma))
@@ -141,13 +142,30 @@ def predict(
             block: np.ndarray, part: Draws = part, first: int = first, system: System = system
         ) -> Any:
             rows = np.resize(block, size)
-            draws = (field[chosen[rows] - first] for field in part[:3])
+            draws = (a[chosen[rows] - first] for a in (part.multipliers, part.shifts, part.outer))
             return _paths(system, kept, rows.astype(np.uint32), scales[rows], *draws)
 
         for block, (state, reflected) in zip(blocks, concurrently(run, blocks), strict=True):
             states[block] = state[: len(block)]
             reflections += int(reflected[: len(block)].sum())
     return Prediction(times, states, reflections)
+
+
+def _columns(
+    prepared: Prepared, covariates: Mapping[str, Any] | None, kept: np.ndarray, grid: np.ndarray
+) -> np.ndarray:
+    """(q, points): the standardised columns at the times `grid`, of which the user's are `kept`."""
+    increments, panel = prepared.increments, prepared.increments.panel
+    held = np.searchsorted(kept, np.arange(len(grid)), "right") - 1
+    columns = columns_at(prepared, covariates, len(kept))[:, held]
+    given = {find(name, increments.groups, "covariate") for name in covariates or {}}
+    for name, lines in increments.groups.items():
+        source = panel.covariates[find(name, panel.covariates, "covariate")]
+        if name in given or isinstance(source, Categories):
+            continue
+        if np.all(source == panel.time, where=increments.used):
+            columns[1 + lines[0]] = columns_at(prepared, {name: grid}, len(grid))[1 + lines[0]]
+    return columns
 
 
 @jax.jit

@@ -1,142 +1,131 @@
-"""A quick maximum of the likelihood from the statistics, by alternating least squares.
-
-It compiles nothing for a basis drift, so it serves wherever an estimate is a means to something
-else: residuals for the diffusion, the effects in a ranking, and starts for `fit`.
-"""
+"""Least squares in NumPy: generalised inverses, and the maximum of a `Bilinear` likelihood."""
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
-from sdebf_jax.inference.estimators.polar import in_slots, restrict
-from sdebf_jax.inference.estimators.problems import Problems
-from sdebf_jax.inference.summary import Subsets, Summary
-from sdebf_jax.kernels import table
-from sdebf_jax.kernels.statistics import Statistics
-from sdebf_jax.model import families, priors
-from sdebf_jax.model.bases import Basis
+from sdebf_jax.kernels.interfaces import Params
+from sdebf_jax.kernels.likelihoods import Bilinear
+from sdebf_jax.kernels.maximise import Bounds, Ending, Optimum
 
 MAX_STEPS = 200
-RANK_TOLERANCE = 1e-12
+RANK_TOLERANCE = 1e-12  # eigenvalues of a correlation matrix below this are rounding
+ROUNDING = 1e-14  # of a log likelihood, as a share of it
+LEAST_CURVATURE = 1e-3  # that a step assumes, as a share of the Fisher information
 
 
-class Estimate(NamedTuple):
-    """The drift (multipliers . c) function(x, outer) + shifts . c.
+def generalised_inverse(matrix: np.ndarray) -> np.ndarray:
+    """A generalised inverse of semidefinite matrices, which ignores their units."""
+    root = inverse_roots(matrix)[0]
+    return root @ root.mT
 
-    Here c = (1, (g - centre) / scale) are the summary's standardised columns.
+
+def inverse_roots(
+    matrix: np.ndarray, tolerance: float = RANK_TOLERANCE, diagonal: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """R with R' matrix R = I, and which of its columns are kept. The singular ones are zero.
+
+    Eigenvalues are compared with `tolerance` in units that make `diagonal` 1. By default that is
+    the matrix's own.
     """
-
-    multipliers: np.ndarray  # (q,)
-    shifts: np.ndarray  # (q,)
-    outer: np.ndarray
-    function: Partial
-    log_likelihood: float
-    parameters: int  # that the data identify
-    covariance: np.ndarray  # (2 q, 2 q) of (multipliers, shifts); good for identified quantities
-
-
-def least_squares(summary: Summary, subset: Subsets) -> Estimate:
-    """Fit the only model of `subset` to the only data set of `summary`, ignoring any prior."""
-    problem = Problems.cross(summary, subset, priors.default())
-    placed, S = summary.placed, problem.shifts
-    if isinstance(placed, Basis):
-        stats, constant = problem.statistics(), placed.constant
-        span = np.linalg.qr(placed.mixing)[0]
-        function = Partial(families.combine, placed.psi)
-    else:
-        stats, function = _linearised(problem)
-        span, constant = np.hsplit(np.eye(stats.u.shape[2]), [stats.u.shape[2] - 1])
-        constant = constant[:, 0]
-    columns = problem.columns()
-    u, V = (x[0] for x in restrict(in_slots(stats, columns), span[None], constant[None], S))
-    inner, outer, value = alternate(u, V, span.shape[1])
-
-    # The drift is linear in w = inner (x) outer, so the information is J'VJ with J = dw / dtheta.
-    T, K = len(inner), span.shape[1]
-    jacobian = np.hstack(
-        [np.kron(np.eye(T), outer[:, None]), np.kron(inner[:, None], np.eye(len(outer), K))]
-    )
-    covariance, rank = generalised_inverse(jacobian.T @ V.reshape(u.size, u.size) @ jacobian)
-    is_shift = np.arange(T) >= problem.multipliers
-    spread = np.hstack([columns[0] * ~is_shift[:, None], columns[0] * is_shift[:, None]])
-    multipliers, shifts = np.split(inner @ spread, 2)
-    covariance = spread.T @ covariance[:T, :T] @ spread
-    return Estimate(multipliers, shifts, span @ outer[:K], function, value, int(rank), covariance)
-
-
-def alternate(u: np.ndarray, V: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """Maximise w.u - w'Vw / 2 over w = inner (x) outer, from a start along each outer axis.
-
-    Only the first `size` entries of the outer block are free; any other is 1.
-    """
-    T, K = u.shape
-    outer = np.vstack([np.eye(size, K), np.ones(K), np.resize([1.0, -1.0], K)])
-    outer[:, size:] = 1
-    pairs, value = V.transpose(1, 3, 0, 2).reshape(K * K, T * T), np.full(len(outer), -np.inf)
-    for _ in range(MAX_STEPS):
-        a = outer @ u.T
-        A = ((outer[:, :, None] * outer[:, None]).reshape(len(a), K * K) @ pairs).reshape(-1, T, T)
-        inner = np.einsum("slm,sm->sl", generalised_inverse(A)[0], a)
-        before, value = value, np.sum(inner * a, axis=1) / 2
-        if size == 0 or np.all(value - before <= 1e-10 + 1e-14 * value):
-            break
-        B = ((inner[:, :, None] * inner[:, None]).reshape(len(a), T * T) @ pairs.T).reshape(
-            -1, K, K
-        )
-        b = (inner @ u - B[:, :, size:].sum(axis=2))[:, :size]
-        moved = np.einsum("skj,sj->sk", generalised_inverse(B[:, :size, :size])[0], b)
-        outer[:, :size] = moved / np.maximum(np.linalg.norm(moved, axis=1, keepdims=True), 1e-300)
-    best = value.argmax()
-    outer = outer[best]
-    inner = generalised_inverse(np.einsum("k,lkmj,j->lm", outer, V, outer))[0] @ u @ outer
-    return inner, outer, float(inner @ u @ outer / 2)
-
-
-def generalised_inverse(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A generalised inverse of semidefinite matrices that ignores their units, and their ranks."""
-    root, kept = inverse_roots(matrix, RANK_TOLERANCE)
-    return root @ root.mT, kept.sum(axis=-1)
-
-
-def inverse_roots(matrix: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-    """R with R' matrix R = I, and which of its columns are kept. The singular ones are zero."""
-    diagonal = np.diagonal(matrix, 0, -2, -1)
+    diagonal = np.diagonal(matrix, 0, -2, -1) if diagonal is None else diagonal
     scale = np.where(diagonal > 0, np.abs(diagonal), np.inf)[..., None] ** -0.5
     values, vectors = np.linalg.eigh(matrix * scale * scale.mT)
     kept = values > tolerance
     return scale * vectors / np.sqrt(np.where(kept, values, np.inf))[..., None, :], kept
 
 
-@jax.jit
-def with_tangents(standard: Partial, mode: jax.Array, x: jax.Array) -> jax.Array:
-    """The drift at `mode`, and its derivatives in its coefficients."""
-    slopes = jnp.moveaxis(jax.jacfwd(standard, 1)(x, mode), -1, 0)
-    return jnp.concatenate([standard(x, mode)[None], slopes])
+def maximise_bilinear(
+    likelihood: Bilinear, starts: Params, bounds: Bounds | None = None
+) -> Optimum:
+    """`kernels.maximise` for a drift that is linear in beta, by Newton's method in NumPy.
+
+    This is the package's one optimiser outside JAX. Every ranking fits such drifts, for sigma, the
+    effects and the checks, and each fit takes milliseconds. Importing Optax, and tracing and
+    compiling a search for each size of model, would take longer than all the rest of the command.
+    """
+    theta = np.hstack([starts.xi, starts.shifts, starts.beta])  # (starts, d)
+    endless = np.full(theta.shape[1], np.inf)
+    low, high = -endless, endless
+    if bounds:
+        low, high = (np.hstack([end.xi, end.shifts, end.beta]) for end in bounds)
+    M, linear = starts.xi.shape[1], starts.xi.shape[1] + starts.shifts.shape[1]
+    solved = np.isinf(low) & np.isinf(high) & (np.arange(len(low)) < linear)
+
+    here = _expand(likelihood, np.clip(theta, low, high), solved, low, high)
+    length, rising = np.ones(len(theta)), here.gain > 0
+    for _ in range(MAX_STEPS):
+        if not len(rows := np.flatnonzero(rising)):
+            break
+        trial = np.clip(here.theta[rows] + length[rows, None] * here.step[rows], low, high)
+        there = _expand(likelihood, trial, solved, low, high)
+        noise = ROUNDING * np.maximum(np.abs(here.value[rows]), 1)
+        # The step that gains only rounding is still taken, since it doubles the correct digits.
+        rising[rows] = length[rows] * here.gain[rows] > noise
+        taken = there.value > here.value[rows] - noise * ~rising[rows]
+        length[rows] = np.where(taken, np.minimum(4 * length[rows], 1), length[rows] / 4)
+        for mine, theirs in zip(here, there, strict=True):
+            mine[rows[taken]] = theirs[taken]
+    status = np.where(rising, Ending.STILL_RISING, Ending.CONVERGED)
+    return Optimum(Params(*np.split(here.theta, [M, linear], axis=1)), here.value, status)
 
 
-def _first_order(features: Partial, mix: jax.Array, x: jax.Array, outer: jax.Array) -> jax.Array:
-    return families.combine(features, x, mix @ outer[:-1])
+class _Expansion(NamedTuple):
+    theta: np.ndarray  # (starts, d): (xi, shifts, beta)
+    value: np.ndarray  # (starts,)
+    step: np.ndarray  # (starts, d): Newton's, in the entries that are not solved for
+    gain: np.ndarray  # (starts,): what the step would gain, were the likelihood quadratic
 
 
-def _linearised(problem: Problems) -> tuple[Statistics, Partial]:
-    """A non-linear drift's statistics about its posterior mode, for its tangents and a constant."""
-    from sdebf_jax.inference.estimators.general import search
-    from sdebf_jax.inference.estimators.target import target
+def _expand(
+    likelihood: Bilinear, theta: np.ndarray, solved: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> _Expansion:
+    """Move the `solved` entries of each theta to their maximum, and find the next step."""
+    u, V, shift_u, cross, shift_V = likelihood
+    (M, k), S, count = u.shape, len(shift_u), len(theta)
+    of_xi, of_shifts, of_beta, linear = slice(M), slice(M, M + S), slice(M + S, None), slice(M + S)
+    xi, shifts, beta = theta[:, of_xi], theta[:, of_shifts], theta[:, of_beta]  # views
 
-    placed = problem.summary.placed
-    assert not isinstance(placed, Basis)
-    mode = search(target(problem), np.random.default_rng(0))[0].point[0, :-1]
-    features = Partial(with_tangents, placed.standard, mode)
-    u, V = table.node_weights(jax.tree.map(lambda x: x[0], problem.summary.statistics))
-    psi = np.asarray(with_tangents(placed.standard, mode, table.nodes(placed.grid).ravel()))
-    psi = np.where((V[:, 0, 0] != 0) & np.isfinite(psi), psi, 0)
-    # Keep the tangents that the data can tell apart, orthonormal.
-    values, vectors = np.linalg.eigh((psi * V[:, 0, 0]) @ psi.T)
-    kept = values > 1e-6 * values.max()
-    mix = vectors[:, kept] / np.sqrt(values[kept])
-    psi = np.vstack([mix.T @ psi, np.ones(len(u))])
-    V = np.einsum("kn,jn,nlm->lkmj", psi, psi, V, optimize=True)
-    return Statistics((psi @ u).T[None], V[None]), Partial(_first_order, features, mix)  # type: ignore[arg-type]
+    # Fisher's information, filled in its upper blocks and then mirrored.
+    information = np.zeros((count, M + S + k, M + S + k))
+    V_beta = (beta @ V.reshape(M * k * M, k).T).reshape(count, M, k, M)
+    information[:, of_xi, of_xi] = np.einsum("sk,slkm->slm", beta, V_beta)
+    information[:, of_xi, of_shifts] = np.einsum("sk,lkt->slt", beta, cross)
+    information[:, of_shifts, of_xi] = information[:, of_xi, of_shifts].mT
+    information[:, of_shifts, of_shifts] = shift_V
+    A, a = information[:, linear, linear], np.hstack([beta @ u.T, np.tile(shift_u, (count, 1))])
+    free, searched = np.flatnonzero(solved), np.flatnonzero(~solved)
+    root = inverse_roots(A[:, free[:, None], free])[0]
+    theta[:, free] = 0
+    theta[:, free] = _times(root, _times(root.mT, (a - _times(A, theta[:, linear]))[:, free]))
+    linear_slope = a - _times(A, theta[:, linear])
+    value = np.sum(theta[:, linear] * (a + linear_slope), axis=1) / 2
+
+    V_xi = (xi @ V.reshape(M, k * M * k)).reshape(count, k, M, k)
+    information[:, of_beta, of_beta] = np.einsum("sm,skmj->skj", xi, V_xi)
+    information[:, of_xi, of_beta] = np.einsum("sl,slkm->smk", xi, V_beta)
+    information[:, of_shifts, of_beta] = np.einsum("sl,lkt->stk", xi, cross)
+    information[:, of_beta, linear] = information[:, linear, of_beta].mT
+    residual = u - np.einsum("slkm,sm->slk", V_beta, xi) - np.einsum("lkt,st->slk", cross, shifts)
+    slope = np.hstack([linear_slope, _times(residual.mT, xi)])
+    curvature = information.copy()
+    curvature[:, of_xi, of_beta] -= residual
+    curvature[:, of_beta, of_xi] -= residual.mT
+
+    def profiled(matrix: np.ndarray) -> np.ndarray:
+        coupling = root.mT @ matrix[:, free[:, None], searched]
+        return matrix[:, searched[:, None], searched] - coupling.mT @ coupling
+
+    # Step only where the information is not zero, and so never along the ridge (c xi, beta / c).
+    blocked = np.where(slope > 0, theta >= high, theta <= low)
+    diagonal = np.where(blocked, 0, np.diagonal(information, 0, 1, 2))[:, searched]
+    axes = inverse_roots(profiled(information), diagonal=diagonal)[0]
+    bends, rotation = np.linalg.eigh(axes.mT @ profiled(curvature) @ axes)
+    axes = axes @ rotation / np.sqrt(np.maximum(np.abs(bends), LEAST_CURVATURE))[:, None]
+    pull, step = _times(axes.mT, slope[:, searched]), np.zeros_like(theta)
+    step[:, searched] = _times(axes, pull)
+    return _Expansion(theta, value, step, np.sum(pull**2, axis=1) / 2)
+
+
+def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (matrices @ vectors[..., None])[..., 0]

@@ -10,7 +10,7 @@ from sdebf_jax.data.increments import Increments, Transform
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators.problems import check_names, coefficient_names
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
-from sdebf_jax.inference.least_squares import least_squares
+from sdebf_jax.inference.maximum import fit_model
 from sdebf_jax.inference.reduction import Reduction
 from sdebf_jax.inference.sigma.diffusion_choice import fit_diffusion
 from sdebf_jax.inference.summary import Subsets, Summary
@@ -202,9 +202,9 @@ def _centred(prior: priors.Paper, summary: Summary, largest: Subsets) -> priors.
             "The paper's prior needs a drift that is linear in its coefficients, and no shifts. "
             "For other models, centre normal priors on a fit with priors.each."
         )
-    fit = least_squares(summary, largest)
+    fit = fit_model(summary, largest)
     xi = np.linalg.solve(summary.loadings().T, fit.multipliers)
-    beta = np.linalg.lstsq(summary.placed.mixing, fit.outer)[0]
+    beta = np.linalg.lstsq(summary.placed.mixing, fit.regression.layout.basis @ fit.params.beta)[0]
     balance = np.sqrt(np.linalg.norm(beta) / np.linalg.norm(xi)) if xi.any() else 1.0
     balance = np.copysign(balance, xi[0])
     names = coefficient_names(summary)

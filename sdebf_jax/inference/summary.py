@@ -30,11 +30,12 @@ class Summary:
     centre: np.ndarray  # (p,)
     scale: np.ndarray  # (p,)
     refine: Callable[[], "Summary"] | None = None  # a non-linear drift's table on more cells
+    anchored: np.ndarray | None = None  # (p,) bool: shifts whose zero the default prior keeps
 
     def __len__(self) -> int:
         return len(self.individuals)
 
-    def take(self, index: np.ndarray | slice) -> "Summary":
+    def take(self, index: np.ndarray | slice | int) -> "Summary":
         """Some of the data sets."""
         statistics = jax.tree.map(lambda value: value[index], self.statistics)
         return dataclasses.replace(self, statistics=statistics, individuals=self.individuals[index])
@@ -72,7 +73,7 @@ class Subsets(NamedTuple):
         added = np.zeros_like(masks) if shifts is None else np.asarray(shifts, bool)
         return cls(masks, added.reshape(masks.shape))
 
-    def take(self, index: np.ndarray | slice) -> "Subsets":
+    def take(self, index: np.ndarray | slice | int) -> "Subsets":
         return Subsets(self.multipliers[index], self.shifts[index])
 
 

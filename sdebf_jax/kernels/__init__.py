@@ -1,8 +1,8 @@
 """Pure JAX functions that compose with `jit`, `vmap` and `grad`."""
 
 from sdebf_jax.kernels.gaussian import integrate_out, project
+from sdebf_jax.kernels.newton import maximum_likelihood
 from sdebf_jax.kernels.noise import normals, replicate_key, stream_key
-from sdebf_jax.kernels.optimise import maximum_likelihood
 from sdebf_jax.kernels.paths import euler_paths
 from sdebf_jax.kernels.statistics import (
     Statistics,

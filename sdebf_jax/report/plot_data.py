@@ -8,7 +8,7 @@ import numpy as np
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.sample import ResidualSample
 from sdebf_jax.fitting.bands import Band
-from sdebf_jax.inference.residuals import Fitted
+from sdebf_jax.inference.maximum import best_fit
 from sdebf_jax.runtime import float64
 
 PATHS = 8
@@ -46,7 +46,8 @@ class PlotData:
     @float64()
     def examined(self) -> ResidualSample:
         prepared = self.ranking.prepared
-        return ResidualSample(prepared, Fitted.best(prepared.reduction, prepared.largest))
+        fitted = best_fit(prepared.reduction, prepared.largest, self.ranking.best.prior)
+        return ResidualSample(prepared, fitted)
 
     @functools.cached_property
     def binned(self) -> Binned:

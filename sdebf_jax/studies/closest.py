@@ -1,56 +1,75 @@
-"""The drift in a model that is closest to the truth, from batches of expected sums."""
+"""The drift in a model that is closest to the truth, from batches of expected sums.
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+The divergence K of (4.6) is the truth's V / 2 less the log likelihood of the expected statistics.
+So the closest drift is a maximum likelihood fit to them, within the support of the prior.
+"""
+
+import dataclasses
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.tree_util import Partial
 
+from sdebf_jax.fitting.normalisation import normalised
+from sdebf_jax.inference import maximum
 from sdebf_jax.inference.estimators.problems import coefficient_names
-from sdebf_jax.inference.summary import Summary
+from sdebf_jax.inference.fitted import Fitted, Quantity, Regression
+from sdebf_jax.inference.least_squares import inverse_roots
+from sdebf_jax.kernels.interfaces import Params
+from sdebf_jax.kernels.maximise import Bounds, Ending
 from sdebf_jax.kernels.spans import Sums
-from sdebf_jax.kernels.table import ORDER, nodes
-from sdebf_jax.model import priors
+from sdebf_jax.model import families, priors
 from sdebf_jax.model.bases import Basis
-from sdebf_jax.model.design import Truth
+from sdebf_jax.model.design import INTERCEPT, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.candidates import Candidates
-from sdebf_jax.studies.divergence import ROUNDING, Divergence, Family, descend, identified, minimise
-from sdebf_jax.studies.support import Support, joined, support
+from sdebf_jax.studies.support import support
 
-STARTS = 96
-_ROWS = 48  # a drift is evaluated at this many coefficients at once, so it compiles once
-_RARE = 1e-4  # share of the data in a cell where a drift need not be defined
+NATS = 1e6  # the statistics are scaled so that the zero drift's divergence is this
+LEAST_DIVERGENCE = 1e-9  # that the zero drift is taken to have, if it is the truth
+ROUNDING = 1e-11  # a divergence below this share of the zero drift's is zero
+ROUGHEST = 1e-3  # the largest share that a table's error may excuse
+CAUTION = 3.0  # multiplies the estimate of a table's error
+RARE = 1e-4  # share of the data in the tails, where a drift need not be defined
+BOUNDED_STARTS = 96  # for a drift that is linear in beta, in a box
+RUNAWAY = 30.0  # times the usual size of the coefficients, for a drift of the same size
+NEARLY_FLAT = 1e-7  # an eigenvalue of the information, as a correlation matrix
 
 
 class Closest(NamedTuple):
-    """Row 0 of each array comes from all batches, and row b from all but the b-th."""
+    """Entry 0 of each array comes from all batches, and entry b from all but the b-th."""
 
     divergence: np.ndarray  # exactly 0 if the model holds the truth
-    xi: np.ndarray
-    shifts: np.ndarray
-    beta: np.ndarray
-    table_error: float
-    dimension: int  # the model's number of identified parameters
-    regular: bool  # whether all of them are identified at the closest drift too
-    settled: bool  # whether the search ended at a minimum
-    box: bool  # whether the prior's support is the box that was searched
+    xi: dict[str, np.ndarray]
+    shifts: dict[str, np.ndarray]
+    beta: np.ndarray  # (1 + batches, size)
+    table_error: float = 0.0
+    dimension: int = 0  # the model's number of identified parameters
+    regular: bool = True  # whether all of them are identified at the closest drift too
+    settled: bool = True  # whether the search ended at a minimum
+    box: bool = True  # whether the prior's support is the box that was searched
+
+    @classmethod
+    def unknown(cls, model: Model, batches: int) -> "Closest":
+        """NaN for every number."""
+        blank = np.full(1 + batches, np.nan)
+        xi, shifts = dict.fromkeys((INTERCEPT, *model.covariates), blank), model.shifts
+        return cls(
+            blank, xi, dict.fromkeys(shifts, blank), np.outer(blank, range(model.drift.size))
+        )
 
 
-class _Space(NamedTuple):
-    """Where to search."""
+class _Search(NamedTuple):
+    """A model within the support of its prior."""
 
-    family: Family
-    starts: np.ndarray
-    units: list[np.ndarray]  # each block's map from the user's coefficients to the family's
-    box: bool
-
-    def blocks(self, theta: np.ndarray) -> list[np.ndarray]:
-        """xi, shifts and beta at theta, with the maps undone."""
-        blocks = zip(self.units, self.family.split(theta), strict=True)
-        return [np.linalg.solve(unit, block.T).T for unit, block in blocks]
+    regression: Regression
+    starts: Params
+    bounds: Bounds | None
+    box: bool = True
 
 
 @float64()
@@ -68,149 +87,188 @@ def closest(
     """
     count = len(sums.log_likelihood)
     kept = np.vstack([np.ones(count), 1 - np.eye(count)])
-    weights = kept / kept.sum(axis=1, keepdims=True) / individuals
-    summary = candidates.summary(model, sums)
-    means = jax.tree.map(lambda a: np.tensordot(weights, a, 1), summary.statistics)
-    samples = Divergence.of(means, weights @ sums.log_likelihood)
-    whole = samples.take(slice(1))
-    columns = [candidates.columns(names) for names in (model.covariates, model.shifts)]
-    if summary.remote[columns[1]].any() and isinstance(model.prior, priors.Default):
-        columns[1].append(-1)  # the constant column: this prior leaves such an origin unknown
-    space_of = functools.partial(_space, summary, columns, truth)
+    unit = max(float(sums.log_likelihood.mean()) / individuals, LEAST_DIVERGENCE) / NATS
+    weights = kept / kept.sum(axis=1, keepdims=True) / (individuals * unit)
+    summaries = candidates.summary(model, sums, np.ones(count + 1))
+    means = jax.tree.map(lambda field: np.tensordot(weights, field, 1), summaries.statistics)
+    summaries = dataclasses.replace(summaries, statistics=means)
+    subset = candidates.subsets([candidates.models.index(model)]).take(0)
+    whole = _defined_in_tails(Regression.of(summaries.take(0), subset, model.prior))
+    try:
+        search = _search(whole, model.prior, truth)
+    except maximum.UndefinedDrift:
+        return Closest.unknown(model, count)
 
-    space = space_of(model.prior)
-    best, settled = minimise(whole, space.family, space.starts)
-    theta, _ = descend(samples, space.family, np.repeat(best, count + 1, axis=0), 50)
-    W = space.family(theta)[0]
-    dimension = max(identified(whole, space.family, at[None]) for at in space.starts[1:17])
-    xi, shifts, beta = space.blocks(theta)
-    if isinstance(summary.placed, Basis):
-        sizes = np.append(1, np.hypot(summary.centre, summary.scale)[columns[0]])
-        xi, beta = _with_unit_intercept(xi, beta, sizes)
-    else:
-        given = [xi, shifts, beta] if isinstance(model.prior, priors.Each) else None
-        xi, shifts, beta = _restated(whole.towards(W), space_of, given)
-    least_rank = identified(whole, space.family, _snapped(whole, space.family, best))
-    divergence, error = samples.K(W), float(whole.error(W[:1])[0])
-    if whole.vanishes(W[:1]):
-        rest = abs(divergence[0])
-        divergence, error = np.zeros(count + 1), rest * (rest > ROUNDING * whole.size)
+    whole, starts, bounds, _ = search
+    top = maximum.highest(whole, starts, bounds).params
+    ends = [
+        maximum.climb_from(whole._replace(summary=summaries.take(sample)), top, bounds)
+        for sample in range(count + 1)
+    ]
+    best = Fitted(whole, ends[0].params)
+    divergence = weights @ sums.log_likelihood - [end.log_likelihood for end in ends]
+    error = CAUTION * float(np.abs(best.table_errors()).sum())
+    tolerance = ROUNDING * NATS + min(error, ROUGHEST * NATS)
+    if (rest := abs(divergence[0])) <= tolerance:
+        divergence, error = np.zeros(count + 1), rest if rest > ROUNDING * NATS else 0.0
+
+    generic = _generic_points(search)
+    dimension = max(_rank(point, bounds) for point in generic)
+    # Where the infimum lies at infinity, the coefficients run away along a nearly flat valley.
+    usual = np.median([_extravagance(point) for point in generic])
+    runaway = _extravagance(best) > RUNAWAY * usual and _rank(best, bounds, NEARLY_FLAT) < dimension
+    settled = not runaway and ends[0].status != Ending.STILL_RISING
+    moves = np.array([Fitted(whole, end.params).theta for end in ends]) - best.theta
     return Closest(
-        divergence,
-        xi,
-        shifts,
-        beta,
-        table_error=error,
+        divergence * unit,
+        *_coefficients(candidates, model, best, moves),
+        table_error=error * unit,
         dimension=dimension,
-        regular=settled and least_rank >= dimension,
-        settled=settled,
-        box=space.box,
+        regular=bool(settled and _rank(_snapped(best, bounds, tolerance), bounds) >= dimension),
+        settled=bool(settled),
+        box=search.box,
     )
 
 
-def _space(summary: Summary, columns: list[list[int]], truth: Truth, prior: priors.Prior) -> _Space:
-    """The model with these multipliers and shifts, within the support of `prior`."""
-    placed, names, rng = summary.placed, coefficient_names(summary), np.random.default_rng(0)
-    laws = prior if isinstance(prior, priors.Each) else priors.each()
-    used: dict[str, Any] = {
-        "xi": [0, *(1 + i for i in columns[0])],
-        "shift": [1 + i for i in columns[1]],
-        "beta": range(summary.drift.size),
+def _search(regression: Regression, prior: priors.Prior, truth: Truth) -> _Search:
+    """Where to search. A block of coefficients that has bounds is kept in the user's units."""
+    summary, subset, layout = regression.summary, regression.subset, regression.layout
+    placed, size = summary.placed, summary.drift.size
+    if not isinstance(prior, priors.Each):
+        bounds = _default_bounds(regression)
+        return _Search(regression, maximum.starts_for(regression, 0, bounds), bounds)
+
+    rng, names = np.random.default_rng(0), coefficient_names(summary)
+    count = BOUNDED_STARTS if isinstance(placed, Basis) else maximum.CANDIDATES
+    used = {
+        "xi": np.append(True, subset.multipliers),
+        "shift": np.append(False, subset.shifts),
+        "beta": np.ones(size, bool),
     }
-    xi, shifts, beta = (
-        support([laws.law(names[block][i], block) for i in index], STARTS, rng)
-        for block, index in used.items()
-    )
-    if len(truth.beta) == summary.drift.size:
+    xi, shifts, beta = blocks = [
+        support([prior.law(names[block][j], block) for j in np.flatnonzero(mask)], count, rng)
+        for block, mask in used.items()
+    ]
+    box, bounds = all(block.box for block in blocks), None
+    if not all(block.unbounded for block in blocks):
+        bounds = Bounds(
+            Params(xi.low, shifts.low, beta.low), Params(xi.high, shifts.high, beta.high)
+        )
+    elif isinstance(placed, Basis):
+        return _Search(regression, maximum.starts_for(regression, 0), None, box)
+    if len(truth.beta) == size:
         beta.points[0] = np.clip(truth.beta, beta.low, beta.high)
-    multipliers, xi_unit = _coordinates(summary.loadings()[used["xi"]].T, xi)
-    added, shift_unit = _coordinates(summary.loadings()[used["shift"]].T, shifts)
-    if isinstance(placed, Basis):
-        mixing, beta_unit = _coordinates(placed.mixing, beta)
-        constant, shape = np.nan_to_num(placed.constant), functools.partial(_linear, mixing)
-    else:
-        if laws is not prior:
-            beta = support([priors.normal(0, 0.3)] * len(placed.origin), STARTS, rng)
-        weight = np.asarray(summary.statistics.V)[:, :, 0, 0, 0].sum(axis=0)
-        rare = np.repeat(weight < _RARE * weight.sum(), ORDER)
-        b = placed.b if laws is prior else placed.standard
-        shape = functools.partial(_curved, b, nodes(placed.grid).ravel(), rare)
-        constant, beta_unit = np.ones(len(rare)), np.eye(len(beta.low))
-    low, high, points, box = joined([xi, shifts, beta])
-    family = Family(multipliers, added, constant, shape, low, high)
-    return _Space(family, points, [xi_unit, shift_unit, beta_unit], box)
+    if not xi.unbounded:
+        layout = layout._replace(multipliers=summary.loadings()[used["xi"]])
+    if not isinstance(placed, Basis):
+        regression = _defined_in_tails(regression.in_frame(0.0, 1.0))
+    elif not beta.unbounded:
+        layout = layout._replace(basis=placed.mixing)
+    regression, points = regression._replace(layout=layout), Params(*(b.points for b in blocks))
+    return _Search(regression, maximum.promising(regression, points, bounds), bounds, box)
 
 
-def _coordinates(matrix: np.ndarray, within: Support) -> tuple[np.ndarray, np.ndarray]:
-    """Factors (columns, unit) of a block's matrix; the search is over `unit @ coefficients`.
+def _default_bounds(regression: Regression) -> Bounds | None:
+    """The default prior bounds only free knots, which it keeps between two quantiles."""
+    placed, layout = regression.summary.placed, regression.layout
+    if isinstance(placed, Basis) or placed.standard.func is not families.standard_free_hinges:
+        return None
+    size, (least, _, most) = regression.summary.drift.size, placed.standard.args[0]
 
-    Without bounds the columns are orthonormal, so states or covariates far from zero do no harm.
-    """
-    if within.unbounded and matrix.size:
-        columns, unit = np.linalg.qr(matrix)
-        return columns, unit
-    return matrix, np.eye(matrix.shape[1])
+    def corner(endless: float, knot: float) -> Params:
+        xi, shifts = (np.full(len(rows), endless) for rows in (layout.multipliers, layout.shifts))
+        return Params(xi, shifts, np.where(np.arange(size) > size // 2, knot, endless))
 
-
-def _linear(mixing: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return beta @ mixing.T, np.broadcast_to(mixing, (len(beta), *mixing.shape))
-
-
-@jax.jit
-def _with_slopes(b: Any, states: jax.Array, betas: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jax.vmap(lambda beta: (b(states, beta), jax.jacfwd(b, 1)(states, beta)))(betas)
+    return Bounds(corner(-np.inf, least), corner(np.inf, most))
 
 
-def _curved(
-    b: Any, states: np.ndarray, rare: np.ndarray, beta: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A drift on a table's nodes, some of which may lie beyond where it is defined."""
-    rows = np.arange(-(-len(beta) // _ROWS) * _ROWS).reshape(-1, _ROWS) % len(beta)
-    parts = zip(*(_with_slopes(b, states, beta[some]) for some in rows), strict=True)
-    values, slopes = (np.concatenate(part)[: len(beta)] for part in parts)
-    values[rare & ~np.isfinite(values)] = 0
-    return values, np.nan_to_num(slopes, posinf=0, neginf=0)
+def _defined_in_tails(regression: Regression) -> Regression:
+    """With b zero where it is undefined in the tails, since a table's cells reach past the data."""
+    if regression.b is None:
+        return regression
+    weight, edges = (
+        regression.summary.statistics.V[:, 0, 0, 0],
+        regression.summary.placed.grid.edges,
+    )
+    common = np.flatnonzero(weight >= RARE * weight.sum())
+    ends = edges[common[0]], edges[common[-1] + 1]
+    return regression._replace(b=Partial(_zero_if_undefined, regression.b, *ends))
 
 
-def _snapped(whole: Divergence, family: Family, best: np.ndarray) -> np.ndarray:
-    """`best`, with zeros wherever they leave its drift as it is: there the rank is least."""
-    same, size = whole.towards(family(best)[0]), family.multipliers.shape[1]
-    for index in (slice(size), *(slice(i, i + 1) for i in range(size, best.shape[1]))):
-        trial = best.copy()
-        trial[:, index] = np.clip(0, family.low[index], family.high[index])
-        if same.vanishes(family(trial)[0]):
+def _zero_if_undefined(
+    b: Partial, low: float, high: float, x: jax.Array, beta: jax.Array
+) -> jax.Array:
+    excused = ((x < low) | (x > high)) & ~jnp.isfinite(b(x, lax.stop_gradient(beta)))
+    # Evaluate b elsewhere too, or its derivative would be NaN.
+    return jnp.where(excused, 0, b(jnp.where(excused, (low + high) / 2, x), beta))
+
+
+def _generic_points(search: _Search) -> list[Fitted]:
+    """The starts' shapes with arbitrary linear coefficients, at which no rank is lost by chance."""
+    rng, points = np.random.default_rng(0), []
+    for beta in search.starts.beta[: maximum.STARTS]:
+        xi, shifts = (
+            rng.standard_normal(b.shape[1]) for b in (search.starts.xi, search.starts.shifts)
+        )
+        params = Params(xi, shifts, beta)
+        if search.bounds:
+            params = jax.tree.map(
+                lambda a, low, high: np.where(low < high, a, low), params, *search.bounds
+            )
+        points.append(Fitted(search.regression, params))
+    return points
+
+
+def _rank(point: Fitted, bounds: Bounds | None, *tolerance: float) -> int:
+    """The rank of the information, in the coefficients that are not fixed."""
+    moving = np.ones(len(point.theta), bool)
+    if bounds:
+        low, high = (Fitted(point.regression, end).theta for end in bounds)
+        moving = low < high
+    return int(inverse_roots(point.information[np.ix_(moving, moving)], *tolerance)[1].sum())
+
+
+def _extravagance(point: Fitted) -> float:
+    """The size of the coefficients, for each unit of the size of the drift that they give."""
+    xi, shifts, beta, _ = point.params
+    linear = np.concatenate([xi, shifts, 0 * beta])
+    size = np.sqrt(abs(linear @ point.information @ linear))
+    return float(np.linalg.norm(xi) * (1 + np.linalg.norm(beta)) / size) if size else 0.0
+
+
+def _snapped(best: Fitted, bounds: Bounds | None, tolerance: float) -> Fitted:
+    """`best`, with zeros wherever they cost no likelihood: there the rank is least."""
+    height, M, S = best.log_likelihood, len(best.params.xi), len(best.params.shifts)
+    for index in (slice(M), *range(M, len(best.theta))):
+        theta = best.theta
+        theta[index] = 0
+        params = Params(*np.split(theta, [M, M + S]))
+        trial = Fitted(
+            best.regression, jax.tree.map(np.clip, params, *bounds) if bounds else params
+        )
+        if abs(trial.log_likelihood - height) <= tolerance:
             best = trial
     return best
 
 
-def _with_unit_intercept(
-    xi: np.ndarray, beta: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Scale the intercept to 1, or if it vanishes the first xi that does not."""
-    effects = np.abs(xi[0]) * sizes
-    if not effects.any() or not beta.size:
-        return np.broadcast_to(np.eye(1, xi.shape[1]), xi.shape), 0 * beta
-    factor = xi[:, np.argmax(effects > 1e-7 * effects.max()), None]
-    return xi / factor, beta * factor
+def _coefficients(
+    candidates: Candidates, model: Model, best: Fitted, moves: np.ndarray
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], np.ndarray]:
+    """The user's xi, shifts and beta at `best`, and to first order after each of `moves`."""
+    found = normalised(best)
+    if found is None:
+        unknown = Closest.unknown(model, len(moves) - 1)
+        return unknown.xi, unknown.shifts, unknown.beta
 
+    def moved(quantity: Quantity) -> np.ndarray:
+        return quantity.value + np.append(0, moves[1:] @ quantity.gradient)
 
-def _restated(
-    found: Divergence, space_of: Callable[[priors.Prior], _Space], given: list[np.ndarray] | None
-) -> list[np.ndarray]:
-    """Non-linear drifts in the user's coefficients, with intercept 1 if they have such a form.
+    def named(block: dict[str, Quantity], names: tuple[str, ...]) -> dict[str, np.ndarray]:
+        columns = zip(names, candidates.columns(names), strict=True)
+        return {name: moved(block[candidates.names[j]]) for name, j in columns}
 
-    Args:
-        found: The divergences from those drifts.
-        space_of: The model's search space under a prior.
-        given: Their coefficients, unless the search was in the default prior's own.
-    """
-    first = found.take(slice(1))
-    for prior in (priors.each(intercept=priors.fixed(1)), priors.each())[: 1 if given else 2]:
-        space = space_of(prior)
-        if given:
-            space.family.split(space.starts)[2][0] = given[2][0]
-        best, settled = minimise(first, space.family, space.starts)
-        theta, _ = descend(found, space.family, np.repeat(best, len(found.K.u), axis=0), 50)
-        if first.vanishes(space.family(best)[0]) and settled:
-            return space.blocks(theta)
-    return given or [np.full_like(block, np.nan) for block in space.blocks(theta)]
+    xi = {INTERCEPT: moved(found.xi[INTERCEPT])} | named(found.xi, model.covariates)
+    shifts = named(found.shifts, model.shifts)
+    if INTERCEPT in found.shifts:
+        shifts[INTERCEPT] = moved(found.shifts[INTERCEPT])
+    return xi, shifts, np.reshape([moved(one) for one in found.beta], (-1, len(moves))).T

@@ -11,7 +11,7 @@ import numpy as np
 from sdebf_jax.counts import check_count
 from sdebf_jax.display import Displayed
 from sdebf_jax.kernels.spans import Sums
-from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth
+from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies.candidates import Candidates, checked
@@ -27,7 +27,7 @@ _LONGEST_CYCLE = 2**15
 class Coefficients(NamedTuple):
     """A drift's coefficients, in the units of the design.
 
-    Where the default prior leaves a shift's origin unknown, there is also the shift "intercept".
+    The shift "intercept" is the constant that the default prior gives to a model with shifts.
     """
 
     xi: dict[str, float]
@@ -158,9 +158,7 @@ def _cycle(design: Design) -> int:
 def _limit(work: Work, model: Model, runs: list[Sums], size: int) -> Limit:
     exploded = max(int(sums.exploded.sum()) for sums in runs)
     if exploded:
-        sizes = 1 + len(model.covariates), len(model.shifts), model.drift.size
-        blank = [np.full((1 + BATCHES, count), np.nan) for count in sizes]
-        found = [Closest(blank[0][:, 0], *blank, 0.0, 0, True, True, True)]  # type: ignore
+        found = [Closest.unknown(model, BATCHES)]
     else:
         found = [closest(work.candidates, model, work.truth, sums, size) for sums in runs]
     best = found[0]
@@ -169,12 +167,11 @@ def _limit(work: Work, model: Model, runs: list[Sums], size: int) -> Limit:
     check = StepCheck(*_corrected(found[1].divergence - best.divergence)) if found[1:] else None
 
     def coefficients(summarise: Any) -> Coefficients:
-        xi, shifts, beta = (summarise(block) for block in (best.xi, best.shifts, best.beta))
-        return Coefficients(
-            dict(zip((INTERCEPT, *model.covariates), xi.tolist(), strict=True)),
-            dict(zip((*model.shifts, INTERCEPT), shifts.tolist(), strict=False)),
-            beta,
+        xi, shifts = (
+            {name: float(summarise(values)) for name, values in block.items()}
+            for block in (best.xi, best.shifts)
         )
+        return Coefficients(xi, shifts, summarise(best.beta))
 
     return Limit(
         name=model.name,

@@ -57,10 +57,10 @@ def test_shifts_and_transforms_mean_what_they_do_in_the_log_likelihood(data):
     fit = sb.fit(data.panel(), model)
     expected = regression(
         data,
-        lambda x, z, t: (1 + t[0] * np.tanh(z[0])) * (t[2] + t[3] * x) + t[1] * z[1],
-        [0, 0, 1, -1],
+        lambda x, z, t: (1 + t[0] * np.tanh(z[0])) * (t[2] + t[3] * x) + t[1] * z[1] + t[4],
+        [1, 0, 1, -1, 0],
     )
-    assert_matches(fit, expected, ["xi:z0", "shift:z1", "b0", "b1"])
+    assert_matches(fit, expected, ["xi:z0", "shift:z1", "b0", "b1", "shift:intercept"])
     again = sb.log_likelihood(data.panel(), model, beta=fit.beta, xi=fit.xi, shifts=fit.shifts)
     assert again == pytest.approx(fit.log_likelihood)
 
@@ -190,7 +190,6 @@ def test_the_kernel_does_not_call_nan_converged():
 
 
 def test_the_command_prints_the_fit_as_json(data, tmp_path):
-    pytest.importorskip("duckdb")
     data.panel(None).to_frame().to_csv(tmp_path / "panel.csv", index=False)
     arguments = ["fit", str(tmp_path / "panel.csv"), "--covariates", "z0,z1", "--json"]
     printed = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)

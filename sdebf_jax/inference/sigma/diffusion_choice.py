@@ -14,8 +14,9 @@ import numpy as np
 
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.fitted_diffusion import DiffusionComparison, FamilyScore, FittedDiffusion
+from sdebf_jax.inference.maximum import best_fit
 from sdebf_jax.inference.reduction import Reduction
-from sdebf_jax.inference.residuals import Fitted, pieces, sigma
+from sdebf_jax.inference.residuals import pieces, sigma
 from sdebf_jax.inference.sigma.estimation import fit_family
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.model import diffusions
@@ -77,4 +78,4 @@ def _euler_log_likelihood(
         return fitted.marginal - sum(np.log(block.dt).sum() for block in pieces(increments)) / 2
     logs = sum(np.log(sigma(fitted, block) ** 2 * block.dt).sum() for block in pieces(increments))
     driftless = -(increments.count * math.log(2 * math.pi) + logs + reduction.totals.variation) / 2
-    return float(driftless + Fitted.best(reduction, largest).estimate.log_likelihood)
+    return float(driftless + best_fit(reduction, largest).log_likelihood)

@@ -8,8 +8,8 @@ import numpy as np
 
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
+from sdebf_jax.inference.maximum import best_fit
 from sdebf_jax.inference.reduction import Reduction, explain, reduce
-from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.inference.sigma.exponent import best_power
 from sdebf_jax.inference.sigma.shrinkage import check_lengths, shrink
 from sdebf_jax.inference.summary import Subsets
@@ -64,7 +64,7 @@ def residual_scale(increments: Increments, reduction: Reduction, largest: Subset
     count, rough = increments.count, math.sqrt(reduction.totals.variation / increments.count)
     if rough == 0:
         raise ValueError("The state never changes, so there is nothing to analyse.")
-    fit = Fitted.best(reduction.rescaled(rough), largest).estimate
+    fit = best_fit(reduction.rescaled(rough), largest)
     unexplained = 1 - 2 * fit.log_likelihood / count
     if count <= fit.parameters or not unexplained > 1e-12:
         raise ValueError(
@@ -86,7 +86,7 @@ def _with_power(
         power = found.power
         fitted = FittedDiffusion("power", diffusions.power(power).shape, scale or 1.0, power)
         fitted, reduction = reduce_under(increments, drifts, largest, fitted, rescale=scale is None)
-        found = best_power(increments, Fitted.best(reduction, largest).innovations, power, scale)
+        found = best_power(increments, best_fit(reduction, largest).innovations, power, scale)
         if abs(found.power - power) <= tolerance * found.error:
             break
     if not abs(found.power - power) <= ACCEPTED * found.error:
@@ -108,7 +108,7 @@ def _by_individual(
     before = -math.inf
     for _ in range(MAX_ROUNDS):
         sigma, strength, value = shrink(
-            increments, Fitted.best(reduction, largest).innovations, counts
+            increments, best_fit(reduction, largest).innovations, counts
         )
         scale = math.sqrt(counts @ sigma**2 / increments.count)
         factors = np.where(counts > 0, sigma / scale, 1.0)

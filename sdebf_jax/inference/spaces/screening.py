@@ -11,11 +11,11 @@ import jax
 import numpy as np
 from scipy import special
 
-from sdebf_jax.inference.effects import effects
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.estimators.coordinates import jax_key
 from sdebf_jax.inference.estimators.problems import Problems
 from sdebf_jax.inference.estimators.scoring import score
+from sdebf_jax.inference.maximum import fit_model
 from sdebf_jax.inference.spaces.nodes import approximate, guide_draws, shared_nodes
 from sdebf_jax.inference.spaces.space import Space, Survey, partners
 from sdebf_jax.inference.spaces.survey import tally
@@ -173,7 +173,8 @@ def _promising(largest: Problems, space: Space) -> np.ndarray:
     subset = space.subsets(np.ones((1, len(space))))
     with np.errstate(all="ignore"):
         ratios = [
-            np.divide(effect.estimate, effect.error) for effect in effects(largest.summary, subset)
+            np.divide(effect.estimate, effect.error)
+            for effect in fit_model(largest.summary, subset, largest.prior).effects()
         ]
     strong = np.zeros(space.columns.shape[1:], bool)
     strong[np.concatenate(subset)] = np.abs(ratios) > 2.5

@@ -1,0 +1,311 @@
+"""A model at one value of its coefficients: its drift, its information and its effects."""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from sdebf_jax.data.increments import Block
+from sdebf_jax.inference.layout import Layout
+from sdebf_jax.inference.least_squares import generalised_inverse, inverse_roots
+from sdebf_jax.inference.origins import Origin, shift_origin, with_tangents
+from sdebf_jax.inference.residuals import in_pieces
+from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.kernels import table
+from sdebf_jax.kernels.interfaces import Params
+from sdebf_jax.kernels.likelihoods import Bilinear, Tabulated
+from sdebf_jax.model import bases, families, priors
+from sdebf_jax.model.bases import Basis
+
+UNSEEN = 1e-3  # share of a gradient that may lie where the likelihood is flat, through rounding
+EMPTY = 1e-14  # a term with less than this share of another's information is zero on the data
+
+
+class Effect(NamedTuple):
+    """A maximum likelihood estimate, with its standard error from the Fisher information."""
+
+    term: str
+    estimate: float
+    error: float
+
+
+class Quantity(NamedTuple):
+    """A function of the coefficients theta = (xi, shifts, beta), at the fitted point."""
+
+    value: float
+    gradient: np.ndarray  # (d,)
+
+    def times(self, other: "Quantity") -> "Quantity":
+        """The product of the two."""
+        gradient = self.gradient * other.value + self.value * other.gradient
+        return Quantity(self.value * other.value, gradient)
+
+    def over(self, base: "Quantity") -> "Quantity":
+        """The ratio of the two."""
+        if not base.value:
+            return Quantity(math.inf if self.value else 0.0, np.nan * self.gradient)
+        ratio = self.value / base.value
+        return Quantity(ratio, (self.gradient - ratio * base.gradient) / base.value)
+
+
+class Regression(NamedTuple):
+    """One model of one data set, in the coordinates in which it is fitted.
+
+    The drift is (xi @ layout.multipliers @ c) b(x; beta) + shifts @ layout.shifts @ c, where
+    c = (1, (g - centre) / scale) are the summary's standardised columns.
+    """
+
+    summary: Summary
+    subset: Subsets
+    origin: Origin
+    layout: Layout
+    b: Partial | None  # (x, beta) -> b, unless b is linear in beta and `layout.basis` gives it
+    frame: tuple[float, float] = (0.0, 1.0)  # the user's b is applied to (x - frame[0]) / frame[1]
+
+    @classmethod
+    def of(cls, summary: Summary, subset: Subsets, prior: priors.Prior) -> "Regression":
+        """In well-conditioned coordinates. The prior says only where the shifts are zero."""
+        origin, placed = shift_origin(summary, subset, prior), summary.placed
+        columns = np.eye(1 + len(summary.names))
+        multipliers = columns[np.append(True, subset.multipliers)]
+        if origin is Origin.ZERO:
+            shifts = summary.loadings()[1:][subset.shifts]
+        else:  # measured from their means, and then the constant if the data can tell it
+            shifts = np.vstack([columns[1:][subset.shifts], columns[: int(origin is Origin.FREE)]])
+        if isinstance(placed, Basis):
+            return cls(summary, subset, origin, Layout(multipliers, shifts, _terms(summary)), None)
+        plain = cls(summary, subset, origin, Layout(multipliers, shifts, None), None)
+        # A family that absorbs the state's origin or unit is fitted on the standardised state.
+        if placed.standard.func is families.standardised:
+            return plain.in_frame(float(placed.standard.args[1]), float(placed.standard.args[2]))
+        return plain.in_frame(0.0, 1.0)
+
+    def in_frame(self, centre: float, scale: float) -> "Regression":
+        """The same, with the user's non-linear b applied to (x - centre) / scale."""
+        b = Partial(_in_frame, self.summary.placed.b, centre, scale)
+        return self._replace(b=b, frame=(centre, scale))
+
+    def likelihood(self) -> Bilinear | Tabulated:
+        if self.b is None:
+            return self.layout.bilinear(self.summary)
+        return self.layout.tabulated(self.summary, self.b)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fitted:
+    """A regression at one point, which as a rule is its maximum. Each part is found when wanted.
+
+    Vectors and matrices of length d refer to theta = (xi, shifts, beta).
+    """
+
+    regression: Regression
+    params: Params
+
+    @property
+    def summary(self) -> Summary:
+        return self.regression.summary
+
+    @property
+    def theta(self) -> np.ndarray:
+        return np.concatenate([self.params.xi, self.params.shifts, self.params.beta])
+
+    @property
+    def multipliers(self) -> np.ndarray:
+        """(q,): the weights on the standardised columns that multiply b."""
+        return self.params.xi @ self.regression.layout.multipliers
+
+    @property
+    def shifts(self) -> np.ndarray:
+        """(q,): those that are added to it."""
+        return self.params.shifts @ self.regression.layout.shifts
+
+    @property
+    def log_likelihood(self) -> float:
+        return self._expansion[0]
+
+    @property
+    def score(self) -> np.ndarray:
+        """(d,): the gradient of the log likelihood."""
+        return self._expansion[1]
+
+    @property
+    def information(self) -> np.ndarray:
+        """(d, d): Fisher's."""
+        return self._expansion[2]
+
+    @functools.cached_property
+    def covariance(self) -> np.ndarray:
+        """(d, d): a generalised inverse of the information, good for identified quantities."""
+        return generalised_inverse(self.information)
+
+    @property
+    def parameters(self) -> int:
+        """The number that the data identify."""
+        return int(inverse_roots(self.information)[1].sum())
+
+    def linear(self, gradient: np.ndarray) -> Quantity:
+        """The quantity gradient . theta."""
+        return Quantity(float(gradient @ self.theta), gradient)
+
+    def column_gradients(self) -> tuple[np.ndarray, np.ndarray]:
+        """(q, d) each: the derivatives of `multipliers` and of `shifts`."""
+        layout, M = self.regression.layout, len(self.params.xi)
+        units = np.eye(len(self.theta))
+        return layout.multipliers.T @ units[:M], layout.shifts.T @ units[M:][: len(layout.shifts)]
+
+    def error(self, quantity: Quantity) -> float:
+        """The standard error by the delta method; NaN if it moves where the likelihood is flat."""
+        gradient, unit = quantity.gradient, np.sqrt(np.abs(np.diagonal(self.information)))
+        seen = unit > 0
+        if not np.isfinite(gradient).all() or gradient[~seen].any():
+            return math.nan
+        unseen = (gradient - self.information @ (self.covariance @ gradient))[seen] / unit[seen]
+        if np.linalg.norm(unseen) > UNSEEN * np.linalg.norm(gradient[seen] / unit[seen]):
+            return math.nan
+        return math.sqrt(max(gradient @ self.covariance @ gradient, 0))
+
+    def wald(self, quantities: list[Quantity]) -> float:
+        """Wald's statistic for all being zero. It is 0 if one of them is not identified."""
+        if any(math.isnan(self.error(one)) for one in quantities):
+            return 0.0
+        values, gradients = map(np.array, zip(*quantities, strict=True))
+        return float(
+            values @ generalised_inverse(gradients @ self.covariance @ gradients.T) @ values
+        )
+
+    def unit_effects(self) -> dict[str, Quantity]:
+        """The change for one unit of each multiplier "NAME", and then of each "shift:NAME".
+
+        A multiplier's is a share of the multiplier at the covariates' means, and a shift's is the
+        drift that it adds. No covariate's origin changes either.
+        """
+        summary, subset = self.summary, self.regression.subset
+        multipliers, shifts = self.column_gradients()
+        at_means, found = self.linear(multipliers[0]), {}
+        for j in np.flatnonzero(subset.multipliers):
+            slope = self.linear(multipliers[1 + j] / summary.scale[j])
+            found[summary.names[j]] = slope.over(at_means)
+        for j in np.flatnonzero(subset.shifts):
+            found[f"shift:{summary.names[j]}"] = self.linear(shifts[1 + j] / summary.scale[j])
+        return found
+
+    def effects(self) -> list[Effect]:
+        """`unit_effects`, with their standard errors."""
+        found = self.unit_effects().items()
+        return [Effect(term, effect.value, self.error(effect)) for term, effect in found]
+
+    def table_errors(self) -> np.ndarray:
+        """(cells,): what each cell's two top moments add to the log likelihood. Zero for a basis.
+
+        That estimates the error of interpolating a non-linear drift.
+        """
+        if self.regression.b is None:
+            return np.zeros(1)
+        sums, W = self.summary.statistics, self.weights()
+        u, V = map(np.subtract, table.node_weights(sums), table.node_weights(sums, table.ORDER - 2))
+        with np.errstate(all="ignore"):
+            terms = np.sum(W * (u - np.einsum("nlm,nm->nl", V, W) / 2), axis=1)
+        return terms.reshape(-1, table.ORDER).sum(axis=1)
+
+    def weights(self) -> np.ndarray:
+        """(k, q): the drift's weights on each function of the state times each column of c.
+
+        The functions are the basis psi, or those that interpolate a table's nodes.
+        """
+        curve, *_, constant = self._functions
+        return np.outer(curve, self.multipliers) + np.outer(constant, self.shifts)
+
+    def drift(self, x: np.ndarray, g: np.ndarray) -> np.ndarray:
+        """The drift at states (m,) and raw covariates (p, m)."""
+        columns = self.columns(g)
+        return (self.multipliers @ columns) * self._b_and_tangents(x)[0] + self.shifts @ columns
+
+    def tangents(self, x: np.ndarray, g: np.ndarray) -> np.ndarray:
+        """(rows, m): the drift's derivatives in the coefficients of b, xi and the shifts.
+
+        The multiplier at the covariates' means is held, and b takes the drift's size in its place.
+        """
+        layout, columns, rows = self.regression.layout, self.columns(g), self._b_and_tangents(x)
+        own = self.multipliers @ columns * (rows[1:] if self.regression.b is None else rows)
+        return np.vstack([own, layout.multipliers[1:] @ columns * rows[0], layout.shifts @ columns])
+
+    @property
+    def names(self) -> list[str]:
+        """What each of the `tangents` belongs to, in words."""
+        regression, columns = self.regression, np.array(self.summary.names, object)
+        own = ["the drift"] * (len(self.params.beta) + (regression.b is not None))
+        effects = [
+            f"the effect of {name!r}" for mask in regression.subset for name in columns[mask]
+        ]
+        return own + effects + (["the drift"] if regression.origin is Origin.FREE else [])
+
+    def columns(self, g: np.ndarray) -> np.ndarray:
+        """(q, m): ones, and then the standardised covariates."""
+        columns = np.ones((1 + len(g), g.shape[1]))
+        np.subtract(g, self.summary.centre[:, None], out=columns[1:])
+        columns[1:] *= 1 / self.summary.scale[:, None]
+        return columns
+
+    def innovations(self, block: Block) -> np.ndarray:
+        """(dx - drift dt) / sqrt(dt), whose standard deviation is sigma under the model."""
+        return (block.dx - self.drift(block.x, block.g) * block.dt) / np.sqrt(block.dt)
+
+    def _b_and_tangents(self, x: np.ndarray) -> np.ndarray:
+        """(1 + size, m): b and its derivatives in beta, or zero where they are undefined."""
+        b, placed = self.regression.b, self.summary.placed
+        if b is not None:
+            rows = in_pieces(functools.partial(with_tangents, b, self.params.beta), x)
+            return np.where(np.isfinite(rows), rows, 0.0)
+        if self.summary.drift.polynomial:  # which NumPy evaluates, with nothing to compile
+            return self._functions[:-1] @ placed.psi(x)
+        return self._functions[:-1] @ in_pieces(functools.partial(bases.evaluate, placed.psi), x)
+
+    @functools.cached_property
+    def _functions(self) -> np.ndarray:
+        """(2 + size, k): b, its derivatives in beta, and 1, as weights on psi or at the nodes."""
+        regression, placed, beta = self.regression, self.summary.placed, self.params.beta
+        if isinstance(placed, Basis):
+            terms = regression.layout.basis
+            return np.vstack([terms @ beta, terms.T, np.nan_to_num(placed.constant)])
+        rows = np.asarray(with_tangents(regression.b, beta, table.nodes(placed.grid).ravel()))
+        occupied = np.repeat(self.summary.statistics.V[:, 0, 0, 0] != 0, table.ORDER)
+        rows = np.where(occupied & np.isfinite(rows), rows, 0)
+        return np.vstack([rows, np.ones(len(occupied))])
+
+    @functools.cached_property
+    @np.errstate(all="ignore")
+    def _expansion(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log likelihood, the score and the information."""
+        sums, functions = self.summary.statistics, self._functions
+        # The statistics of the features (column of c) x (one of `functions`).
+        if self.regression.b is None:
+            u, V = sums.u @ functions.T, (functions @ sums.V.swapaxes(1, 2) @ functions.T)
+        else:
+            u, V = table.node_weights(sums)
+            u, V = (functions @ u).T, np.tensordot(V, functions[:, None] * functions, (0, 2))
+        u, V = u.ravel(), V.swapaxes(1, 2).reshape(u.size, u.size)
+
+        layout, unit = self.regression.layout, np.eye(len(functions))
+        by_xi, by_shifts = np.kron(layout.multipliers, unit[0]), np.kron(layout.shifts, unit[-1])
+        jacobian = np.vstack([by_xi, by_shifts, np.kron(self.multipliers, unit[1:-1])])
+        w = self.params.xi @ by_xi + self.params.shifts @ by_shifts
+        value, score = float(w @ (u - V @ w / 2)), jacobian @ (u - V @ w)
+        information = jacobian @ V @ jacobian.T
+        if not np.isfinite(information.sum() + value):
+            return -math.inf, np.zeros_like(score), np.zeros_like(information)
+        return value, score, information
+
+
+def _terms(summary: Summary) -> np.ndarray:
+    """(k, size): weights on psi for terms that span b's family, each with unit information."""
+    span = np.linalg.qr(summary.placed.mixing)[0]
+    sizes = np.diagonal(span.T @ summary.statistics.V[0, :, 0] @ span)
+    return span / np.sqrt(np.where(sizes > EMPTY * sizes.max(initial=0), sizes, np.inf))
+
+
+def _in_frame(b: Partial, centre: float, scale: float, x: jax.Array, beta: jax.Array) -> jax.Array:
+    return b((x - centre) / scale, beta)
