@@ -19,7 +19,8 @@ from sdebf_jax.inference.estimators.scoring import score_sound
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.residuals import sigma
 from sdebf_jax.inference.summary import Subsets, Summary
-from sdebf_jax.model.bases import Basis, Curve
+from sdebf_jax.kernels.blocks import sum_flat
+from sdebf_jax.kernels.reducers import Increment
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import bucket, concurrently, float64
@@ -93,7 +94,7 @@ def split(prepared: Prepared) -> Partition:
     individuals, rows_of = (_groups if by_individual else _stretches)(increments, most)
     count, centre, scale = len(individuals), summaries[0].centre, summaries[0].scale
     size, sizes = bucket(increments.count // count, 256, 4096), np.zeros(count, int)
-    placed = jax.device_put(tuple(one.placed for one in summaries))
+    reducers = jax.device_put(tuple(one.placed.reducer for one in summaries))
 
     def batches() -> Iterator[tuple[int, np.ndarray]]:
         for part in range(count):
@@ -104,8 +105,8 @@ def split(prepared: Prepared) -> Partition:
         part, rows = item
         block = increments.at(np.pad(rows, (0, size - len(rows)), "edge"))
         real, g = np.arange(size) < len(rows), (block.g - centre[:, None]) / scale[:, None]
-        noise = sigma(prepared.noise, block)
-        return part, _sums(placed, block.x, block.dx * real, block.dt * real, g, noise)
+        weight = real / sigma(prepared.noise, block) ** 2
+        return part, sum_flat(reducers, Increment(block.x, block.dx, block.dt, g, weight))
 
     totals = [
         jax.tree.map(lambda field: np.zeros((count, *field.shape[1:])), one.statistics)
@@ -144,8 +145,3 @@ def _stretches(increments: Increments, most: int) -> Division:
     count = min(increments.count, STRETCHES, most)
     stretches = np.array_split(np.flatnonzero(increments.used), count)
     return np.zeros(count, int), stretches.__getitem__
-
-
-@jax.jit
-def _sums(placed: tuple[Basis | Curve, ...], *increments: jax.Array) -> tuple:
-    return tuple(one.reduce(*increments) for one in placed)

@@ -1,6 +1,9 @@
-"""The statistics (u, V) of groups of individuals, a step at a time.
+"""The reducer for drifts that are linear in their coefficients: the statistics (u, V).
 
-Arrays over individuals have shape (members, groups).
+With f = (1, g) (x) psi(x), for q - 1 covariates and k basis functions, u = sum f dx / sigma^2 and
+V = sum f f' dt / sigma^2. V is symmetric in the covariates and in the basis, so each group keeps
+the moments u (q, k, groups) and V (pairs of q, pairs of k, groups), with the pairs in the order of
+`numpy.triu_indices`.
 """
 
 import functools
@@ -12,30 +15,56 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import DTypeLike
+from jax.tree_util import Partial
 
-from sdebf_jax.kernels.staging import joined, stage
-from sdebf_jax.kernels.statistics import Statistics, with_intercept
+from sdebf_jax.kernels._cpu import joined, stored
+from sdebf_jax.kernels.reducers import Increment, Running
+from sdebf_jax.kernels.statistics import Statistics, sufficient_statistics, with_intercept
 
 _AT_ONCE = 10  # sums whose loop a CPU keeps in registers and vectorises
-FEW_SUMS = 60  # beyond this many sums, a loop for each few takes too long to compile
+_FEW_SUMS = 60  # beyond this many sums, a loop for each few takes too long to compile
+_CHEAP_BASIS = 2  # most functions that are cheaper to compute again than to store
 
 
-class Increment(NamedTuple):
-    """One step of each individual."""
+class BasisReducer(NamedTuple):
+    """Sums increments to `Statistics`."""
 
-    x: jax.Array
-    dx: jax.Array
-    dt: jax.Array  # may be a scalar
-    g: jax.Array  # (p, members, groups)
-    weight: jax.Array  # 1 / sigma^2, or 0 for an individual that does not count
+    psi: Partial  # x (...) -> (k, ...)
 
+    def init(self, step: Increment, owners: int) -> Running:
+        q, k, dtype = 1 + len(step.g), self._size(step), step.x.dtype
+        if step.owner is None and (step.x.ndim == 1 or moment_count(q, k) > _FEW_SUMS):
+            # Many sums of one data set are fastest as a matrix product.
+            shapes = (1, q, k), (1, q, k, q, k)
+            return Running(by_owner=Statistics(*(jnp.zeros(shape, dtype) for shape in shapes)))
+        groups = step.x.shape[1]
+        packed = (q, k, groups), (_pairs(q), _pairs(k), groups)
+        return Running(by_group=tuple(jnp.zeros(shape, dtype) for shape in packed))
 
-class Moments(NamedTuple):
-    """V is symmetric in the covariates and in the basis, so it has only `numpy.triu_indices`."""
+    def update(self, sums: Running, step: Increment) -> Running:
+        if sums.by_group is None:
+            x, dx, dt, weight = map(jnp.ravel, (step.x, step.dx, step.dt, step.weight))
+            g = lax.collapse(step.g, 1)
+            found = sufficient_statistics(self.psi, x, dx, dt, g, lax.rsqrt(weight))
+            more = Running(by_owner=Statistics(found.u[None], found.V[None]))
+        elif step.g.ndim > 1:
+            more = Running(self._moments(step))
+        else:  # shared covariates multiply a group's moments, not each member's
+            u, V = self._moments(step._replace(g=jnp.zeros((0, *step.x.shape), step.x.dtype)))
+            ones_g = with_intercept(step.g)
+            a, b = np.triu_indices(len(ones_g))
+            more = Running((ones_g[:, None, None] * u, (ones_g[a] * ones_g[b])[:, None, None] * V))
+        return jax.tree.map(jnp.add, sums, more)
 
-    u: jax.Array  # (q, k, groups)
-    V: jax.Array  # (pairs of q, pairs of k, groups)
+    def finish(self, sums: Running) -> Statistics:
+        return sums.by_owner if sums.by_group is None else unpacked(*sums.by_group)
+
+    def _size(self, step: Increment) -> int:
+        return len(jax.eval_shape(self.psi, step.x))
+
+    def _moments(self, step: Increment) -> tuple[jax.Array, jax.Array]:
+        few = moment_count(1 + len(step.g), self._size(step)) <= _FEW_SUMS
+        return stored(_in_registers if few else _as_arrays, self.psi, step)
 
 
 def moment_count(q: int, k: int) -> int:
@@ -43,90 +72,58 @@ def moment_count(q: int, k: int) -> int:
     return q * k + _pairs(q) * _pairs(k)
 
 
-def blank_moments(q: int, k: int, groups: int, dtype: DTypeLike) -> Moments:
-    shapes = (q, k, groups), (_pairs(q), _pairs(k), groups)
-    return Moments(*(jnp.zeros(shape, dtype) for shape in shapes))
-
-
-def step_moments(
-    index: jax.Array, psi: Callable[[jax.Array], jax.Array], increment: Callable[[], Increment]
-) -> Moments:
-    """Sum one step over each group's members.
-
-    Args:
-        index: The counter of the loop that this is in.
-        psi: The basis.
-        increment: Gives the step. It is a function so that its arithmetic joins the sums' loops.
-    """
-    shapes = jax.eval_shape(increment)
-    q, k = len(shapes.g) + 1, len(jax.eval_shape(psi, shapes.x))
-    method = _in_registers if moment_count(q, k) <= FEW_SUMS else _as_arrays
-    return stage(index, lambda: method(index, psi, increment))
-
-
-def _in_registers(
-    index: jax.Array, psi: Callable[[jax.Array], jax.Array], increment: Callable[[], Increment]
-) -> Moments:
-    def factors(basis: Sequence[jax.Array]) -> tuple[list[jax.Array], list[jax.Array], jax.Array]:
-        _, dx, dt, g, weight = increment()
-        second = [weight * dt * a * b for a, b in combinations_with_replacement(basis, 2)]
-        return [weight * dx * value for value in basis], second, g
-
-    # LLVM vectorises a reduction only if its body is short, so all but the least work is stored.
-    step = increment()
-    if len(step.g):
-        first, second, g = stage(index, lambda: factors(list(psi(step.x))))
-    else:
-        basis = list(psi(step.x))
-        first, second, g = factors(
-            stage(index, lambda: list(psi(step.x))) if len(basis) > 2 else basis
-        )
-    ones_g = [1.0, *g]
-    terms = [a * term for a in ones_g for term in first]
-    terms += [a * b * term for a, b in combinations_with_replacement(ones_g, 2) for term in second]
-    sums = [s for i in range(0, len(terms), _AT_ONCE) for s in _sums(terms[i : i + _AT_ONCE])]
-    cut, groups = len(ones_g) * len(first), step.x.shape[1]
-    u, V = stage(index, lambda: (jnp.concatenate(sums[:cut]), jnp.concatenate(sums[cut:])))
-    return Moments(u.reshape(-1, len(first), groups), V.reshape(-1, len(second), groups))
-
-
-def _as_arrays(
-    index: jax.Array, psi: Callable[[jax.Array], jax.Array], increment: Callable[[], Increment]
-) -> Moments:
-    x, dx, dt, g, weight = increment()
-    basis = joined(index, lambda: [row[None] for row in psi(x)])
-    ones_g = joined(index, lambda: [jnp.ones_like(x)[None], g])
-    changes, weighted = stage(
-        index, lambda: (basis * (weight * dx)[None], basis * (weight * dt)[None])
-    )
-
-    def pairs(left: jax.Array, right: jax.Array, multiply: Callable[..., jax.Array]) -> jax.Array:
-        return joined(index, lambda: [multiply(left[a, None], right[a:]) for a in range(len(left))])
-
-    if len(g):
-        V = _outer_sum(pairs(ones_g, ones_g, jnp.multiply), pairs(weighted, basis, jnp.multiply))
-    else:
-        V = pairs(weighted, basis, lambda one, several: _outer_sum(one, several)[0])[None]
-    return Moments(_outer_sum(ones_g, changes), V)
-
-
-def with_shared(moments: Moments, g: jax.Array) -> Moments:
-    """A step's moments with the shared covariates g (p,), from those without any."""
-    ones_g = with_intercept(g)
-    return Moments(ones_g[:, None, None] * moments.u, _products(ones_g)[:, None, None] * moments.V)
-
-
-def to_statistics(moments: Moments) -> Statistics:
-    """Each group's statistics, with the groups first."""
+def unpacked(u: jax.Array, V: jax.Array) -> Statistics:
+    """Each group's statistics, with the groups first, from its moments."""
 
     def positions(size: int) -> np.ndarray:
         upper = np.zeros((size, size), np.int32)
         upper[np.triu_indices(size)] = np.arange(_pairs(size))
         return np.maximum(upper, upper.T)
 
-    q, k, _ = moments.u.shape
-    V = moments.V[positions(q)[:, None, :, None], positions(k)[None, :, None, :]]
-    return Statistics(jnp.moveaxis(moments.u, -1, 0), jnp.moveaxis(V, -1, 0))
+    q, k, _ = u.shape
+    V = V[positions(q)[:, None, :, None], positions(k)[None, :, None, :]]
+    return Statistics(jnp.moveaxis(u, -1, 0), jnp.moveaxis(V, -1, 0))
+
+
+def _in_registers(psi: Partial, step: Increment) -> tuple[jax.Array, jax.Array]:
+    """One step's moments, each sum written out."""
+
+    def basis() -> list[jax.Array]:
+        return list(psi(step.x))
+
+    def products(values: Sequence[jax.Array]) -> tuple[list[jax.Array], list[jax.Array]]:
+        pairs = combinations_with_replacement(values, 2)
+        first = [step.weight * step.dx * value for value in values]
+        return first, [step.weight * step.dt * a * b for a, b in pairs]
+
+    # LLVM vectorises a reduction only if its body is short, so all but the least work is stored.
+    if len(step.g):
+        first, second = stored(lambda: products(basis()))
+    else:
+        first, second = products(stored(basis) if len(basis()) > _CHEAP_BASIS else basis())
+    ones_g = [1.0, *step.g]
+    terms = [a * term for a in ones_g for term in first]
+    terms += [a * b * term for a, b in combinations_with_replacement(ones_g, 2) for term in second]
+    sums = [s for i in range(0, len(terms), _AT_ONCE) for s in _sums(terms[i : i + _AT_ONCE])]
+    cut, groups = len(ones_g) * len(first), step.x.shape[1]
+    u, V = stored(lambda: (jnp.concatenate(sums[:cut]), jnp.concatenate(sums[cut:])))
+    return u.reshape(-1, len(first), groups), V.reshape(-1, len(second), groups)
+
+
+def _as_arrays(psi: Partial, step: Increment) -> tuple[jax.Array, jax.Array]:
+    """One step's moments, as outer products."""
+    basis = joined(lambda: [row[None] for row in psi(step.x)])
+    ones_g = joined(lambda: [jnp.ones_like(step.x)[None], step.g])
+    by_dx, by_dt = stored(lambda: [basis * (step.weight * d)[None] for d in (step.dx, step.dt)])
+
+    def pairs(left: jax.Array, right: jax.Array, multiply: Callable[..., jax.Array]) -> jax.Array:
+        return joined(lambda: [multiply(left[a, None], right[a:]) for a in range(len(left))])
+
+    if len(step.g):
+        V = _outer_sum(pairs(ones_g, ones_g, jnp.multiply), pairs(by_dt, basis, jnp.multiply))
+    else:
+        V = pairs(by_dt, basis, lambda one, several: _outer_sum(one, several)[0])[None]
+    return _outer_sum(ones_g, by_dx), V
 
 
 def _pairs(size: int) -> int:
@@ -140,11 +137,7 @@ def _sums(terms: Sequence[jax.Array]) -> Sequence[jax.Array]:
 
 
 def _outer_sum(left: jax.Array, right: jax.Array) -> jax.Array:
+    """(a, b, groups): the sums over members of left (a, members, groups) times right (b, ...)."""
     # Written out, because XLA's CPU reductions would not vectorise over the groups.
     terms = (left[:, None, member] * right[None, :, member] for member in range(left.shape[1]))
     return functools.reduce(jnp.add, terms)
-
-
-def _products(values: jax.Array) -> jax.Array:
-    a, b = np.triu_indices(len(values))
-    return values[a] * values[b]

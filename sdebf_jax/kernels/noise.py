@@ -43,11 +43,25 @@ _SIN_OVER_X = _fit(lambda square: np.sinc(np.sqrt(square) / math.pi), 4, 0, math
 _LOG1P_OVER_F = _fit(lambda f: np.log1p(f) / f, 7, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
 
 
+def key_words(key: ArrayLike) -> jax.Array:
+    """The two words (2, ...) of a `stream_key`, a `jax.random.key` or a `jax.random.PRNGKey`."""
+    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        words = jax.random.key_data(key)  # two for JAX's default generator, more for some others
+        return jnp.stack([words[..., 0], words[..., -1]])
+    words = jnp.asarray(key, jnp.uint32)
+    if words.shape[:1] != (2,):
+        raise ValueError(
+            f"key must come from stream_key(seed, name) or jax.random.key(seed), and this has the "
+            f"shape {words.shape}. For several keys, use jax.vmap."
+        )
+    return words
+
+
 def threefry(
     key: ArrayLike, left: ArrayLike, right: ArrayLike, rounds: int = _DRAW_ROUNDS
 ) -> tuple[jax.Array, jax.Array]:
     """Encipher the counters (left, right) under `key` (2, ...); all three broadcast."""
-    k0, k1 = jnp.asarray(key, jnp.uint32)
+    k0, k1 = key_words(key)
     k0, k1, a, b = jnp.broadcast_arrays(k0, k1, jnp.uint32(left), jnp.uint32(right))
     schedule = (k0, k1, k0 ^ k1 ^ np.uint32(_PARITY))
     a, b = a + k0, b + k1
@@ -64,6 +78,8 @@ def threefry(
 def stream_key(seed: int, name: str) -> np.ndarray:
     """The key (2,) of the stream of noise called `name`, for any seed of 0 or more.
 
+    It is a hash taken in Python, so the seed cannot be traced. Batch over `replicate_key` instead.
+
     >>> stream_key(1, "state").shape
     (2,)
     """
@@ -73,7 +89,13 @@ def stream_key(seed: int, name: str) -> np.ndarray:
 
 
 def replicate_key(key: ArrayLike, replicate: ArrayLike, level: int = 0) -> jax.Array:
-    """The key (2, ...) of a stream in one replicate. Level 1 is for the midpoints of its steps."""
+    """The key (2, ...) of a stream in one replicate.
+
+    Args:
+        key: From `stream_key`, or a JAX key.
+        replicate: Indices below 2^32.
+        level: 0 for the stream's steps, and 1 for their midpoints.
+    """
     return jnp.stack(threefry(key, replicate, level, _KEY_ROUNDS))
 
 
@@ -102,7 +124,7 @@ def normals(key: ArrayLike, individual: ArrayLike, step: ArrayLike) -> jax.Array
     """Standard normals in float32, at most `TAIL_BOUND` in size.
 
     Args:
-        key: (2, ...) from `stream_key` or `replicate_key`.
+        key: A JAX key, or (2, ...) from `stream_key` or `replicate_key`.
         individual: indices below 2^32.
         step: indices below 2^32. The three arguments broadcast.
 

@@ -1,5 +1,6 @@
 """Simulate individuals and keep their paths."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from jax import lax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from sdebf_jax.kernels._cpu import batch_jit, one_function
 from sdebf_jax.kernels.sde import Series, Spread, System
 from sdebf_jax.kernels.walk import State, Walk
 
@@ -23,6 +25,7 @@ class Paths(NamedTuple):
     reflections: jax.Array  # (n,)
 
 
+@functools.partial(jax.jit, static_argnames=("n", "points"))
 def blank_paths(system: System, n: int, points: int) -> Paths:
     """Room for `record_paths`, which is `Paths` with the points moved to the last axis."""
     dtype, p = jnp.result_type(system.start.low), len(system.covariates)
@@ -35,7 +38,33 @@ def blank_paths(system: System, n: int, points: int) -> Paths:
     )
 
 
+@batch_jit(static_argnames="native", donate_argnames="into")
 def record_paths(
+    system: System, individual: jax.Array, counts: jax.Array, into: Paths, native: bool
+) -> Paths:
+    """Write paths over those of `into`, whose memory is reused.
+
+    Args:
+        system: The design and truth.
+        individual: (turns, lanes). Each row is stepped together.
+        counts: (3,): the replicate, how many of `individual` to simulate, and how many points.
+        into: From `blank_paths`.
+        native: Whether all the system's functions are built in, as `one_function` needs.
+    """
+    lanes = individual.shape[1]
+
+    def record_all(into: Paths) -> Paths:
+        replicate, count, points = counts
+
+        def turn(j: jax.Array, paths: Paths) -> Paths:
+            return _record_row(system, replicate, individual[j], points, paths, j * lanes)
+
+        return lax.fori_loop(jnp.uint32(0), (count + (lanes - 1)) // lanes, turn, into)
+
+    return one_function(record_all, into) if native else record_all(into)
+
+
+def _record_row(
     system: System,
     replicate: ArrayLike,
     individual: ArrayLike,
@@ -106,7 +135,7 @@ def euler_paths(
     It composes with `jit`, `vmap` and `grad`. For covariates, give `sample_paths` a `System`.
 
     Args:
-        key: (2,) from `stream_key`. With the name "state", the noise is that of `simulate`.
+        key: A JAX key, or a `stream_key`. With the name "state", that has `simulate`'s noise.
         drift: (x, beta) -> b, elementwise in x.
         beta: The drift's coefficients.
         x0: (n,) starts, whose dtype the paths follow.
@@ -118,8 +147,7 @@ def euler_paths(
     Returns:
         The states, (n, points).
 
-    >>> from sdebf_jax.kernels import stream_key
-    >>> key = stream_key(0, "state")
+    >>> key = jax.random.key(0)
     >>> halving = lambda x, rate: -rate * x
     >>> euler_paths(key, halving, 0.5, jnp.array([8.0]), jnp.arange(4.0), sigma=0.0).tolist()
     [[8.0, 4.0, 2.0, 1.0]]
@@ -130,7 +158,7 @@ def euler_paths(
         key=key,
         grid=Series.of_rows(grid),
         horizon=Spread(one),
-        start=Spread(jnp.asarray(x0, dtype)),
+        start=Spread(jnp.atleast_1d(jnp.asarray(x0, dtype))),
         scale=Spread(jnp.atleast_1d(jnp.asarray(sigma, dtype))),
         drift=drift if isinstance(drift, Partial) else Partial(drift),
         beta=jnp.asarray(beta, dtype),

@@ -70,7 +70,7 @@ class System:
     """Everything that fixes the paths of all individuals in all replicates.
 
     Attributes:
-        key: (2,) key of the state's noise.
+        key: Of the state's noise: (2,) from `stream_key`, or a JAX key.
         grid: An individual's times are its sequence here, times its horizon.
         horizon: Factor on the grid.
         start: X(0).

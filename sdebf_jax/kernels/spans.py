@@ -4,28 +4,17 @@ Individuals are stepped in blocks of shape (members, groups). A group lies withi
 replicate, so its members can be summed at every step, and a block may mix any spans.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from sdebf_jax.kernels import table
-from sdebf_jax.kernels.cohorts import Cohorts
-from sdebf_jax.kernels.moments import (
-    Increment,
-    Moments,
-    blank_moments,
-    step_moments,
-    to_statistics,
-    with_shared,
-)
+from sdebf_jax.kernels._cpu import one_function
+from sdebf_jax.kernels.reducers import Increment, Reducer, Running
 from sdebf_jax.kernels.sde import System
-from sdebf_jax.kernels.staging import one_function
 from sdebf_jax.kernels.walk import State, Step, Walk, rows
 
 NOBODY = np.uint32(2**32 - 1)
@@ -39,24 +28,39 @@ class Spans(NamedTuple):
     stop: Any
 
 
-class Reduction(NamedTuple):
+class Cohorts(NamedTuple):
+    """Individuals whose time grids have similar lengths, so that short ones need not wait for long.
+
+    Individual i has grid i % m. Its rank is the number of its cohort's members that come before it.
+    """
+
+    grids: ArrayLike  # (cohorts, m): a cohort's own come first, in order
+    before: ArrayLike  # (cohorts, m + 1): how many of its grids lie below each number
+
+    def rank(self, individual: jax.Array) -> jax.Array:
+        """(cohorts, n): how many members of each cohort lie below each individual."""
+        before = jnp.asarray(self.before)
+        cycle, grid = jnp.divmod(individual, np.uint32(before.shape[1] - 1))
+        return cycle[None] * before[:, -1:] + before[:, grid]
+
+    def individual(self, cohort: jax.Array, rank: jax.Array) -> jax.Array:
+        """The member of each cohort that has each rank."""
+        grids = jnp.asarray(self.grids)
+        cycle, place = jnp.divmod(rank, jnp.asarray(self.before)[cohort, -1])
+        return cycle * np.uint32(grids.shape[1]) + grids[cohort, place]
+
+
+class StreamTask(NamedTuple):
     """What to simulate, and what to sum."""
 
     system: System
-    bases: tuple[Partial, ...]  # each a psi, summed to `Statistics`
-    grids: tuple[table.Grid, ...]  # each summed to a `Table`
+    reducers: tuple[Reducer, ...]
     centre: ArrayLike  # (p,): the sums use (g - centre) / scale
     scale: ArrayLike
     # Sum the truth's drift times dt in place of dX. Then u estimates its own expectation with less
     # noise, and the log likelihood is the truth's V / 2.
     expected: ArrayLike
-    cohorts: Cohorts | None  # for grids of very different lengths
-
-    @property
-    def sizes(self) -> list[int]:
-        """The number of functions in each basis."""
-        state = jax.ShapeDtypeStruct((1,), jnp.result_type(self.centre))
-        return [len(jax.eval_shape(psi, state)) for psi in self.bases]
+    cohorts: Cohorts | None  # None if all grids have similar lengths
 
 
 class Sums(NamedTuple):
@@ -72,45 +76,25 @@ class Sums(NamedTuple):
     reflections: Any  # steps reflected at zero
 
 
-class _Totals(NamedTuple):
-    """`Sums` with the statistics still packed."""
-
-    moments: list[Moments]
-    tables: list[jax.Array]
-    log_likelihood: jax.Array
-    exploded: jax.Array
-    first_exploded: jax.Array
-    reflections: jax.Array
-
-
-class _Carry(NamedTuple):
-    state: State
-    moments: list[Moments]
-    tables: list[jax.Array]
-    truth: jax.Array  # each individual's log likelihood so far
-
-
-def reduce_spans(
-    reduction: Reduction, spans: Spans, members: int, groups: int, native: bool
-) -> Sums:
+def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, native: bool) -> Sums:
     """Simulate the individuals of `spans` and sum them, in memory that follows the block's size.
 
     Args:
-        reduction: The system and the drifts. Bases come first in the result.
+        task: The system and the reducers.
         spans: Of any sizes, zero too; the loop's length is not compiled in.
         members: Individuals in a group.
         groups: Groups in a block.
-        native: Whether all functions are built in, so that a CPU may run the loop as one function.
+        native: Whether all the task's functions are built in, as `one_function` needs.
     """
     replicate, *limits = (jnp.uint32(values) for values in spans)
-    count, p, cohorts = len(replicate), len(reduction.system.covariates), reduction.cohorts
+    count, cohorts = len(replicate), task.cohorts
     # A run is the part of one span that lies in one cohort, numbered by rank within the cohort.
     start, stop = (ends if cohorts is None else cohorts.rank(ends).ravel() for ends in limits)
     sizes = (stop - start + (members - 1)) // members
     ends = jnp.cumsum(sizes, dtype=jnp.uint32)
     lane = jnp.arange(members, dtype=jnp.uint32)[:, None]
 
-    def add_block(block: jax.Array, total: _Totals) -> _Totals:
+    def add_block(block: jax.Array, total: Sums) -> Sums:
         group = block * groups + jnp.arange(groups, dtype=jnp.uint32)
         # A spare group or lane repeats the last real one, so it can explode only if that one does.
         real = jnp.minimum(group, ends[-1] - 1)
@@ -119,89 +103,81 @@ def reduce_spans(
         live = (rank < stop[run][None]) & (group == real)[None]
         rank, span = jnp.minimum(rank, stop[run][None] - 1), run % count
         individual = rank if cohorts is None else cohorts.individual(run[None] // count, rank)
-        walk = Walk(reduction.system, replicate[span], individual)
-        end = _reduce_block(reduction, walk, span, live, total.tables, native)
+        walk = Walk(task.system, replicate[span], individual)
+        state, sums, truth = _sum_steps(task, walk, span, live, total.statistics, native)
 
-        truth = end.truth.sum(0)
-        exploded = live & _exploded(end.state.x, (end.moments, truth))
-        reflections = 0 if end.state.reflections is None else end.state.reflections
+        exploded = live & _exploded(state.x, ([own.by_group for own in sums], truth))
+        reflections = 0 if state.reflections is None else state.reflections
         span = jnp.where(group == real, span, count)
 
-        def add(total: jax.Array, more: jax.Array) -> jax.Array:
-            return total.at[..., span].add(more, mode="drop")
+        def add(total: jax.Array, by_group: jax.Array) -> jax.Array:
+            return total.at[..., span].add(by_group, mode="drop")
 
         first = jnp.where(exploded, individual, NOBODY).min(0)
-        return _Totals(
-            jax.tree.map(add, total.moments, end.moments),
-            end.tables,
+        return Sums(
+            tuple(
+                Running(jax.tree.map(add, old.by_group, new.by_group), new.by_owner)
+                for old, new in zip(total.statistics, sums, strict=True)
+            ),
             add(total.log_likelihood, truth),
             add(total.exploded, exploded.sum(0, dtype=int)),
             total.first_exploded.at[span].min(first, mode="drop"),
             add(total.reflections, jnp.where(live, reflections, 0).sum(0, dtype=int)),
         )
 
-    zero, none = jnp.zeros(count, jnp.result_type(reduction.centre)), jnp.zeros(count, int)
-    total = _Totals(
-        [blank_moments(1 + p, k, count, zero.dtype) for k in reduction.sizes],
-        [table.blank(grid, p, count) for grid in reduction.grids],
-        *(zero, none, jnp.full(count, NOBODY), none),
-    )
+    # Until the end, `statistics` holds running sums with one group for each span.
+    zero, none = jnp.zeros((1, count), jnp.result_type(task.centre)), jnp.zeros(count, int)
+    blank = Increment(zero, zero, zero, jnp.asarray(task.centre), zero, owner=none)
+    running = tuple(reducer.init(blank, count) for reducer in task.reducers)
+    total = Sums(running, zero[0], none, jnp.full(count, NOBODY), none)
     total = lax.fori_loop(jnp.uint32(0), (ends[-1] + (groups - 1)) // groups, add_block, total)
-    tables = (table.to_tables(sums, p) for sums in total.tables)
-    return Sums((*map(to_statistics, total.moments), *tables), *total[2:])
+    finished = zip(task.reducers, total.statistics, strict=True)
+    return total._replace(statistics=tuple(reducer.finish(sums) for reducer, sums in finished))
 
 
-def _reduce_block(
-    reduction: Reduction,
+def _sum_steps(
+    task: StreamTask,
     walk: Walk,
     span: jax.Array,
     live: jax.Array,
-    tables: list[jax.Array],
+    totals: tuple[Running, ...],
     native: bool,
-) -> _Carry:
-    """Each group's moments, and the tables of all spans with this block added.
+) -> tuple[State, list[Running], jax.Array]:
+    """Walk one block to its end.
 
-    Shared covariates multiply a group's moments, not each member's.
+    Returns:
+        The last state; each reducer's sums, by group of this block alone and by owner added to
+        `totals`; and each group's log likelihood at the truth, (groups,).
     """
-    x, p, sizes = walk.start.x, len(reduction.system.covariates), reduction.sizes
-    centre, inverse_scale = jnp.asarray(reduction.centre), 1 / jnp.asarray(reduction.scale)
-    shared = reduction.system.shares_covariates
+    centre, inverse_scale = jnp.asarray(task.centre), 1 / jnp.asarray(task.scale)
 
-    def change(step: Step) -> jax.Array:
-        return jnp.where(reduction.expected, step.drift * step.dt, step.x_next - step.x)
+    def increment(step: Step) -> Increment:
+        dx = jnp.where(task.expected, step.drift * step.dt, step.x_next - step.x)
+        g = (step.g - rows(centre, step.g)) * rows(inverse_scale, step.g)
+        return Increment(step.x, dx, step.dt, g, live.astype(dx.dtype) / step.sigma**2, span)
 
-    def scaled(g: jax.Array) -> jax.Array:
-        return (g - rows(centre, g)) * rows(inverse_scale, g)
-
-    def increment(step: Step, weight: jax.Array, covariates: bool) -> Increment:
-        g = scaled(step.g) if covariates else jnp.zeros((0, *x.shape), x.dtype)
-        return Increment(step.x, change(step), step.dt, g, weight)
-
-    def two_steps(pair: jax.Array, carry: _Carry) -> _Carry:
-        state, totals, tables, truth = carry
+    def two_steps(pair: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        state, sums, truth = carry
         state, steps = walk.advance(state, pair)
         for step in steps:
-            weight = live.astype(x.dtype) / step.sigma**2
-            truth += step.drift * weight * (change(step) - step.drift * step.dt / 2)
-            this = functools.partial(increment, step, weight, not shared)
-            moments = [step_moments(pair, psi, this) for psi in reduction.bases]
-            if shared and p:
-                moments = [with_shared(each, scaled(step.g)) for each in moments]
-            totals = jax.tree.map(jnp.add, totals, moments)
-            tables = [
-                table.accumulate(sums, grid, span[None], increment(step, weight, True))
-                for sums, grid in zip(tables, reduction.grids, strict=True)
-            ]
-        return _Carry(state, totals, tables, truth)
+            this = increment(step)
+            truth += step.drift * this.weight * (this.dx - step.drift * step.dt / 2)
+            sums = [each.update(own, this) for each, own in zip(task.reducers, sums, strict=True)]
+        return state, sums, truth
 
-    moments = [blank_moments(1 + p, k, x.shape[1], x.dtype) for k in sizes]
+    def blank(total: jax.Array) -> jax.Array:
+        return jnp.zeros((*total.shape[:-1], len(span)), total.dtype)
+
+    by_group = [jax.tree.map(blank, total.by_group) for total in totals]
     pairs = jnp.uint32((walk.steps + 1) // 2)
 
-    def every_step(tables: list[jax.Array]) -> _Carry:
-        start = _Carry(walk.start, moments, tables, jnp.zeros_like(x))
+    def every_step(by_owner: list[Any]) -> tuple[Any, ...]:
+        start = walk.start, list(map(Running, by_group, by_owner)), jnp.zeros_like(walk.start.x)
         return lax.fori_loop(jnp.uint32(0), pairs, two_steps, start)
 
-    return one_function(every_step, tables) if native else every_step(tables)
+    by_owner = [total.by_owner for total in totals]
+    state, sums, truth = one_function(every_step, by_owner) if native else every_step(by_owner)
+    return state, sums, truth.sum(0)
 
 
 def _exploded(x: jax.Array, sums: Any) -> jax.Array:

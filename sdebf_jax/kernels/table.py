@@ -1,4 +1,4 @@
-"""One-pass statistics for drifts that are not linear in their coefficients.
+"""The reducer for drifts that are not linear in their coefficients.
 
 The state is one-dimensional, so cut its range into cells and keep, for each cell, the Chebyshev
 moments of the data. The Ito sums of any function b(x) are then those of its piecewise polynomial
@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from sdebf_jax.kernels.moments import Increment, Moments, moment_count, to_statistics
-from sdebf_jax.kernels.staging import joined, one_function, stage
+from sdebf_jax.kernels._cpu import joined, one_function, stored
+from sdebf_jax.kernels.moments import moment_count, unpacked
+from sdebf_jax.kernels.reducers import Increment, Running
 from sdebf_jax.runtime import on_cpu
 
 ORDER = 8  # moments per cell
@@ -29,6 +30,7 @@ _POWERS = [
 ]
 _HORNER = np.array([np.pad(row, (0, ORDER // 2 - len(row))) for row in _POWERS]).T[::-1]
 _FARTHEST = 1e20  # half-widths from a cell, so that no moment overflows by itself
+_LARGEST = 1e18  # a number whose square float32 holds
 
 
 class Grid(NamedTuple):
@@ -47,65 +49,60 @@ class Table(NamedTuple):
     outside: jax.Array  # increments that start beyond the grid, where b is extrapolated
 
 
-def tabulate(
-    grid: Grid, x: jax.Array, dx: jax.Array, dt: jax.Array, g: jax.Array, sigma: jax.Array
-) -> Table:
-    """Reduce flat increments, shaped as for `sufficient_statistics`, to a `Table`."""
-    step = Increment(x, dx, dt, g, jnp.asarray(sigma) ** -2)
-    sums = accumulate(blank(grid, len(g), 1), grid, jnp.int32(0), step)
-    return jax.tree.map(lambda a: a[0], to_tables(sums, len(g)))
+class TableReducer(NamedTuple):
+    """Sums increments to a `Table`, by way of one array (owners, cells, terms, ORDER)."""
+
+    grid: Grid
+
+    def init(self, step: Increment, owners: int) -> Running:
+        shape = owners, len(self.grid.edges) - 1, moment_count(1 + len(step.g), 1) + 1, ORDER
+        return Running(by_owner=jnp.zeros(shape, step.x.dtype))
+
+    def update(self, sums: Running, step: Increment) -> Running:
+        edges, tables = jnp.asarray(self.grid.edges), sums.by_owner
+        cell = stored(_cell, self.grid, step.x)
+        chebyshev = stored(_chebyshev, stored(_position, edges, cell, step.x))
+        row = cell if step.owner is None else step.owner[None] * tables.shape[1] + cell
+        terms = joined(_terms, edges, step)
+        rows = _add_products(lax.collapse(tables, 0, 2), row.ravel(), terms, chebyshev)
+        return Running(by_owner=rows.reshape(tables.shape))
+
+    def finish(self, sums: Running) -> Table:
+        owners, cells, count, _ = sums.by_owner.shape
+        q = next(q for q in range(count) if moment_count(q, 1) + 1 == count)
+        terms = jnp.moveaxis(sums.by_owner, 2, 0).reshape(count, 1, -1)
+        u, V = unpacked(terms[:q], terms[q:-1])
+        shape, outside = (owners, cells, ORDER, q), sums.by_owner[:, :, -1, 0].sum(axis=1)
+        return Table(u.reshape(shape), V.reshape(*shape, q), outside)
 
 
-def blank(grid: Grid, p: int, count: int) -> jax.Array:
-    """Running sums for `count` tables with p covariates: (count, cells, terms, ORDER).
-
-    The terms are the `Moments` of a constant basis, and `outside`.
-    """
-    shape = count, len(grid.edges) - 1, moment_count(1 + p, 1) + 1, ORDER
-    return jnp.zeros(shape, jnp.result_type(grid.edges))
-
-
-def accumulate(sums: jax.Array, grid: Grid, owner: jax.Array, step: Increment) -> jax.Array:
-    """Add each increment to the running sums of the table that `owner` names."""
-    x, dx, dt, g, weight = step
-    edges, turn = jnp.asarray(grid.edges), x.ravel()[0] > 0
-    cell = stage(turn, lambda: _cell(grid, x))
-
-    def position() -> jax.Array:
-        left, right = (edges.at[cell + side].get(mode="promise_in_bounds") for side in (0, 1))
-        return jnp.clip((2 * x - left - right) / (right - left), -_FARTHEST, _FARTHEST).ravel()
-
-    def polynomials() -> jax.Array:
-        square = local[:, None] ** 2
-        even = functools.reduce(lambda value, row: value * square + row[None], _HORNER, 0.0)
-        return even * jnp.where(np.arange(ORDER)[None] % 2, local[:, None], 1)
-
-    def factors() -> list[jax.Array]:
-        ones_g = [1.0, *g]
-        rows = [a * weight * dx for a in ones_g]
-        rows += [a * b * weight * dt for a, b in combinations_with_replacement(ones_g, 2)]
-        rows.append(((dt * weight > 0) & ((x < edges[0]) | (x > edges[-1]))).astype(x.dtype))
-        return [jnp.broadcast_to(row, x.shape).reshape(1, -1) for row in rows]
-
-    local = stage(turn, position)
-    terms, chebyshev = joined(turn, factors), stage(turn, polynomials)
-    index = (owner * sums.shape[1] + cell).ravel()
-    return _add_products(lax.collapse(sums, 0, 2), index, terms, chebyshev).reshape(sums.shape)
+def _terms(edges: jax.Array, step: Increment) -> list[jax.Array]:
+    """What multiplies T_j(x), each (1, m): the moments of a constant basis, and `outside`."""
+    x, weight, ones_g = step.x, step.weight, [1.0, *step.g]
+    terms = [a * weight * step.dx for a in ones_g]
+    terms += [a * b * weight * step.dt for a, b in combinations_with_replacement(ones_g, 2)]
+    terms.append(((step.dt * weight > 0) & ((x < edges[0]) | (x > edges[-1]))).astype(x.dtype))
+    return [jnp.broadcast_to(term, x.shape).reshape(1, -1) for term in terms]
 
 
-def to_tables(sums: jax.Array, p: int) -> Table:
-    """The tables that running sums stand for, along a first axis."""
-    terms = jnp.moveaxis(sums, 2, 0).reshape(sums.shape[2], 1, -1)
-    u, V = to_statistics(Moments(terms[: 1 + p], terms[1 + p : -1]))
-    shape = (*sums.shape[:2], ORDER, 1 + p)
-    return Table(u.reshape(shape), V.reshape(*shape, 1 + p), sums[:, :, -1, 0].sum(axis=1))
+def _position(edges: jax.Array, cell: jax.Array, x: jax.Array) -> jax.Array:
+    """(m,): where each state lies in its cell, from -1 to 1."""
+    left, right = (edges.at[cell + side].get(mode="promise_in_bounds") for side in (0, 1))
+    return jnp.clip((2 * x - left - right) / (right - left), -_FARTHEST, _FARTHEST).ravel()
+
+
+def _chebyshev(position: jax.Array) -> jax.Array:
+    """(m, ORDER): T_j at each position."""
+    square = position[:, None] ** 2
+    even = functools.reduce(lambda value, row: value * square + row[None], _HORNER, 0.0)
+    return even * jnp.where(np.arange(ORDER)[None] % 2, position[:, None], 1)
 
 
 def _cell(grid: Grid, x: jax.Array) -> jax.Array:
     """The cell of each state: a guess in float32, which vectorises, and then its correction."""
 
-    def level(x: jax.Array) -> jax.Array:
-        t = jnp.float32(jnp.clip((x - grid.centre) * (1 / grid.scale), -1e18, 1e18))
+    def level(x: jax.Array) -> jax.Array:  # asinh, as XLA vectorises it
+        t = jnp.float32(jnp.clip((x - grid.centre) * (1 / grid.scale), -_LARGEST, _LARGEST))
         return jnp.sign(t) * jnp.log1p(jnp.abs(t) + t * t / (1 + jnp.sqrt(1 + t * t)))
 
     edges, cells = jnp.asarray(grid.edges), len(grid.edges) - 1
@@ -127,7 +124,9 @@ def _add_products(
         added = at(sums, row) + at(left, i, 1)[:, None] * at(right, i)[None]
         return lax.dynamic_update_index_in_dim(sums, added, row, 0)
 
-    if on_cpu():  # where XLA's scatter is slower than this loop
+    if (
+        on_cpu()
+    ):  # where XLA's scatter is slower than this loop, which calls no function of a user's
         return one_function(functools.partial(lax.fori_loop, 0, len(index), add), sums)
     return sums.at[index].add(left.T[:, :, None] * right[:, None])
 

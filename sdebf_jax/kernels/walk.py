@@ -1,4 +1,8 @@
-"""Euler-Maruyama for many individuals at once: the one scheme behind kept paths and streams."""
+"""Step many individuals through time: the loop body behind kept paths, streams and predictions.
+
+It looks up each individual's clock, covariates and noise, and hands them to `euler_step`. Below,
+`...` is the shape of the individuals, and steps go in pairs because normals are drawn in pairs.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -9,16 +13,17 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from sdebf_jax.kernels import noise
+from sdebf_jax.kernels._cpu import real_or_imaginary, stored
+from sdebf_jax.kernels.euler import drift_with_covariates, euler_step
 from sdebf_jax.kernels.sde import Series, Signal, Spread, System
-from sdebf_jax.kernels.staging import stage
 
 
 class State(NamedTuple):
     """Where a walk has got to."""
 
-    x: jax.Array
+    x: jax.Array  # (...)
     z: jax.Array | None = None  # (r, ...) the system's processes
-    reflections: jax.Array | None = None
+    reflections: jax.Array | None = None  # (...) steps so far that ended below zero
 
 
 class Step(NamedTuple):
@@ -67,68 +72,77 @@ class Walk:
             for source, _ in system.covariates
         ]
         self._root_horizon = jnp.sqrt(self.horizon)
-        self._keys = self._replicate_keys(jnp.asarray(system.key)[:, None])
+        self._keys = self._replicate_keys(noise.key_words(system.key)[:, None])
         x = self._to_all(self._constant(system.start))
         self.start = State(x, None, jnp.zeros(x.shape, jnp.int32) if system.reflect else None)
-        self._standard = None
+        self._standardisation = None
         if (processes := system.processes) is not None:
             z = jnp.stack([self._to_all(self._constant(start)) for start in processes.start])
             self.start = self.start._replace(z=z)
             self._process_keys = self._replicate_keys(jnp.asarray(processes.key))
             if processes.standardise is not None:
-                self._standard = self._time_moments(z, rows(processes.standardise, z))
+                self._standardisation = self._time_moments(z, rows(processes.standardise, z))
 
     def advance(self, state: State, pair: jax.Array) -> tuple[State, list[Step]]:
-        """Take steps 2 pair and 2 pair + 1, whose normals are drawn together."""
-        draws = self._draws(self._keys, pair)
-        z_draws = None if state.z is None else self._draws(self._process_keys, pair)
-        state, first = self._step(state, pair, 0, draws, z_draws)
-        state, second = self._step(state, pair, 1, draws, z_draws)
-        return state, [first, second]
+        """Take steps 2 pair and 2 pair + 1."""
+        normals = stored(self._normals, self._keys, pair)
+        z_normals = None if state.z is None else stored(self._normals, self._process_keys, pair)
+        steps = []
+        for half in (0, 1):
+            point, x = 2 * pair + half, state.x
+            g, sigma = self._covariates(state.z, point), self._sigma(x)
+            state, drift, dt = stored(self._move, state, g, sigma, point, half, normals, z_normals)
+            steps.append(Step(x, state.x, dt, g, drift, sigma))
+        return state, steps
 
-    def _step(
-        self, state: State, pair: jax.Array, half: int, draws: jax.Array, z_draws: jax.Array | None
-    ) -> tuple[State, Step]:
+    def _move(
+        self,
+        state: State,
+        g: jax.Array,
+        sigma: jax.Array,
+        point: jax.Array,
+        half: int,
+        normals: jax.Array,
+        z_normals: jax.Array | None,
+    ) -> tuple[State, jax.Array, jax.Array]:
+        """The next state, the drift and dt, using one half of each pair of normals."""
         system, (x, z, reflections) = self.system, state
-        point, xi = 2 * pair + half, jnp.asarray(system.xi)
-        g = self._covariates(z, point)
-        sigma = self.scale if system.shape is None else self.scale * system.shape(x)
-
-        def move() -> tuple[State, jax.Array, jax.Array]:
-            dt, root_dt = self._clock(point)
-            drift = (xi[0] + _combine(xi[1:], g)) * system.drift(x, system.beta)
-            if system.shifts is not None:
-                drift = drift + _combine(jnp.asarray(system.shifts), g)
-            moved = State(x + drift * dt + sigma * root_dt * _part(draws[0], half).astype(x.dtype))
-            if reflections is not None:
-                moved = State(jnp.abs(moved.x), reflections=reflections + (moved.x < 0))
-            if z is not None and z_draws is not None:
-                moved = moved._replace(z=self._move_processes(z, dt, root_dt, _part(z_draws, half)))
-            return moved, self._to_all(drift), dt
-
-        moved, drift, dt = stage(pair, move)
-        return moved, Step(x, moved.x, dt, g, drift, sigma)
+        dt, root_dt = self._clock(point)
+        b = jnp.asarray(system.drift(x, system.beta), x.dtype)
+        drift = drift_with_covariates(b, g, system.xi, system.shifts)
+        dW = root_dt * real_or_imaginary(normals[0], half).astype(x.dtype)
+        x = euler_step(x, drift, sigma, dt, dW)
+        if reflections is not None:
+            x, reflections = jnp.abs(x), reflections + (x < 0)
+        if z is not None and z_normals is not None:
+            z = self._move_processes(z, dt, root_dt, real_or_imaginary(z_normals, half))
+        return State(x, z, reflections), self._to_all(drift), dt
 
     def _move_processes(
-        self, z: jax.Array, dt: jax.Array, root_dt: jax.Array, draws: jax.Array
+        self, z: jax.Array, dt: jax.Array, root_dt: jax.Array, normals: jax.Array
     ) -> jax.Array:
-        assert self.system.processes is not None
-        intercept, slope, sigma = (rows(values, z) for values in self.system.processes[:3])
-        dw = _each_row(root_dt) * draws.astype(z.dtype)
-        return z + (intercept + slope * z) * _each_row(dt) + sigma * dw
+        processes = self.system.processes
+        assert processes is not None
+        drift = rows(processes.intercept, z) + rows(processes.slope, z) * z
+        dW = _each_row(root_dt) * normals.astype(z.dtype)
+        return euler_step(z, drift, rows(processes.sigma, z), _each_row(dt), dW)
+
+    def _sigma(self, x: jax.Array) -> jax.Array:
+        shape = self.system.shape
+        return self.scale if shape is None else self.scale * jnp.asarray(shape(x), x.dtype)
 
     def _time_moments(self, z: jax.Array, chosen: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Mean over time and 1 / sd of the chosen processes, from a first pass over their noise."""
 
         def two_steps(pair: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             (now, span, first, second), pair = carry, jnp.uint32(pair)
-            draws = self._draws(self._process_keys, pair)
+            draws = stored(self._normals, self._process_keys, pair)
             for half in (0, 1):
                 dt, root_dt = self._clock(2 * pair + half)
                 weight = _each_row(dt)
                 span, first = span + weight, first + weight * (now - z)
                 second = second + weight * (now - z) ** 2
-                now = self._move_processes(now, dt, root_dt, _part(draws, half))
+                now = self._move_processes(now, dt, root_dt, real_or_imaginary(draws, half))
             return now, span, first, second
 
         pairs, zero = (self.steps + 1) // 2, jnp.zeros_like(z)
@@ -138,8 +152,10 @@ class Walk:
         return jnp.where(chosen, z + first / span, 0), inverse_sd
 
     def _covariates(self, z: jax.Array | None, point: jax.Array) -> jax.Array:
-        if z is not None and self._standard is not None:
-            z = (z - self._standard[0]) * self._standard[1]
+        """g at a point of the grid, (p,) if shared and else (p, ...)."""
+        if z is not None and self._standardisation is not None:
+            mean, inverse_sd = self._standardisation
+            z = (z - mean) * inverse_sd
         if z is not None and all(s is None and t is None for s, t in self.system.covariates):
             return z
         time = _look_up(self._grid, point) * self.horizon
@@ -155,7 +171,7 @@ class Walk:
             values.append(value if transform is None else transform(value).astype(value.dtype))
         if not self.system.shares_covariates:
             values = [self._to_all(value) for value in values]
-        return stage(point, lambda: jnp.stack(values)) if values else jnp.zeros(0, time.dtype)
+        return stored(jnp.stack, values) if values else jnp.zeros(0, time.dtype)
 
     def _clock(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The step from a point, and its square root."""
@@ -164,21 +180,21 @@ class Walk:
         root = jnp.where(dt > 0, jnp.sqrt(jnp.where(dt > 0, dt, 1)), 0)  # with a finite gradient
         return dt * self.horizon, root * self._root_horizon
 
-    def _draws(self, keys: list[jax.Array], pair: jax.Array) -> jax.Array:
-        def draw() -> jax.Array:
-            if not self.system.bridged:
-                return noise.normal_pairs(keys[0], self.individual, pair)
-            whole, middle = (noise.normals(key, self.individual, pair) for key in keys)
-            return lax.complex(whole + middle, whole - middle) * math.sqrt(0.5)
-
-        return stage(pair, draw)
+    def _normals(self, keys: list[jax.Array], pair: jax.Array) -> jax.Array:
+        """(streams, ...): the normals of two steps, as real and imaginary parts."""
+        if not self.system.bridged:
+            return noise.normal_pairs(keys[0], self.individual, pair)
+        whole, middle = (noise.normals(key, self.individual, pair) for key in keys)
+        return lax.complex(whole + middle, whole - middle) * math.sqrt(0.5)
 
     def _replicate_keys(self, keys: jax.Array) -> list[jax.Array]:
+        """For r streams (2, r), the keys of their steps, and of their midpoints if bridged."""
         keys = keys.reshape(keys.shape + (1,) * self.replicate.ndim)
         levels = range(1 + self.system.bridged)
         return [noise.replicate_key(keys, self.replicate, level) for level in levels]
 
     def _constant(self, spread: Spread) -> jax.Array:
+        """Each individual's value, or a scalar if all have the same."""
         low = self._own_entry(jnp.asarray(spread.low))
         if spread.width is None or spread.key is None:
             return low
@@ -186,7 +202,8 @@ class Walk:
         return low + spread.width * noise.uniforms(key, self.individual).astype(low.dtype)
 
     def _own_sequence(self, series: Series) -> Series:
-        return Series(series.values, *(self._own_entry(jnp.uint32(end)) for end in series[1:]))
+        ends = (self._own_entry(jnp.uint32(end)) for end in (series.first, series.last))
+        return Series(series.values, *ends)
 
     def _own_entry(self, values: jax.Array) -> jax.Array:
         if len(values) == 1:
@@ -197,11 +214,6 @@ class Walk:
         return jnp.broadcast_to(values, self.individual.shape)
 
 
-def _part(pairs: jax.Array, half: int) -> jax.Array:
-    """The real or imaginary parts. A loop that read only those would end in slow scalar code."""
-    return pairs.real * (1 - half) + pairs.imag * half
-
-
 def _look_up(series: Series, point: jax.Array) -> jax.Array:
     index = jnp.minimum(series.first + point, series.last)
     return jnp.asarray(series.values).at[index].get(mode="promise_in_bounds")
@@ -209,10 +221,6 @@ def _look_up(series: Series, point: jax.Array) -> jax.Array:
 
 def _each_row(values: jax.Array) -> jax.Array:
     return values[None] if values.ndim else values
-
-
-def _combine(weights: jax.Array, g: jax.Array) -> ArrayLike:
-    return sum(weight * row for weight, row in zip(weights, g, strict=True))
 
 
 def _interpolate(signal: Signal, time: jax.Array) -> jax.Array:

@@ -11,10 +11,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from sdebf_jax.kernels.statistics import Statistics, sufficient_statistics
-from sdebf_jax.kernels.table import Grid, Table, tabulate
+from sdebf_jax.kernels.moments import BasisReducer, moment_count
+from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.kernels.table import ORDER, Grid, Table, TableReducer
 
 SMALLEST_SINGULAR_VALUE = 1e-7  # whitening would amplify rounding below this
+_ROUNDING = 1e-13  # relative to the largest state
+_NEAR_ZERO = 0.1  # states that reach below this share of the largest get a logarithmic grid
+_SMALLEST_SCALE = 1e-6  # share of the largest state, below which that grid turns linear
+_LEAST_MARGIN = 1e-9  # keeps the extreme states inside a grid
+
+
+class Footprint(NamedTuple):
+    """Roughly how many numbers a drift's reducer holds, from which batch sizes are chosen."""
+
+    per_increment: int
+    per_group: int
+    per_data_set: int
 
 
 class Basis(NamedTuple):
@@ -24,9 +37,23 @@ class Basis(NamedTuple):
     mixing: np.ndarray  # (k, size)
     constant: np.ndarray  # (k,): psi(x) . constant = 1, if placed with shifts
 
-    def reduce(self, x: Any, dx: Any, dt: Any, g: Any, sigma: Any) -> Statistics:
-        """Reduce flat increments to this drift's statistics."""
-        return sufficient_statistics(self.psi, x, dx, dt, g, sigma)
+    @property
+    def reducer(self) -> BasisReducer:
+        return BasisReducer(self.psi)
+
+    def footprint(self, q: int) -> Footprint:
+        """With q covariates, the intercept included."""
+        k = len(self.mixing)
+        return Footprint(q * k + k * (k + 1) // 2, moment_count(q, k), (q + q * q) * k * k)
+
+    def recombined(self, sums: Statistics, change: np.ndarray) -> Statistics:
+        """The statistics for the covariates `change @ (1, g)`, with `change` (q, q).
+
+        `sums` may be those of a longer basis that begins with this one.
+        """
+        k = len(self.mixing)
+        V = np.einsum("al,lkmj,bm->akbj", change, sums.V[:, :k, :, :k], change, optimize=True)
+        return Statistics(change @ sums.u[:, :k], V)
 
 
 class Curve(NamedTuple):
@@ -37,13 +64,24 @@ class Curve(NamedTuple):
     origin: np.ndarray  # e = 0, which gives the length of e
     grid: Grid
 
-    def reduce(self, x: Any, dx: Any, dt: Any, g: Any, sigma: Any) -> Table:
-        """Reduce flat increments to this drift's statistics."""
-        return tabulate(self.grid, x, dx, dt, g, sigma)
+    @property
+    def reducer(self) -> TableReducer:
+        return TableReducer(self.grid)
+
+    def footprint(self, q: int) -> Footprint:
+        """With q covariates, the intercept included."""
+        return Footprint(ORDER * moment_count(q, 1), 0, (q + q * q) * ORDER * len(self.grid.edges))
+
+    def recombined(self, sums: Table, change: np.ndarray) -> Table:
+        """The table for the covariates `change @ (1, g)`, with `change` (q, q)."""
+        return sums._replace(u=sums.u @ change.T, V=change @ sums.V @ change.T)
 
 
 def orthonormal_polynomials(means: Any, norms: Any, x: Any) -> Any:
-    """On NumPy arrays this stays in NumPy, so the host needs to compile nothing."""
+    """(k, ...), by the recurrence with these means and norms (k - 1,).
+
+    On NumPy arrays this stays in NumPy, so the host needs to compile nothing.
+    """
     xp: Any = np if isinstance(x, np.ndarray) and isinstance(means, np.ndarray) else jnp
     values = [xp.ones_like(x)]
     for j in range(means.shape[0]):
@@ -60,7 +98,7 @@ def polynomial_basis(states: np.ndarray, size: int) -> Basis:
         means[j] = np.mean(states * current**2)
         raised = (states - means[j]) * current - (norms[j - 1] * previous if j else 0)
         norm = np.sqrt(np.mean(raised**2))
-        if norm <= 1e-13 * np.max(np.abs(states)):  # too few distinct states for this degree
+        if norm <= _ROUNDING * np.max(np.abs(states)):  # too few distinct states for this degree
             means[j:], norms[j:] = means[j], norms[0]
             break
         norms[j] = norm
@@ -74,6 +112,7 @@ def polynomial_basis(states: np.ndarray, size: int) -> Basis:
 
 
 def whitened(features: Callable[..., jax.Array], mix: jax.Array, x: jax.Array) -> jax.Array:
+    """`mix @ features(x)`. A further column of `mix` multiplies a constant."""
     raw = features(x)
     rows = [*raw, jnp.ones_like(x)][: mix.shape[1]]
     return jnp.stack(
@@ -113,12 +152,12 @@ def grid(states: np.ndarray, cells: int, margin: float) -> Grid:
     Non-negative states get a logarithmic grid, since drifts such as sqrt(x) are rough at zero.
     """
     low, high = states.min(), states.max()
-    logarithmic = low >= 0 and high > 0 and low < 0.1 * high
+    logarithmic = low >= 0 and high > 0 and low < _NEAR_ZERO * high
     if logarithmic:
-        centre, scale = 0.0, max(states[states > 0].min(), 1e-6 * high)
+        centre, scale = 0.0, max(states[states > 0].min(), _SMALLEST_SCALE * high)
     else:
         centre, scale = float(np.median(states)), float(states.std()) or 1.0
     start, stop = np.arcsinh((np.array([low, high]) - centre) / scale)
-    slack = margin + 1e-9
+    slack = margin + _LEAST_MARGIN
     edges = centre + scale * np.sinh(np.linspace(start - slack, stop + slack, cells + 1))
     return Grid(np.float64(centre), np.float64(scale), edges)  # type: ignore[arg-type]

@@ -47,7 +47,7 @@ _FREE, _LINEAR, _OTHER = range(3)  # how an expression depends on the coefficien
 
 @dataclasses.dataclass(frozen=True)
 class Formula:
-    """A checked formula, callable as b(x, beta), or b(x) if it has no beta. Equal texts share compiled code."""
+    """A checked formula: b(x, beta), or b(x) without coefficients. Equal texts share their code."""
 
     text: str
     size: int

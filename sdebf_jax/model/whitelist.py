@@ -1,7 +1,8 @@
 """Which functions of the state are our own, and so known to be plain elementwise arithmetic.
 
-A CPU runs a loop twice as fast when XLA compiles it to one native function, but XLA aborts the
-interpreter on some operations there. So only loops that call nothing else are compiled that way.
+A CPU runs a loop up to twice as fast when XLA compiles it to one native function, but XLA
+aborts the interpreter on some operations there. So only loops that call nothing else are compiled
+that way.
 """
 
 from typing import Any

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sdebf_jax.kernels.staging import compiler_options
+from sdebf_jax.kernels._cpu import compiler_options
 from sdebf_jax.runtime import concurrently, float64
 from sdebf_jax.threads import cores
 

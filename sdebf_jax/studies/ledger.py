@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from sdebf_jax.kernels.spans import Spans
-from sdebf_jax.studies.stream import Unit, add, add_rows
+from sdebf_jax.studies.chunks import Chunk, add, add_rows
 
 _BITS = np.uint64(32)
 
@@ -64,7 +64,7 @@ class Extension:
         self._reached, self._totals = start.copy(), None
         self._between_units = True
 
-    def add(self, unit: Unit) -> None:
+    def add(self, unit: Chunk) -> None:
         """Take the next unit of a stream of `spans`."""
         self._between_units = False
         self._totals = add(self._totals, unit, len(self._reached))  # type: ignore[assignment]

@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import lax
 
-from sdebf_jax.kernels.cohorts import cohort_of
 from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths
 from sdebf_jax.kernels.sde import System
-from sdebf_jax.kernels.staging import batch_jit, one_function
 from sdebf_jax.model.whitelist import built_in
 from sdebf_jax.runtime import bucket, float64
 from sdebf_jax.studies.devices import capacity, whole_vectors
+from sdebf_jax.studies.planning import cohort_of
 from sdebf_jax.threads import cores, in_threads
 
 Inspect = Callable[[np.ndarray, Paths], None]
@@ -24,7 +22,8 @@ Inspect = Callable[[np.ndarray, Paths], None]
 _FEW = 2**20  # points so cheap that a narrower block is not worth compiling
 _IDLE = 2**24  # likewise, idle steps that are cheaper than compiling for a cohort
 _NEIGHBOURS = 32  # most blocks in one thread's task
-_blank = jax.jit(blank_paths, static_argnums=(1, 2))
+_ROUNDED = 2**17  # longest paths whose room is rounded up to one of a few sizes
+_PER_LANE = 256  # with `Capacity.paths`, bounds the individuals in one call
 
 
 class Recording(NamedTuple):
@@ -61,7 +60,9 @@ def record(system: System, replicate: int, n: int, inspect: Inspect | None = Non
             inspect(individual, paths)
         horizon[individual] = paths.horizon
         columns = [(state, paths.state), *zip(g, paths.g, strict=True)]
-        _place(columns + [(sigma, paths.sigma)] * (not one_sigma), offsets, individual)
+        if not one_sigma:
+            columns.append((sigma, paths.sigma))
+        _place(columns, offsets, individual)
         return int(paths.reflections.sum())
 
     with float64():
@@ -81,26 +82,26 @@ def _in_blocks(
     keep: Callable[[np.ndarray, Paths], int],
 ) -> int:
     """The sum of `keep` over blocks of `members`, whose paths are overwritten once it returns."""
-    longest, device = int(lengths.max()), capacity()
+    longest, device, native = int(lengths.max()), capacity(), built_in(system)
     # Few sizes, so that few are compiled, and no power of two, whose rows collide in a cache.
-    room = bucket(longest, 8, max(longest, 2**17)) + 8
+    room = bucket(longest, 8, max(longest, _ROUNDED)) + 8
     fitting = device.memory // (8 * room * (1 + len(system.covariates)))
     widest = whole_vectors(min(device.paths, fitting))
     lanes = bucket(len(members), whole_vectors(min(_FEW // room, widest)), widest)
-    size = lanes * max(min(fitting // 8, device.paths * 256) // widest, 1)
+    size = lanes * max(min(fitting // 8, device.paths * _PER_LANE) // widest, 1)
     spare: queue.SimpleQueue[Paths] = queue.SimpleQueue()  # reused: fresh memory is slow
 
     def run(individual: np.ndarray, points: int, into: Paths) -> Paths:
         numbers = np.full(size, members[-1], np.uint32)
         numbers[: len(individual)] = individual
         counts = np.array([replicate, len(individual), points], np.uint32)
-        return _overwrite(system, numbers.reshape(-1, lanes), counts, into)
+        return record_paths(system, numbers.reshape(-1, lanes), counts, into, native)
 
     def fill(firsts: np.ndarray) -> int:
         try:
             paths = spare.get_nowait()
         except queue.Empty:
-            paths = _blank(system, size, room)
+            paths = blank_paths(system, size, room)
         kept = 0
         for first in firsts:
             individual, points = members[first : first + size], lengths[first : first + size].max()
@@ -110,27 +111,11 @@ def _in_blocks(
         return kept
 
     with float64():
-        spare.put(run(members[:0], 0, _blank(system, size, room)))  # compiles, for all threads
+        spare.put(run(members[:0], 0, blank_paths(system, size, room)))  # compiles, for all threads
     # A thread takes neighbouring blocks, or two would clear the same pages of memory.
     firsts = np.arange(0, len(members), size)
     tasks = min(len(firsts), cores() * -(-len(firsts) // (cores() * _NEIGHBOURS)))
     return sum(in_threads(float64()(fill), np.array_split(firsts, tasks)))
-
-
-@batch_jit(donate=3)
-def _overwrite(system: System, individual: jax.Array, counts: jax.Array, into: Paths) -> Paths:
-    """Record the first `count` of `individual` (turns, lanes), a row at a time."""
-    lanes = individual.shape[1]
-
-    def record_all(into: Paths) -> Paths:
-        replicate, count, points = counts
-
-        def turn(j: jax.Array, paths: Paths) -> Paths:
-            return record_paths(system, replicate, individual[j], points, paths, j * lanes)
-
-        return lax.fori_loop(np.uint32(0), (count + (lanes - 1)) // lanes, turn, into)
-
-    return one_function(record_all, into) if built_in(system) else record_all(into)
 
 
 def _corner(paths: Paths, count: int, points: int) -> Paths:

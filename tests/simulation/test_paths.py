@@ -60,3 +60,25 @@ def test_weak_order_is_one():
 
 def _squared_ends(start, time):
     return euler_paths(KEY, linear, [0, -1], start, time, 0.5, shape=jnp.positive)[:, -1] ** 2
+
+
+@pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey])
+def test_a_jax_key_is_read_as_its_two_words(make):
+    words, time = np.uint32([0, 7]), jnp.linspace(0, 1, 4)
+
+    def ends(key):
+        return euler_paths(key, linear, [0.5, -1], jnp.zeros(3), time)[:, -1]
+
+    np.testing.assert_array_equal(ends(make(7)), ends(words))
+    np.testing.assert_array_equal(noise.replicate_key(make(7), 2), noise.replicate_key(words, 2))
+    normals = jax.jit(noise.normals)
+    np.testing.assert_array_equal(normals(make(7), 1, 5), normals(words, 1, 5))
+    keys = jax.random.split(make(7), 2)
+    np.testing.assert_allclose(jax.vmap(ends)(keys), [ends(key) for key in keys], atol=1e-6)
+
+
+def test_keys_of_other_generators_differ_by_seed_and_a_seed_is_no_key():
+    words = {tuple(noise.key_words(jax.random.key(seed, impl="rbg")).tolist()) for seed in range(3)}
+    assert len(words) == 3
+    with pytest.raises(ValueError, match=r"jax\.random\.key\(seed\)"):
+        euler_paths(0, linear, [0.5, -1], jnp.zeros(3), jnp.arange(3.0))

@@ -5,14 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sdebf_jax.kernels.spans import reduce_spans
+from sdebf_jax.kernels.blocks import sum_flat
+from sdebf_jax.kernels.reducers import Increment
+from sdebf_jax.kernels.spans import NOBODY, Spans, reduce_spans
 from sdebf_jax.model import drifts
 from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.runtime import on_cpu
+from sdebf_jax.studies import chunks
 from sdebf_jax.studies import stream as streaming
 from sdebf_jax.studies.simulate import simulate
-from sdebf_jax.studies.stream import NOBODY, Spans, pilot, segments, stream, total
+from sdebf_jax.studies.stream import pilot, segments, stream, total
 
 SHARED = CovariateSDE((0.1, -1.0), shared=True, standardise=True)
 OWN = CovariateSDE((0.2, -0.5), sigma=0.7, z0=Uniform(-1, 1))
@@ -53,14 +56,9 @@ def increments(panel, start, stop):
     return panel.state[left], dx, dt, g, panel.sigma[left]
 
 
-@jax.jit
-def plain_sums(placed, *increments):
-    return placed.reduce(*increments)
-
-
-def padded(values, filler=0.0):
+def padded(values):
     widths = [(0, 0)] * (values.ndim - 1) + [(0, 4096 - values.shape[-1])]
-    return np.pad(values, widths, constant_values=filler)
+    return np.pad(values, widths)
 
 
 @pytest.mark.parametrize(
@@ -95,8 +93,8 @@ def test_sums_are_those_of_the_kept_paths(name, candidates):
                 assert_same(ours, [f @ (dx / sigma), np.einsum("akm,blm,m->akbl", f, f, dt)])
             else:
                 with jax.enable_x64(True):
-                    data = *map(padded, (x, dx, dt, g)), padded(sigma, 1.0)
-                    assert_same(ours, plain_sums(candidate, *data))
+                    step = Increment(*map(padded, (x, dx, dt, g, sigma**-2)))
+                    assert_same(ours, sum_flat((candidate.reducer,), step)[0])
 
 
 PLAIN = Design(9, x0=Uniform(-1, 1), covariates={"a": OWN, "b": SHARED})
@@ -136,7 +134,7 @@ def test_resumes_from_any_individual():
     whole = total(PLAIN, TRUTH, LINEAR, Spans([4], [0], [500]), seed=1)
     first = next(stream(PLAIN, TRUTH, LINEAR, Spans([4], [0], [137]), seed=1))
     rest = next(stream(PLAIN, TRUTH, LINEAR, Spans([4], [137], [500]), seed=1))
-    assert_same(streaming.add(streaming.add(None, first, 1), rest, 1), whole)
+    assert_same(chunks.add(chunks.add(None, first, 1), rest, 1), whole)
 
 
 def test_new_grids_seeds_steps_and_numbers_compile_nothing(monkeypatch):

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdebf_jax.data.increments import Increments
+from sdebf_jax.inference.faults import explain
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
-from sdebf_jax.inference.reduction import Reduction, explain, reduce
+from sdebf_jax.inference.reduction import Reduction, reduce
 from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.inference.sigma.exponent import best_power
 from sdebf_jax.inference.sigma.shrinkage import check_lengths, shrink

@@ -1,0 +1,133 @@
+"""How a stream is cut up to suit a device.
+
+Individuals of one span form groups, which are summed together. A block of groups is stepped at
+once, and a share, some blocks' worth of spans, is one call on one device.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sdebf_jax.kernels.sde import System
+from sdebf_jax.kernels.spans import Cohorts, Spans
+from sdebf_jax.model.bases import Basis, Curve
+from sdebf_jax.runtime import bucket
+from sdebf_jax.studies.devices import GROUP, Capacity, whole_vectors
+
+_COHORT_RATIO = 4  # the longest grid of a cohort is under this many times its shortest
+_LONG = 20_000  # steps beyond which idle lanes cost more than compiling a narrower block
+_WALK = 6  # numbers that stepping one individual holds, without covariates or sums
+_PLAIN_STEP = 12  # numbers in the step by which `Capacity.path_steps` counts work
+_LIGHT_STEP = 48  # most numbers in a step that `Capacity.lanes` allows for
+_SET_UP = 8  # starting and finishing a block costs about this many steps
+_FEWEST_GROUPS = 64  # in a block, for its loops to vectorise well
+_FULL_GROUPS = 10  # a typical span must fill this many of a device's larger groups to get them
+_MOST_SPANS = 2**13  # in a share
+_SPANS_PER_GROUP = 8  # a share has room for this many blocks of spans of one group
+_COPIES = 8  # of a share's sums that may be in memory at once
+_BYTES = 8  # of a float64
+
+
+class Plan(NamedTuple):
+    """The sizes of a stream's pieces. All but `limit` are compiled in."""
+
+    members: int  # of a group
+    groups: int  # in a block
+    width: int  # most spans in a share
+    limit: int  # most groups in a share
+
+
+class Share(NamedTuple):
+    """The next individuals of some consecutive spans, padded with empty spans to (width,)."""
+
+    position: np.ndarray  # among the spans asked for, or -1 for padding
+    spans: Spans
+
+
+def plan(
+    system: System, placed: Sequence[Basis | Curve], spans: Spans, room: Capacity, chunk: int | None
+) -> Plan:
+    """Sizes from rough counts of the numbers held, with at most `chunk` individuals in a share.
+
+    On a CPU the compiled sizes depend on the spans only when paths are very long.
+    """
+    q, steps = 1 + len(system.covariates), system.grid.steps
+    footprints = [drift.footprint(q) for drift in placed]
+    per_span = 4 + sum(each.per_data_set for each in footprints)  # `Sums` has 4 more fields
+    per_group = sum(each.per_group for each in footprints)
+    per_step = _WALK + sum(each.per_increment for each in footprints) + per_group // GROUP
+    if not system.shares_covariates:
+        per_step += 3 * q + q * q  # each one's z, g and noise, and the products of g
+
+    counts, long = spans.stop - spans.start, steps.max() > _LONG
+    typical = counts.sum() / max(np.count_nonzero(counts), 1)
+    members = 1 if long and typical < GROUP / 2 else GROUP
+    largest = room.members if chunk is None else GROUP
+    if typical >= _FULL_GROUPS * largest:
+        members = largest
+
+    cached = room.lanes // members * _LIGHT_STEP // max(per_step, _LIGHT_STEP)
+    # A group holds its running sums, one step's, and their total.
+    fitting = room.memory // (_BYTES * (3 * per_group + members * per_step))
+    groups = whole_vectors(min(max(cached, _FEWEST_GROUPS), fitting))
+    if long:
+        groups = bucket(int(_groups(spans, members).sum() * steps.mean() / steps.max()), 1, groups)
+    width = min(
+        _SPANS_PER_GROUP * groups, room.memory // (_COPIES * _BYTES * per_span), _MOST_SPANS
+    )
+
+    work = max(per_step // _PLAIN_STEP, 1) * groups * members  # of a block, at each step
+    blocks = max(room.path_steps / work, steps.max() + _SET_UP) // (steps.mean() + _SET_UP)
+    limit = groups * int(blocks) if chunk is None else -(-chunk // members)
+    return Plan(members, groups, max(width, 1), limit)
+
+
+def idle_share(plan: Plan) -> Share:
+    """A share of no individuals."""
+    return Share(np.full(plan.width, -1), Spans(*np.zeros((3, plan.width), np.int64)))
+
+
+def shares(spans: Spans, plan: Plan) -> Iterator[Share]:
+    """Cut spans into shares, which hold whole blocks where they can."""
+    position = np.flatnonzero(spans.stop > spans.start)
+    replicate, start, stop = (values[position] for values in spans)
+    edges = np.cumsum([0, *_groups(Spans(replicate, start, stop), plan.members)])
+    done = 0  # groups
+    while done < edges[-1]:
+        first = np.searchsorted(edges, done, side="right") - 1
+        reach = min(done + plan.limit, edges[min(int(first) + plan.width, len(position))])
+        if reach < edges[-1] and reach - done > plan.groups:
+            reach -= (reach - done) % plan.groups
+        these = slice(first, np.searchsorted(edges, reach))
+        low, high = (start[these] + plan.members * (at - edges[these]) for at in (done, reach))
+        share, used = idle_share(plan), slice(these.stop - first)
+        share.position[used] = position[these]
+        share.spans.replicate[used] = replicate[these]
+        share.spans.start[used] = np.maximum(low, start[these])
+        share.spans.stop[used] = np.minimum(high, stop[these])
+        yield share
+        done = reach
+
+
+def cohort_of(steps: np.ndarray) -> np.ndarray:
+    """A number from 0 for each grid, given its steps. The longest grids come first.
+
+    >>> cohort_of(np.array([1000, 30, 400, 2])).tolist()
+    [0, 1, 0, 2]
+    """
+    levels = np.floor(np.log(steps.max() / steps) / np.log(_COHORT_RATIO))
+    return np.unique(levels, return_inverse=True)[1]
+
+
+def cohorts(steps: np.ndarray) -> Cohorts | None:
+    """The cohorts of grids with these steps (m,), or None if they form one."""
+    cohort = cohort_of(steps)
+    own = cohort == np.arange(cohort.max() + 1)[:, None]
+    before = np.pad(own.cumsum(axis=1, dtype=np.uint32), ((0, 0), (1, 0)))
+    grids = np.argsort(~own, axis=1, kind="stable").astype(np.uint32)
+    return Cohorts(grids, before) if len(own) > 1 else None
+
+
+def _groups(spans: Spans, members: int) -> np.ndarray:
+    return -((spans.start - spans.stop) // members)
