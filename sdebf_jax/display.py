@@ -15,7 +15,7 @@ def views() -> ModuleType:
 class Displayed:
     """A result that prints itself, and shows as tables in a notebook.
 
-    `report.views.LAYOUTS` needs an entry under the class's name, and a dataclass `repr=False`.
+    `report.views.SECTIONS` needs an entry under the class's name, and a dataclass `repr=False`.
     """
 
     def __repr__(self) -> str:

@@ -4,11 +4,14 @@ import dataclasses
 import functools
 
 from sdebf_jax.checks.partition import Partition, split
+from sdebf_jax.checks.sample import ResidualSample
 from sdebf_jax.checks.sensitivity import Sensitivity, sensitivity
 from sdebf_jax.checks.stability import Accumulation, Stability, accumulation, stability
 from sdebf_jax.fitting.posterior import Posterior, averaged
 from sdebf_jax.inference.probabilities import Probabilities, rank
+from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.notices import Notice
+from sdebf_jax.runtime import float64
 
 MOST_TERMS = 12  # with more, ranking again under each prior is slow
 LIKELIEST = 6  # terms that are then kept
@@ -50,3 +53,9 @@ class FollowUps:
     @functools.cached_property
     def posterior(self) -> Posterior:
         return averaged(self.ranking, seed=self.seed)
+
+    @functools.cached_property
+    @float64()
+    def sample(self) -> ResidualSample:
+        prepared = self.ranking.prepared
+        return ResidualSample(prepared, Fitted.best(prepared.reduction, prepared.largest))

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sdebf_jax.report.text import table
-from sdebf_jax.wording import printable
+from sdebf_jax.report.tables import Section, TextTable
 
 if TYPE_CHECKING:
     from sdebf_jax.studies.limit import Limit
@@ -18,44 +17,44 @@ if TYPE_CHECKING:
 _MOST_ROWS = 13  # of a table by n
 
 
-def limit_text(limit: Limit) -> str:
+def limit_sections(limit: Limit) -> list[Section]:
     """Delta and the closest coefficients."""
     values, errors = (
         [*part.xi.values(), *part.shifts.values(), *part.beta]
         for part in (limit.closest, limit.closest_error)
     )
-    rows = zip(_coefficient_names(limit), map(_with_error, values, errors), strict=True)
-    lines = [
-        f"{printable(limit.name)}: delta = {_with_error(limit.delta, limit.delta_error)} nats per "
-        f"individual, from {limit.paths:,} paths; d = {limit.dimension}",
-        table(["coefficient", "closest"], rows, "<"),
-    ]
+    rows = list(zip(_coefficient_names(limit), map(_with_error, values, errors), strict=True))
+    title = (
+        f"{limit.name}: delta = {_with_error(limit.delta, limit.delta_error)} nats per "
+        f"individual, from {limit.paths:,} paths; d = {limit.dimension}"
+    )
+    sections: list[Section] = [TextTable(["coefficient", "closest"], rows, "<", title)]
     if limit.step_check:
-        lines.append(f"Halving the time step moves delta by {_with_error(*limit.step_check)}.")
-    return "\n".join(lines)
+        sections.append([f"Halving the time step moves delta by {_with_error(*limit.step_check)}."])
+    return sections
 
 
-def sweep_text(result: Sweep) -> str:
+def sweep_sections(result: Sweep) -> list[Section]:
     """The limits, the rates, the choices and the n needed, each beside what the theory says."""
     n = result.n
-    sections = [
+    heading = (
         f"Replicates: {result.replicates:,}. n: {n[0]:,} to {n[-1]:,}. Seed: {result.seed}. "
-        "Brackets hold 95% intervals; +/- is one standard error.",
-        _limits(result),
-    ]
+        "Brackets hold 95% intervals; +/- is one standard error."
+    )
+    sections: list[Section] = [[heading], _limits(result)]
     checks = [(model.name, model.limit.step_check) for model in result.models]
     if rows := [[name, _with_error(*check)] for name, check in checks if check]:
-        sections.append(table(["model", "change in delta at half the step"], rows, "<"))
+        sections.append(TextTable(["model", "change in delta at half the step"], rows, "<"))
     if len(n) > 1:
         rows = [row for model in result.models for row in _rate_rows(model)]
         headers = ["model", "rate", "measured", "theory", "from n"]
-        sections.append(table(headers, rows, "<<"))
+        sections.append(TextTable(headers, rows, "<<"))
     if len(result.models) > 1:
         sections += [_choices(result), _comparisons(result)]
-    return "\n\n".join(sections)
+    return sections
 
 
-def _limits(result: Sweep) -> str:
+def _limits(result: Sweep) -> TextTable:
     rows = [
         [
             model.name,
@@ -66,7 +65,7 @@ def _limits(result: Sweep) -> str:
         ]
         for model in result.models
     ]
-    return table(["model", "d", "limit of log I_n / n", "-delta", "difference"], rows, "<")
+    return TextTable(["model", "d", "limit of log I_n / n", "-delta", "difference"], rows, "<")
 
 
 def _rate_rows(model: Trajectories) -> list[list[str]]:
@@ -83,17 +82,17 @@ def _rate_rows(model: Trajectories) -> list[list[str]]:
     ]
 
 
-def _choices(result: Sweep) -> str:
+def _choices(result: Sweep) -> TextTable:
     choices, count = result.choices(), len(result.n)
     shown = range(count - 1, -1, -math.ceil(count / _MOST_ROWS))[::-1]
     rows = [
         [f"{result.n[j]:,}"] + [_interval(np.array(chance)[:, j], 2) for chance in choices.values()]
         for j in shown
     ]
-    return "Chance that each model has the highest evidence\n" + table(["n", *choices], rows)
+    return TextTable(["n", *choices], rows, title="Chance that each model has the highest evidence")
 
 
-def _comparisons(result: Sweep) -> str:
+def _comparisons(result: Sweep) -> TextTable:
     def count(n: float) -> str:
         if not math.isfinite(n):
             return "-" if math.isnan(n) else "never"
@@ -109,8 +108,8 @@ def _comparisons(result: Sweep) -> str:
         rows.append([pair.second, _interval(pair.limit), theory, needed, note])
     needed = f"n for B_n > {result.bayes_factor:g}, {100 * result.probability:g}% of the time"
     headers = ["against", "limit of log B_n / n", "difference in delta", needed, ""]
-    title = f"Bayes factors of the best model, {printable(result.best.name)}"
-    return f"{title}\n{table(headers, rows, '<>>><')}"
+    title = f"Bayes factors of the best model, {result.best.name}"
+    return TextTable(headers, rows, "<>>><", title)
 
 
 def _coefficient_names(limit: Limit) -> list[str]:

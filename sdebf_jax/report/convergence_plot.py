@@ -1,19 +1,16 @@
 """A sweep's figure: trajectories and bands against n, with the theory dashed beside them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
-from sdebf_jax.report.palette import COLOURS
+from sdebf_jax.report.plots import COLOURS, NotebookFigure
+from sdebf_jax.studies.result import Sweep
 from sdebf_jax.wording import printable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from sdebf_jax.studies.result import Sweep
 
 _MARKERS = "os^Dv"
 _TRAJECTORIES = 8  # replicates that are drawn singly
@@ -24,21 +21,20 @@ Styles = dict[str, dict[str, Any]]
 
 def figure(result: Sweep) -> Figure:
     """The panels that apply to this sweep."""
-    from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-    from matplotlib.patches import Patch
-
     styles: Styles = {
         model.name: {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % 5], "markersize": 3}
         for i, model in enumerate(result.models)
     }
     panels = [_limit]
-    panels += [_distance] * any(model.delta > 0 for model in result.models)
-    panels += [_log_n] * any(model.delta == 0 for model in result.models)
-    panels += [_bayes_factors, _choices] * (len(result.models) > 1)
+    if any(model.delta > 0 for model in result.models):
+        panels.append(_distance)
+    if any(model.delta == 0 for model in result.models):
+        panels.append(_log_n)
+    if len(result.models) > 1:
+        panels += [_bayes_factors, _choices]
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
-    page = Figure(figsize=(3.7 * max(columns, 2), 3 * rows + 0.6), layout="constrained")
+    page = NotebookFigure(figsize=(3.7 * max(columns, 2), 3 * rows + 0.6), layout="constrained")
     for i, draw in enumerate(panels):
         axes = page.add_subplot(rows, columns, i + 1, xscale="log", xlabel="individuals, $n$")
         axes.spines[["top", "right"]].set_visible(False)

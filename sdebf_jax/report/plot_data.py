@@ -1,19 +1,16 @@
-"""What the plots and the report show of a ranking, each part computed when it is first wanted."""
+"""The data as a ranking's plots show them: binned, or thinned."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.sample import ResidualSample
-from sdebf_jax.fitting.bands import Band
-from sdebf_jax.inference.residuals import Fitted
-from sdebf_jax.runtime import float64
+from sdebf_jax.data.increments import Increments
 
 PATHS = 8
 PATH_POINTS = 600
 BINS = 15
+FEWEST_IN_BIN = 10
 
 
 class Binned(NamedTuple):
@@ -32,52 +29,35 @@ class Trace(NamedTuple):
     state: np.ndarray
 
 
-class PlotData:
-    """The points that a ranking's plots show."""
+def binned(data: ResidualSample) -> Binned:
+    """Weighted means of dx / dt, less the fitted effects of the covariates."""
+    block, fitted = data.block, data.fitted
+    means = np.broadcast_to(fitted.summary.centre[:, None], block.g.shape)
+    seen = fitted.drift(block.x, means) + fitted.innovations(block) / np.sqrt(block.dt)
+    count = min(max(len(seen) // FEWEST_IN_BIN, 1), BINS)
+    bins = np.searchsorted(np.quantile(block.x, np.arange(1, count) / count), block.x)
+    weights = block.dt / data.sigma**2
+    total, x, drift = (np.bincount(bins, weights * value) for value in (1, block.x, seen))
+    total, x, drift = total[total > 0], x[total > 0], drift[total > 0]
+    return Binned(x / total, drift / total, total**-0.5)
 
-    def __init__(self, ranking: Ranking) -> None:
-        self.ranking = ranking
 
-    @functools.cached_property
-    def band(self) -> Band:
-        return self.ranking.follow_ups.posterior.drift_curve()
-
-    @functools.cached_property
-    @float64()
-    def examined(self) -> ResidualSample:
-        prepared = self.ranking.prepared
-        return ResidualSample(prepared, Fitted.best(prepared.reduction, prepared.largest))
-
-    @functools.cached_property
-    def binned(self) -> Binned:
-        data = self.examined
-        block, fitted = data.block, data.fitted
-        means = np.broadcast_to(fitted.summary.centre[:, None], block.g.shape)
-        seen = fitted.drift(block.x, means) + fitted.innovations(block) / np.sqrt(block.dt)
-        count = min(max(len(seen) // 10, 1), BINS)
-        bins = np.searchsorted(np.quantile(block.x, np.arange(1, count) / count), block.x)
-        weights = block.dt / data.sigma**2
-        total, x, drift = (np.bincount(bins, weights * value) for value in (1, block.x, seen))
-        total, x, drift = total[total > 0], x[total > 0], drift[total > 0]
-        return Binned(x / total, drift / total, total**-0.5)
-
-    @functools.cached_property
-    def traces(self) -> list[Trace]:
-        increments = self.ranking.prepared.increments
-        panel = increments.panel
-        active = np.flatnonzero(increments.active)
-        found = []
-        for i in np.unique(active[np.linspace(0, len(active) - 1, PATHS).astype(int)]):
-            span = slice(panel.offsets[i], panel.offsets[i + 1])
-            time, state = panel.time[span], panel.state[span]
-            if len(time) > PATH_POINTS:
-                kept = _envelope(state)
-                time, state = time[kept], state[kept]
-            else:
-                breaks = np.flatnonzero(~increments.used[span][:-1]) + 1
-                time, state = np.insert(time, breaks, np.nan), np.insert(state, breaks, np.nan)
-            found.append(Trace(str(panel.ids[i]), time, state))
-        return found
+def traces(increments: Increments) -> list[Trace]:
+    """The paths of a few individuals, evenly spaced through the panel."""
+    panel = increments.panel
+    active = np.flatnonzero(increments.active)
+    found = []
+    for i in np.unique(active[np.linspace(0, len(active) - 1, PATHS).astype(int)]):
+        span = slice(panel.offsets[i], panel.offsets[i + 1])
+        time, state = panel.time[span], panel.state[span]
+        if len(time) > PATH_POINTS:
+            kept = _envelope(state)
+            time, state = time[kept], state[kept]
+        else:
+            breaks = np.flatnonzero(~increments.used[span][:-1]) + 1
+            time, state = np.insert(time, breaks, np.nan), np.insert(state, breaks, np.nan)
+        found.append(Trace(str(panel.ids[i]), time, state))
+    return found
 
 
 def _envelope(state: np.ndarray) -> np.ndarray:

@@ -1,28 +1,25 @@
 """A ranking's plots, as matplotlib figures that pyplot knows nothing of."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable
-from statistics import NormalDist
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtri
 
-from sdebf_jax.report.palette import COLOURS
+from sdebf_jax.analysis.ranking import Ranking
+from sdebf_jax.report import plot_data
 from sdebf_jax.wording import printable
 
-if TYPE_CHECKING:
-    from sdebf_jax.report.plot_data import PlotData
-
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_BARS = 20
 SIZE = (5.3, 3.5)  # of one plot, in inches
 
 
-class Plot(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook shows even if pyplot was never imported."""
 
     def _repr_png_(self) -> bytes:
@@ -30,20 +27,20 @@ class Plot(Figure):
         return picture.getvalue()
 
 
-def figure(dossier: PlotData, name: str | None = None) -> Figure:
+def figure(ranking: Ranking, name: str | None = None) -> Figure:
     """The plot with this name, or the main ones together under the verdict."""
     if name is not None and name not in PLOTS:
         raise ValueError(f"There is no plot named {name!r}. Choose from {', '.join(PLOTS)}.")
-    second = "inclusion" if dossier.ranking.term_inclusion else "residuals"
+    second = "inclusion" if ranking.term_inclusion else "residuals"
     names = [name] if name else ["ranking", second, "drift", "paths"]
     side = 1 if name else 2
-    page = Plot(figsize=(SIZE[0] * side, SIZE[1] * side), layout="constrained")
+    page = NotebookFigure(figsize=(SIZE[0] * side, SIZE[1] * side), layout="constrained")
     for place, one in enumerate(names, 1):
         axes = page.add_subplot(side, side, place)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.set_title(PLOTS[one](axes, dossier), loc="left", fontsize=10)
+        axes.set_title(PLOTS[one](axes, ranking), loc="left", fontsize=10)
     if name is None:
-        page.suptitle(str(dossier.ranking.verdict), fontsize=11)
+        page.suptitle(str(ranking.verdict), fontsize=11)
     return page
 
 
@@ -60,8 +57,7 @@ def _bars(axes: Axes, values: dict[str, float], label: str) -> None:
     axes.set(xlim=(0, 1.1), ylim=(max(len(values), 4) - 0.5, -0.5), xlabel=label)
 
 
-def _ranking(axes: Axes, dossier: PlotData) -> str:
-    ranking = dossier.ranking
+def _ranking(axes: Axes, ranking: Ranking) -> str:
     several = len(ranking.drift_probability) > 1
     names = [
         row.model.name if several or not row.model.terms else ", ".join(row.model.terms)
@@ -72,16 +68,17 @@ def _ranking(axes: Axes, dossier: PlotData) -> str:
     return "The best models"
 
 
-def _inclusion(axes: Axes, dossier: PlotData) -> str:
-    terms = sorted(dossier.ranking.term_inclusion.items(), key=lambda item: -item[1])
+def _inclusion(axes: Axes, ranking: Ranking) -> str:
+    terms = sorted(ranking.term_inclusion.items(), key=lambda item: -item[1])
     _bars(axes, dict(terms[:MOST_BARS]), "inclusion probability")
     axes.axvline(0.5, color="0.5", linewidth=0.8, linestyle=":")
     return "Which covariates act" if terms else "There are no candidate covariates"
 
 
-def _drift(axes: Axes, dossier: PlotData) -> str:
-    band, (x, drift, error) = dossier.band, dossier.binned
-    panel = dossier.ranking.prepared.increments.panel
+def _drift(axes: Axes, ranking: Ranking) -> str:
+    band = ranking.follow_ups.posterior.drift_curve()
+    x, drift, error = plot_data.binned(ranking.follow_ups.sample)
+    panel = ranking.prepared.increments.panel
     axes.axhline(0, color="0.8", linewidth=0.8)
     axes.fill_between(band.x, band.low, band.high, color=COLOURS[0], alpha=0.25, linewidth=0)
     axes.plot(band.x, band.median, color=COLOURS[0], label="posterior median and 95% band")
@@ -89,11 +86,11 @@ def _drift(axes: Axes, dossier: PlotData) -> str:
     axes.errorbar(x, drift, 2 * error, label="binned data, 2 standard errors", **style)  # type: ignore[arg-type]
     axes.set(xlabel=_label(panel.state_name), ylabel="drift")
     axes.legend(frameon=False, fontsize=8)
-    return "The drift" + " at the covariates' means" * bool(dossier.ranking.inclusion)
+    return "The drift at the covariates' means" if ranking.inclusion else "The drift"
 
 
-def _accumulation(axes: Axes, dossier: PlotData) -> str:
-    unit, sizes, models, values = dossier.ranking.follow_ups.accumulation
+def _accumulation(axes: Axes, ranking: Ranking) -> str:
+    unit, sizes, models, values = ranking.follow_ups.accumulation
     axes.axhline(0, color="0.8", linewidth=0.8)
     if len(models) == 1:
         axes.plot(sizes, values[:, 0], ".-", color=COLOURS[0])
@@ -108,8 +105,9 @@ def _accumulation(axes: Axes, dossier: PlotData) -> str:
     return f"The evidence as {unit} accumulate"
 
 
-def _paths(axes: Axes, dossier: PlotData) -> str:
-    increments, traces = dossier.ranking.prepared.increments, dossier.traces
+def _paths(axes: Axes, ranking: Ranking) -> str:
+    increments = ranking.prepared.increments
+    traces = plot_data.traces(increments)
     for (name, time, state), colour in zip(traces, COLOURS, strict=False):
         marker = "." if len(time) < 30 else ""
         label = " " + _label(name, 14)  # matplotlib hides a label that starts with "_"
@@ -123,29 +121,29 @@ def _paths(axes: Axes, dossier: PlotData) -> str:
     return f"Observed paths, {len(traces)} of {increments.individuals:,}"
 
 
-def _residuals(axes: Axes, dossier: PlotData) -> str:
-    z = np.sort(dossier.examined.z)
+def _residuals(axes: Axes, ranking: Ranking) -> str:
+    z = np.sort(ranking.follow_ups.sample.z)
     ends = np.geomspace(1, max(len(z) / 2, 1), 120).astype(int) - 1
     ranks = np.union1d(ends, len(z) - 1 - ends)
-    normal = [NormalDist().inv_cdf((rank + 0.5) / len(z)) for rank in ranks]
+    normal = ndtri((ranks + 0.5) / len(z))
     axes.plot(normal, normal, color="0.6", linewidth=0.8)
     axes.plot(normal, z[ranks], ".", color=COLOURS[0], markersize=3)
     axes.set(xlabel="normal quantile", ylabel="standardised residual")
     return "Residuals, which should follow the line"
 
 
-def _stability(axes: Axes, dossier: PlotData) -> str:
-    stability = dossier.ranking.follow_ups.stability
+def _stability(axes: Axes, ranking: Ranking) -> str:
+    stability = ranking.follow_ups.stability
     rows = [row for row in stability.rows if row.kind != "model"] or list(stability.rows)
     rows = sorted(rows, key=lambda row: -row.chosen)[:MOST_BARS]
     _bars(axes, {row.name: row.chosen for row in rows}, "share of resamples that choose it")
     return f"Resampling the {stability.unit}"
 
 
-def _sensitivity(axes: Axes, dossier: PlotData) -> str:
-    sensitivity = dossier.ranking.follow_ups.sensitivity
-    rows = [row for row in sensitivity.rows() if row[0] != "model"] or sensitivity.rows()
-    rows.sort(key=lambda row: -np.ptp(row[2]))
+def _sensitivity(axes: Axes, ranking: Ranking) -> str:
+    sensitivity = ranking.follow_ups.sensitivity
+    rows = [row for row in sensitivity.rows() if row.kind != "model"] or sensitivity.rows()
+    rows.sort(key=lambda row: -np.ptp(row.values))
     for (_, name, values), colour in zip(rows, COLOURS, strict=False):
         axes.plot(sensitivity.factors, values, ".-", color=colour, label=" " + _label(name, 20))
     axes.set(xscale="log", ylim=(-0.03, 1.03), xlabel="factor on the prior's scale")
@@ -156,7 +154,7 @@ def _sensitivity(axes: Axes, dossier: PlotData) -> str:
     return "Changing the prior's scale"
 
 
-PLOTS: dict[str, Callable[[Axes, PlotData], str]] = {
+PLOTS: dict[str, Callable[[Axes, Ranking], str]] = {
     "ranking": _ranking,
     "inclusion": _inclusion,
     "drift": _drift,

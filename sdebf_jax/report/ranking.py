@@ -1,40 +1,51 @@
-"""A ranking as tables."""
+"""A ranking, and a comparison of diffusions, as text and tables."""
 
-from typing import TYPE_CHECKING
+import textwrap
 
-from sdebf_jax.report.cells import Cells
-from sdebf_jax.report.diffusions import comparison_text
-
-if TYPE_CHECKING:
-    from sdebf_jax.analysis.ranking import Ranking
+from sdebf_jax.analysis.ranking import Ranking
+from sdebf_jax.inference.fitted_diffusion import DiffusionComparison
+from sdebf_jax.inference.spaces.space import Term
+from sdebf_jax.report.tables import Section, TextTable, flagged
+from sdebf_jax.wording import counted
 
 EFFECTS = (
-    "Effects are the best model's, for one unit of the covariate, as a share of the drift at the\n"
+    "Effects are the best model's, for one unit of the covariate, as a share of the drift at the "
     "covariates' means."
 )
-SHIFTS = " A shift's is the drift that it adds."
+SCORE = "The score is the Euler log likelihood less Schwarz's penalty, relative to the best."
 
 
-def model_cells(ranking: "Ranking") -> Cells:
+def ranking_sections(ranking: Ranking) -> list[Section]:
+    heading = [str(ranking.prepared), coverage(ranking)]
+    sections: list[Section] = [ranking.diagnosis, heading, model_table(ranking)]
+    if len(ranking.drift_probability) > 1:
+        sections.append(drift_table(ranking))
+    if (terms := term_table(ranking)).rows:
+        sections += [terms, effects_note(ranking)]
+    if comparison := ranking.prepared.noise.comparison:
+        sections += comparison_sections(comparison)
+    return sections
+
+
+def model_table(ranking: Ranking) -> TextTable:
     best = ranking.models[0].log_evidence
     rows = [
         [
             str(place),
             row.model.drift.name,
             ", ".join(row.model.terms) or "none",
-            _probability(row.probability),
+            _thousandths(row.probability),
             f"{row.log_evidence:.3f}",
             f"{row.log_evidence - best:.3f}",
-            ("<0.001" if row.error < 5e-4 else f"{row.error:.3f}")
-            + " UNRELIABLE" * (not row.reliable),
+            flagged(_thousandths(row.error), row.reliable),
         ]
         for place, row in enumerate(ranking.models[: ranking.settings.top], 1)
     ]
     headers = ["rank", "drift", "covariates", "probability", "log evidence", "log BF", "error"]
-    return Cells(headers, rows, "><<")
+    return TextTable(headers, rows, "><<")
 
 
-def term_cells(ranking: "Ranking") -> Cells:
+def term_table(ranking: Ranking) -> TextTable:
     """Each term's support and effect. A category has a line for each of its columns."""
     effects = {effect.term: effect for effect in ranking.effects}
     increments, rows = ranking.prepared.increments, []
@@ -44,51 +55,66 @@ def term_cells(ranking: "Ranking") -> Cells:
             if name not in ranking.term_inclusion:
                 continue
             factor = ranking.log_inclusion_bayes_factor[name]
-            support = [_probability(ranking.term_inclusion[name]), f"{factor:.2f}"]
-        lines = [
-            "shift:" * term.shift + increments.names[j] for j in increments.groups[term.covariate]
-        ]
+            support = [_thousandths(ranking.term_inclusion[name]), f"{factor:.2f}"]
+        columns = increments.groups[term.covariate]
+        lines = [str(Term(increments.names[j], term.shift)) for j in columns]
         found = [effects[line] for line in lines if line in effects]
         if [effect.term for effect in found] != [name]:
             rows.append([name, *support, "", ""])
             support = ["", ""]
         for line, estimate, error in found:
-            indent = "  " * (line != name)
-            rows.append([indent + line, *support, f"{estimate:+.3g}", f"{error:.2g}"])
-    return Cells(["covariate", "inclusion", "log BF", "effect", "std. error"], rows, "<")
+            label = line if line == name else f"  {line}"
+            rows.append([label, *support, f"{estimate:+.3g}", f"{error:.2g}"])
+    return TextTable(["covariate", "inclusion", "log BF", "effect", "std. error"], rows, "<")
 
 
-def drift_cells(ranking: "Ranking") -> Cells:
+def drift_table(ranking: Ranking) -> TextTable:
     ordered = sorted(ranking.drift_probability.items(), key=lambda item: -item[1])
-    return Cells(["drift", "probability"], [[name, _probability(p)] for name, p in ordered], "<")
+    return TextTable(
+        ["drift", "probability"], [[name, _thousandths(p)] for name, p in ordered], "<"
+    )
 
 
-def effects_note(ranking: "Ranking") -> str:
-    return (EFFECTS + SHIFTS * bool(ranking.best.shifts)) * bool(ranking.effects)
+def effects_note(ranking: Ranking) -> list[str]:
+    shifts = " A shift's is the drift that it adds." if ranking.best.shifts else ""
+    return textwrap.wrap(EFFECTS + shifts, 92) if ranking.effects else []
 
 
-def coverage(ranking: "Ranking") -> str:
+def coverage(ranking: Ranking) -> str:
     """How many models there are, and how they were covered."""
-    count = f"{ranking.count:,}" if ranking.count < 10**9 else f"{ranking.count:.2e}"
-    listed = min(ranking.settings.top, len(ranking.models))
-    text = f"{count} model{'s' * (ranking.count != 1)}"
-    text += f", the best {listed} listed" * (listed < ranking.count)
+    count, listed = ranking.count, min(ranking.settings.top, len(ranking.models))
+    text = counted(count, "model") if count < 10**9 else f"{count:.2e} models"
+    if listed < count:
+        text += f", the best {listed} listed"
     if ranking.strategy != "exact":
         text += f"; inclusion probabilities by {ranking.strategy}, +- {ranking.inclusion_error:.1g}"
     return text
 
 
-def ranking_text(ranking: "Ranking") -> str:
-    parts = [str(ranking.diagnosis), f"{ranking.prepared}\n{coverage(ranking)}"]
-    parts.append(model_cells(ranking).text())
-    if len(ranking.drift_probability) > 1:
-        parts.append(drift_cells(ranking).text())
-    if (terms := term_cells(ranking)).rows:
-        parts += filter(None, [terms.text(), effects_note(ranking)])
-    if comparison := ranking.prepared.noise.comparison:
-        parts.append(comparison_text(comparison))
-    return "\n\n".join(parts)
+def comparison_sections(comparison: DiffusionComparison) -> list[Section]:
+    return [comparison_table(comparison), comparison_notes(comparison)]
 
 
-def _probability(value: float) -> str:
-    return f"{value:.3f}" if value >= 5e-4 else "<0.001"
+def comparison_table(comparison: DiffusionComparison) -> TextTable:
+    best = comparison.candidates[0].score
+    rows = [
+        [
+            row.diffusion.name,
+            row.fitted.formula,
+            str(row.parameters),
+            f"{row.log_likelihood:.2f}",
+            f"{row.score - best:.2f}",
+        ]
+        for row in comparison.candidates
+    ]
+    return TextTable(["diffusion", "sigma", "parameters", "log likelihood", "score"], rows, "<<")
+
+
+def comparison_notes(comparison: DiffusionComparison) -> list[str]:
+    """What the score is, and the first sentence of why each other family was not fitted."""
+    reasons = {name: why.partition(". ")[0] for name, why in comparison.refused.items()}
+    return [SCORE, *(f"Not {name}: {why.removesuffix('.')}." for name, why in reasons.items())]
+
+
+def _thousandths(value: float) -> str:
+    return "<0.001" if value < 5e-4 else f"{value:.3f}"

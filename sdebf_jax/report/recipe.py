@@ -1,14 +1,10 @@
 """The Python call that reproduces a ranking."""
 
-from typing import TYPE_CHECKING
-
+from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.model import diffusions, priors
 
-if TYPE_CHECKING:
-    from sdebf_jax.analysis.ranking import Ranking
 
-
-def recipe(ranking: "Ranking") -> str:
+def recipe(ranking: Ranking) -> str:
     """Code that runs as it stands, given `panel` and any functions of the user's own."""
     settings, model = ranking.settings, ranking.settings.largest[0]
     arguments: dict[str, object] = {
@@ -36,9 +32,9 @@ def recipe(ranking: "Ranking") -> str:
     return "\n".join([*header, f"ranking = sb.select(\n{call})"])
 
 
-def _implied(ranking: "Ranking") -> diffusions.Diffusion:
+def _implied(ranking: Ranking) -> diffusions.Diffusion:
     """The diffusion that the data were prepared under."""
-    noise = ranking.prepared.noise
-    given = not noise.scale_estimated
-    power = None if noise.power_error is not None else noise.power
-    return diffusions.Diffusion(noise.family, noise.scale if given else None, power)
+    fitted = ranking.prepared.noise
+    scale = None if fitted.scale_estimated else fitted.scale
+    power = fitted.power if fitted.power_error is None else None
+    return diffusions.Diffusion(fitted.family, scale, power)

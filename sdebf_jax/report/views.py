@@ -2,94 +2,76 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from sdebf_jax.analysis.ranking import Ranking
+from sdebf_jax.checks.diagnosis import Diagnosis
+from sdebf_jax.display import Displayed
+from sdebf_jax.report import checks, convergence, estimates, paper, ranking
+from sdebf_jax.report.tables import Section, TextTable
+from sdebf_jax.wording import printable
 
-from sdebf_jax.report import (
-    convergence,
-    diffusions,
-    fit,
-    paper,
-    posterior,
-    ranking,
-    stability,
-    verdict,
-)
-from sdebf_jax.report.text import table
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
+    from sdebf_jax.studies.result import Sweep
 
-def _band(band: Any) -> str:
-    shown = np.unique(np.linspace(0, len(band.x) - 1, 11).round().astype(int))
-    rows = [[f"{values[j]:.4g}" for values in band.columns().values()] for j in shown]
-    ends = [f"{50 * (1 + side * band.level):.4g}%" for side in (-1, 1)]
-    return table([band.axis, "median", *ends], rows)
-
-
-def _prediction(prediction: Any) -> str:
-    lines = [f"{len(prediction.paths):,} predictive paths", _band(prediction.band())]
-    return "\n".join(lines + [notice.message for notice in prediction.warnings])
-
-
-LAYOUTS: dict[str, Callable[[Any], str]] = {
-    "Band": _band,
-    "Diagnosis": verdict.verdict_text,
-    "DiffusionComparison": diffusions.comparison_text,
-    "Fit": fit.fit_text,
-    "Limit": convergence.limit_text,
-    "PaperStudy": paper.paper_text,
-    "Posterior": posterior.posterior_text,
-    "Prediction": _prediction,
-    "Ranking": ranking.ranking_text,
-    "Sensitivity": posterior.sensitivity_text,
-    "Stability": stability.stability_text,
-    "Sweep": convergence.sweep_text,
+# By the class's name, so that printing a ranking need not import the studies.
+SECTIONS: dict[str, Callable[[Any], list[Section]]] = {
+    "Band": lambda band: [estimates.band_table(band)],
+    "Diagnosis": lambda diagnosis: [diagnosis],
+    "DiffusionComparison": ranking.comparison_sections,
+    "Fit": estimates.fit_sections,
+    "Limit": convergence.limit_sections,
+    "PaperStudy": paper.paper_sections,
+    "Posterior": estimates.posterior_sections,
+    "Prediction": estimates.prediction_sections,
+    "Ranking": ranking.ranking_sections,
+    "Sensitivity": checks.sensitivity_sections,
+    "Stability": checks.stability_sections,
+    "Sweep": convergence.sweep_sections,
 }
 
 
-def text(result: Any) -> str:
-    return LAYOUTS[type(result).__name__](result)
+def text(result: Displayed) -> str:
+    """For a terminal."""
+    return "\n\n".join(_text(section) for section in _sections(result) if section)
 
 
-def html(result: Any) -> str | None:
-    from sdebf_jax.report.page import fragment, ranking_html
+def html(result: Displayed) -> str:
+    """For a notebook."""
+    from sdebf_jax.report import page
 
-    match type(result).__name__:
-        case "Ranking":
-            return ranking_html(result)
-        case "Diagnosis":
-            return fragment(verdict.check_cells(result), [str(result.verdict)])
-        case "DiffusionComparison":
-            notes = [diffusions.NOTE, *diffusions.refusals(result)]
-            return fragment(diffusions.comparison_cells(result), notes)
-        case "Fit":
-            notes = [
-                str(result.diagnosis.verdict),
-                *fit.fit_heading(result),
-                *fit.fit_notes(result),
-            ]
-            return fragment(fit.fit_cells(result), notes)
-        case "Posterior":
-            return fragment(
-                posterior.posterior_cells(result), [posterior.posterior_heading(result)]
-            )
-        case "Sensitivity":
-            notes = [notice.message for notice in result.warnings]
-            return fragment(posterior.sensitivity_cells(result), notes)
-        case "Stability":
-            return fragment(stability.stability_cells(result), [stability.summary(result)])
-    return None
+    sections = _sections(result)
+    if isinstance(result, Diagnosis):
+        sections.append(checks.check_table(result))
+    return page.notebook(sections, getattr(result, "warnings", ()))
 
 
-def plot(result: Any, name: str | None = None) -> Any:
-    from sdebf_jax.report import convergence_plot, plot_data, plots
+def plot(result: "Ranking | Sweep", name: str | None = None) -> "Figure":
+    """A sweep's figure, or a ranking's: the plot with this name, or the main ones together."""
+    if isinstance(result, Ranking):
+        from sdebf_jax.report import plots
 
-    if type(result).__name__ == "Sweep":
-        return convergence_plot.figure(result)
-    return plots.figure(plot_data.PlotData(result), name)
+        return plots.figure(result, name)
+    from sdebf_jax.report import convergence_plot
+
+    return convergence_plot.figure(result)
 
 
-def write_page(result: Any, path: Path, *options: Any) -> Path:
-    from sdebf_jax.report import page, plot_data
+def write_page(result: Ranking, path: Path, *options: Any) -> Path:
+    """`page.write`."""
+    from sdebf_jax.report import page
 
-    return page.write(plot_data.PlotData(result), path, *options)
+    return page.write(result, path, *options)
+
+
+def _sections(result: Displayed) -> list[Section]:
+    name = next(kind.__name__ for kind in type(result).__mro__ if kind.__name__ in SECTIONS)
+    return SECTIONS[name](result)
+
+
+def _text(section: Section) -> str:
+    if isinstance(section, Diagnosis):
+        return checks.verdict_text(section)
+    return str(section) if isinstance(section, TextTable) else "\n".join(map(printable, section))

@@ -15,7 +15,8 @@ from checks.paths import euler, panel
 import sdebf_jax as sb
 from sdebf_jax.analysis import follow_ups
 from sdebf_jax.cli.main import main
-from sdebf_jax.report import page, plots
+from sdebf_jax.display import Displayed
+from sdebf_jax.report import page, plots, views
 
 NAMES = ["<script>document.title='run'</script>", "_$\\oops{$ 雨 {{7*7}}"]
 BROWSER = next(
@@ -110,10 +111,26 @@ def test_plots_are_figures_and_leave_matplotlib_alone(ranking):
         ranking.plot("nothing")
 
 
-def test_the_notebook_views_are_escaped(ranking):
-    for result in (ranking, ranking.diagnosis, ranking.follow_ups.stability):
+def test_every_result_prints_and_shows_in_a_notebook(ranking):
+    panel, model = ranking.prepared.increments.panel, sb.Model("linear", NAMES)
+    posterior = ranking.follow_ups.posterior
+    results = [ranking, ranking.diagnosis, sb.fit(ranking.prepared, model), posterior]
+    results += [ranking.follow_ups.stability, ranking.follow_ups.sensitivity]
+    results += [posterior.drift_curve(), sb.compare_diffusions(panel, model, ["constant", "sqrt"])]
+    for result in results:
         parsed = Parsed(result._repr_html_())
         assert parsed.all("table") and not parsed.all("script") and not parsed.all("img")
+        assert set(repr(result).split()[-3:]) <= set(parsed.text.split())
+        for notice in getattr(result, "warnings", ()):
+            assert notice.message[:30] in parsed.text
+
+
+def test_every_displayed_class_has_its_sections():
+    for name in sb.__all__:
+        getattr(sb, name)
+    classes = Displayed.__subclasses__()
+    assert {kind.__name__ for kind in classes} == set(views.SECTIONS)
+    assert all(kind.__repr__ is Displayed.__repr__ for kind in classes)
 
 
 def test_a_large_space_shows_the_sensitivity_of_its_likeliest_terms(ranking, monkeypatch):
