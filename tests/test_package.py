@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import sdebf_jax as sb
+from scripts import reference
 
 
 def python(code):
@@ -41,3 +42,9 @@ assert modules == {"diffusions", "drifts", "kernels", "methods", "priors"}
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'selct'"):
         sb.selct  # noqa: B018
+
+
+def test_the_reference_is_current():
+    written = reference.PAGE.read_text(encoding="utf-8")
+    assert written == reference.page(), "Run python -m scripts.reference."
+    assert all(f"`{name}`" in written or f"## {name}\n" in written for name in sb.__all__)

@@ -27,10 +27,16 @@ from sdebf_jax.runtime import float64
 
 @dataclasses.dataclass(frozen=True)
 class Evidence(ModelEvidence):
-    """The log marginal likelihood against zero drift, in nats."""
+    """The log marginal likelihood against zero drift, in nats. `float(result)` is its value.
+
+    Attributes:
+        notices: What was left out, and what could not be computed well.
+        fingerprint: Sums that are equal for evidences of the same increments and diffusion.
+        prepared: The reduced data, or None for bare statistics.
+    """
 
     notices: tuple[Notice, ...]
-    fingerprint: tuple[float, ...] = dataclasses.field(repr=False)  # of increments and diffusion
+    fingerprint: tuple[float, ...] = dataclasses.field(repr=False)
     prepared: Prepared | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @functools.cached_property
@@ -54,13 +60,21 @@ class Evidence(ModelEvidence):
 
 @dataclasses.dataclass(frozen=True)
 class BayesFactor:
-    """How much better the first model predicts the data than the second, in nats."""
+    """How much better the first model predicts the data than the second, in nats.
+
+    Attributes:
+        log_value: The first's log evidence less the second's, which is also `float(result)`.
+        error: Its numerical error.
+        reliable: Whether both evidences are.
+        first: The first model's evidence.
+        second: The second's or, for a known truth, its log likelihood.
+    """
 
     log_value: float
     error: float
     reliable: bool
     first: Evidence
-    second: Evidence  # for a known truth, its log likelihood
+    second: Evidence
 
     @property
     def warnings(self) -> tuple[Notice, ...]:
@@ -137,8 +151,12 @@ def bayes_factor(
     """The log Bayes factor of one model against another, on the same increments and diffusion.
 
     Call it as `bayes_factor(panel, first, second)`, or as `bayes_factor(evidence_1, evidence_2)`.
-    With a `Truth` as the second, the result is log I_n of the paper's (2.6). The options are
-    those of `evidence`.
+
+    Args:
+        data: A panel, the result of `prepare`, or the first evidence.
+        first: The first model, or the second evidence.
+        second: The second model. With a `Truth`, the result is log I_n of the paper's (2.6).
+        **options: Those of `evidence`.
 
     Raises:
         ValueError: If two evidences come from different increments or diffusions.

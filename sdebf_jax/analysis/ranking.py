@@ -76,18 +76,29 @@ class Ranking(Displayed, Probabilities):
         return stability(self, replicates, seed)
 
     def sensitivity(self, factors: Sequence[float] | None = None) -> Sensitivity:
-        """The ranking with the prior's scale multiplied by each factor, by default 1/4 to 4."""
+        """The ranking under narrower and wider priors.
+
+        Args:
+            factors: What to multiply the prior's scale by. By default 1/4, 1/2, 1, 2 and 4.
+        """
         return sensitivity(self, FACTORS if factors is None else factors)
 
     def posterior(self, *, draws: int = 4000, models: int = 16, seed: int = 0) -> Posterior:
-        """The posterior of the drift and the effects, averaged over at most `models` models."""
+        """The posterior of the drift and the effects, averaged over the best models.
+
+        Args:
+            draws: How many draws to keep in all.
+            models: The most models to draw from. Fewer do if they hold 99% of the probability.
+            seed: Fixes the draws.
+        """
         return averaged(self, draws=draws, models=models, seed=seed)
 
     def plot(self, name: str | None = None) -> "Figure":
         """A matplotlib figure: the main plots together, or the one with this name.
 
-        The names are "ranking", "inclusion", "drift", "accumulation", "paths", "residuals",
-        "stability" and "sensitivity".
+        Args:
+            name: "ranking", "inclusion", "drift", "accumulation", "paths", "residuals",
+                "stability" or "sensitivity".
         """
         return views().plot(self, name)
 

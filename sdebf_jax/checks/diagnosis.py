@@ -30,11 +30,12 @@ NUMERICAL: dict[str, Level] = {"unreliable": "fail", "not_converged": "caution"}
 class Diagnosis(Displayed):
     """The checks of one result. `diagnosis["variance"]` is the check with that code."""
 
-    checks: tuple[Check, ...]
-    subject: str = "result"
+    checks: tuple[Check, ...]  # raised or not
+    subject: str = "result"  # what the verdict calls the thing that was checked
 
     @property
     def verdict(self) -> Verdict:
+        """The worst level among the checks, and what it means."""
         return verdict(self.checks, self.subject)
 
     @property

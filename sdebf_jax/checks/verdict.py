@@ -12,7 +12,7 @@ class Check(NamedTuple):
     """One way in which the model may not apply."""
 
     code: str  # stable, for scripts
-    level: Level
+    level: Level  # "skipped", "ok", "caution" or "fail"
     value: float  # the size of the effect, which docs/checks.md defines; NaN if skipped
     finding: str
     remedy: str = ""  # empty unless the level is "caution" or "fail"

@@ -45,6 +45,7 @@ class Prepared:
     transforms: Mapping[str, Transform]
 
     def summary(self, drift: Drift) -> Summary:
+        """The statistics of one drift."""
         for summary in self.reduction.summaries:
             if summary.drift == drift:
                 return summary
@@ -117,6 +118,10 @@ def prepare(panel: Panel, *models: Model) -> Prepared:
 
     All of them then use the same increments and the same diffusion. Pass the result in place of
     the panel to `evidence`, `bayes_factor` or `fit`, which then cost nothing more for a larger n.
+
+    Args:
+        panel: The data.
+        *models: One or more, which must agree on the diffusion and on each transform.
 
     >>> from sdebf_jax import example_panel
     >>> print(prepare(example_panel(), Model("linear", ["night"], diffusion=1.4)))

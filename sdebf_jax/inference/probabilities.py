@@ -43,8 +43,8 @@ class Settings:
 class Ranked(ModelEvidence):
     """One model of a ranking: its evidence, and its share of the whole space."""
 
-    log_probability: float
-    prior_probability: float
+    log_probability: float  # the logarithm of `probability`
+    prior_probability: float  # of its drift and its terms
 
     @property
     def probability(self) -> float:

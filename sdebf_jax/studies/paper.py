@@ -128,6 +128,10 @@ def paper_panel(seed: int = 0, replicate: int = 0) -> tuple[Panel, Truth]:
 def paper(seed: int = 0, replicates: int = 1) -> PaperStudy:
     """Run Section 7.1. Each replicate draws its own truth, covariates and paths.
 
+    Args:
+        seed: Fixes all draws.
+        replicates: How many to count the conclusions over. The tables show the first.
+
     >>> study = paper(seed=1)
     >>> len(study.case1), study.case2[-1].model, study.case2[-1].published
     (7, (1, 1, 1), 5.84665)
