@@ -58,6 +58,8 @@ def _records(result: type) -> Iterator[type]:
     """The named tuples that a result's fields and methods give."""
     for item in _definition(result).body:
         given = getattr(item, "annotation", None) or getattr(item, "returns", None)
+        if re.match(r"(def )?_", ast.unparse(item)):
+            continue
         for name in re.findall(r"\w+", _unquoted(given)):
             if hasattr(value := getattr(inspect.getmodule(result), name, None), "_fields"):
                 yield value
