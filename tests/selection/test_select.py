@@ -7,6 +7,8 @@ import pytest
 from scipy import optimize, special
 
 import sdebf_jax as sb
+from sdebf_jax import runtime
+from sdebf_jax.inference import reduction
 
 DATA = oracles.paths(0, 60, [1, 0.5, 0.15, 0])
 
@@ -174,7 +176,23 @@ def test_a_shift_is_measured_from_zero_unless_that_is_remote():
     assert abs(kelvin - float(sb.evidence(panel, model))) < 6  # the price of one more coefficient
 
 
-def test_nested_polynomials_share_their_sums():
+def test_nested_polynomials_share_their_sums(monkeypatch):
+    def numbers_summed(drifts):
+        """How many numbers the pass over the data brings back from its blocks."""
+        sizes = []
+
+        def counting(call, blocks):
+            for sums in runtime.concurrently(call, blocks):
+                sizes.extend(np.size(leaf) for leaf in jax.tree.leaves(sums))
+                yield sums
+
+        with monkeypatch.context() as patch:
+            patch.setattr(reduction, "concurrently", counting)
+            sb.prepare(DATA.panel(), *map(sb.Model, drifts))
+        return sum(sizes)
+
+    nested = [f"poly:{degree}" for degree in range(4)]
+    assert numbers_summed([*nested, "logistic"]) == numbers_summed(["poly:3", "logistic"]) > 0
     together = sb.select(DATA.panel(), drifts=["poly:0-3", "logistic"])
     for row in together.models:
         assert row.log_evidence == pytest.approx(float(sb.evidence(DATA.panel(), row.model)))
