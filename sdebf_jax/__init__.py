@@ -1,40 +1,43 @@
 """Bayes factors for panels of stochastic differential equations, on JAX.
 
 Importing the package changes no setting and loads nothing heavy: each name loads on first use.
+The imports below are the one list of public names, for type checkers and for `__getattr__` alike.
 """
 
+import ast
 import importlib
-from typing import TYPE_CHECKING, Any
+import pkgutil
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sdebf_jax import kernels as kernels
+    from sdebf_jax.analysis.diffusions import compare_diffusions as compare_diffusions
+    from sdebf_jax.analysis.evidence import BayesFactor as BayesFactor
+    from sdebf_jax.analysis.evidence import Evidence as Evidence
+    from sdebf_jax.analysis.evidence import bayes_factor as bayes_factor
+    from sdebf_jax.analysis.evidence import evidence as evidence
+    from sdebf_jax.analysis.fit import Fit as Fit
+    from sdebf_jax.analysis.fit import fit as fit
+    from sdebf_jax.analysis.likelihood import log_likelihood as log_likelihood
+    from sdebf_jax.analysis.ranking import Ranking as Ranking
+    from sdebf_jax.analysis.selection import select as select
+    from sdebf_jax.checks.diagnosis import Diagnosis as Diagnosis
+    from sdebf_jax.checks.diagnosis import check as check
     from sdebf_jax.data.example import example_panel as example_panel
     from sdebf_jax.data.panel import Panel as Panel
     from sdebf_jax.data.reading import read_panel as read_panel
-    from sdebf_jax.inference.diagnostics.diagnosis import Diagnosis as Diagnosis
-    from sdebf_jax.inference.diagnostics.diagnosis import check as check
-    from sdebf_jax.inference.estimates.fitting import Fit as Fit
-    from sdebf_jax.inference.estimates.fitting import fit as fit
-    from sdebf_jax.inference.estimates.posterior import Posterior as Posterior
-    from sdebf_jax.inference.estimates.posterior import posterior as posterior
+    from sdebf_jax.fitting.posterior import Posterior as Posterior
+    from sdebf_jax.fitting.posterior import posterior as posterior
     from sdebf_jax.inference.estimators import methods as methods
-    from sdebf_jax.inference.evidence import BayesFactor as BayesFactor
-    from sdebf_jax.inference.evidence import Evidence as Evidence
-    from sdebf_jax.inference.evidence import bayes_factor as bayes_factor
-    from sdebf_jax.inference.evidence import evidence as evidence
-    from sdebf_jax.inference.likelihood import log_likelihood as log_likelihood
     from sdebf_jax.inference.prepared import prepare as prepare
-    from sdebf_jax.inference.ranking import Ranking as Ranking
-    from sdebf_jax.inference.selection import select as select
-    from sdebf_jax.inference.sigma.diffusion_choice import compare_diffusions as compare_diffusions
     from sdebf_jax.model import diffusions as diffusions
     from sdebf_jax.model import drifts as drifts
     from sdebf_jax.model import priors as priors
+    from sdebf_jax.model.design import CovariateSDE as CovariateSDE
+    from sdebf_jax.model.design import Design as Design
+    from sdebf_jax.model.design import Truth as Truth
+    from sdebf_jax.model.design import Uniform as Uniform
     from sdebf_jax.model.model import Model as Model
-    from sdebf_jax.studies.design import CovariateSDE as CovariateSDE
-    from sdebf_jax.studies.design import Design as Design
-    from sdebf_jax.studies.design import Truth as Truth
-    from sdebf_jax.studies.design import Uniform as Uniform
     from sdebf_jax.studies.limit import Limit as Limit
     from sdebf_jax.studies.limit import kl_rate as kl_rate
     from sdebf_jax.studies.paper import paper as paper
@@ -43,57 +46,28 @@ if TYPE_CHECKING:
     from sdebf_jax.studies.study_file import Study as Study
     from sdebf_jax.studies.study_file import read_study as read_study
     from sdebf_jax.studies.sweep import sweep as sweep
+else:
 
-__version__ = "0.1.0"
-
-_HOMES = {
-    "kernels": "kernels",
-    "example_panel": "data.example",
-    "Panel": "data.panel",
-    "read_panel": "data.reading",
-    "methods": "inference.estimators.methods",
-    "Diagnosis": "inference.diagnostics.diagnosis",
-    "check": "inference.diagnostics.diagnosis",
-    "compare_diffusions": "inference.sigma.diffusion_choice",
-    "BayesFactor": "inference.evidence",
-    "Evidence": "inference.evidence",
-    "bayes_factor": "inference.evidence",
-    "evidence": "inference.evidence",
-    "log_likelihood": "inference.likelihood",
-    "Fit": "inference.estimates.fitting",
-    "fit": "inference.estimates.fitting",
-    "Posterior": "inference.estimates.posterior",
-    "posterior": "inference.estimates.posterior",
-    "paper": "studies.paper",
-    "Ranking": "inference.ranking",
-    "select": "inference.selection",
-    "prepare": "inference.prepared",
-    "diffusions": "model.diffusions",
-    "drifts": "model.drifts",
-    "priors": "model.priors",
-    "Model": "model.model",
-    "CovariateSDE": "studies.design",
-    "Design": "studies.design",
-    "Truth": "studies.design",
-    "Uniform": "studies.design",
-    "sweep": "studies.sweep",
-    "Sweep": "studies.result",
-    "kl_rate": "studies.limit",
-    "Limit": "studies.limit",
-    "read_study": "studies.study_file",
-    "Study": "studies.study_file",
-    "simulate": "studies.simulate",
-}
-_MODULES = {"diffusions", "drifts", "kernels", "methods", "priors"}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
-    return module if name in _MODULES else getattr(module, name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if _HOMES[name] == __name__:
+            return importlib.import_module(f"{__name__}.{name}")
+        return getattr(__import__(_HOMES[name], fromlist=[name]), name)  # from home import name
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _homes() -> dict[str, str]:
+    """The module that each public name is imported from above."""
+    source = ast.parse(pkgutil.get_data(__name__, "__init__.py") or "")
+    block = next(node for node in source.body if isinstance(node, ast.If))
+    imports = [node for node in block.body if isinstance(node, ast.ImportFrom)]
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+
+__version__ = "0.1.0"
+_HOMES = _homes()
+__all__ = sorted(_HOMES)

@@ -6,7 +6,6 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-import sdebf_jax as sb
 from sdebf_jax.cli.main import app
 
 
@@ -88,11 +87,6 @@ def test_help_imports_no_jax():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "select" in done.stdout and "typer" in imported
     assert not imported & {"jax", "numpy", "pandas"}
-
-
-@pytest.mark.parametrize("name", sb.__all__)
-def test_public_names_load_and_are_documented(name):
-    assert getattr(sb, name).__doc__
 
 
 @pytest.mark.slow

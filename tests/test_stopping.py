@@ -9,7 +9,7 @@ import pytest
 SCRIPT = """
 import gc, os, pathlib, signal, sys, time
 from sdebf_jax.cli import stopping
-from sdebf_jax.report.files import replacing
+from sdebf_jax.output_files import replacing
 
 def send(*_):
     signal.raise_signal({number})

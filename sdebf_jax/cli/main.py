@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from sdebf_jax.cli import cache, fit, paper, select, stopping, studies
-from sdebf_jax.report.text import printable
+from sdebf_jax.wording import printable
 
 
 class _BareSwitches:

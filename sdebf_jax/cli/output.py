@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sdebf_jax.report.files import check_not_input
+from sdebf_jax.output_files import check_not_input
 from sdebf_jax.report.seal import check_page
-from sdebf_jax.report.strict import strict_json
-from sdebf_jax.report.text import printable
+from sdebf_jax.strict_json import strict_json
+from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.ranking import Ranking
+    from sdebf_jax.analysis.ranking import Ranking
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Force = Annotated[

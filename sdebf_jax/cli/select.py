@@ -10,7 +10,7 @@ from sdebf_jax.cli.output import Force, JsonFlag, check_report, emit, write_repo
 from sdebf_jax.cli.table_options import TableOptions, with_table_options
 
 if TYPE_CHECKING:
-    from sdebf_jax.inference.ranking import Ranking
+    from sdebf_jax.analysis.ranking import Ranking
 
 MODEL_PRIORS = "beta-binomial (the default), uniform or bernoulli:P."
 STRATEGIES = "How to cover the models: auto (the default), exact, enumeration or search."
@@ -63,7 +63,7 @@ def select(
     """Rank drifts and covariate subsets by Bayes factor."""
     check_report(report, [file, table.covariate_table], force)
 
-    from sdebf_jax.inference import selection
+    from sdebf_jax.analysis import selection
 
     multipliers, forced = options.candidates(file, covariates, shifts), listed(always)
     columns = [*multipliers, *listed(shifts), *(name.removeprefix("shift:") for name in forced)]
@@ -84,10 +84,10 @@ def select(
     )
     extras: dict[str, Any] = {}
     if stability:
-        extras["stability"] = ranking.dossier.stability
+        extras["stability"] = ranking.follow_ups.stability
     if sensitivity:
         extras["sensitivity"] = ranking.sensitivity()
     if posterior:
-        extras["posterior"] = ranking.dossier.posterior
+        extras["posterior"] = ranking.follow_ups.posterior
     emit(Output(ranking, extras), as_json)
     write_report(ranking, report, force)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sdebf_jax.cli.output import Force, JsonFlag, emit
-from sdebf_jax.report.files import check_not_input
+from sdebf_jax.output_files import check_not_input
 
 
 def _shared(help: str, metavar: str | None = None, *names: str) -> Any:

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from sdebf_jax.data.columns import some
 from sdebf_jax.data.increments import Increments, Transform
-from sdebf_jax.data.ordering import tally
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.estimates.least_squares import least_squares
 from sdebf_jax.inference.estimators.problems import check_names, coefficient_names
-from sdebf_jax.inference.reduction import Noise, Reduction
-from sdebf_jax.inference.sigma.variation import settle
+from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
+from sdebf_jax.inference.maximum import fit_model
+from sdebf_jax.inference.reduction import Reduction
+from sdebf_jax.inference.sigma.diffusion_choice import fit_diffusion
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import diffusions, priors
+from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Basis
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
+from sdebf_jax.wording import counted, some, tally
 
 MAX_COLUMNS = 200
 FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself uncertain
@@ -28,15 +28,24 @@ FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prepared:
-    """Statistics on one set of increments under one diffusion. Made by `prepare`."""
+    """Statistics on one set of increments under one diffusion. Made by `prepare`.
+
+    Attributes:
+        increments: The increments that every model uses.
+        noise: The diffusion, as given or estimated.
+        reduction: Each drift's statistics.
+        largest: Every term that any of the models may have.
+        transforms: The function g_l for each covariate that has one.
+    """
 
     increments: Increments
-    noise: Noise
+    noise: FittedDiffusion
     reduction: Reduction
-    largest: Subsets  # every term that any of the models may have
+    largest: Subsets
     transforms: Mapping[str, Transform]
 
     def summary(self, drift: Drift) -> Summary:
+        """The statistics of one drift."""
         for summary in self.reduction.summaries:
             if summary.drift == drift:
                 return summary
@@ -62,6 +71,7 @@ class Prepared:
         return (self.increments.count, *self.reduction.totals)
 
     def counts(self) -> dict[str, Any]:
+        """What was used and what was left out, as the JSON holds it under "data"."""
         increments = self.increments
         return {
             "individuals": increments.individuals,
@@ -75,10 +85,8 @@ class Prepared:
 
     def __str__(self) -> str:
         increments, unit = self.increments, self.increments.panel.clock.unit
-        return (
-            f"{increments.individuals:,} individual{'s' * (increments.individuals != 1)}, "
-            f"{increments.count:,} increments; {self.noise}{f'; time in {unit}' if unit else ''}"
-        )
+        text = f"{counted(increments.individuals, 'individual')}, {increments.count:,} increments"
+        return f"{text}; {self.noise}; time in {unit}" if unit else f"{text}; {self.noise}"
 
     def notices(self) -> list[Notice]:
         """What was left out, and what weakens the comparison."""
@@ -111,6 +119,10 @@ def prepare(panel: Panel, *models: Model) -> Prepared:
     All of them then use the same increments and the same diffusion. Pass the result in place of
     the panel to `evidence`, `bayes_factor` or `fit`, which then cost nothing more for a larger n.
 
+    Args:
+        panel: The data.
+        *models: One or more, which must agree on the diffusion and on each transform.
+
     >>> from sdebf_jax import example_panel
     >>> print(prepare(example_panel(), Model("linear", ["night"], diffusion=1.4)))
     52 individuals, 8,643 increments; sigma 1.4, given; time in hours
@@ -138,8 +150,8 @@ def prepare(panel: Panel, *models: Model) -> Prepared:
         )
     drifts = list(dict.fromkeys(model.drift for model in models))
     largest = masks(increments, covariates, shifts)
-    noise, reduction = settle(increments, drifts, largest, next(iter(stated), None))
-    return Prepared(increments, noise, reduction, largest, transforms)
+    diffusion, reduction = fit_diffusion(increments, drifts, largest, next(iter(stated), None))
+    return Prepared(increments, diffusion, reduction, largest, transforms)
 
 
 def prepared_for(data: Panel | Prepared, *models: Model) -> Prepared:
@@ -148,13 +160,13 @@ def prepared_for(data: Panel | Prepared, *models: Model) -> Prepared:
         return prepare(data, *models)
     _check_transforms(models, data.transforms)
     for model in models:
-        wanted, noise = model.diffusion, data.noise
+        wanted, fitted = model.diffusion, data.noise
         if wanted is not None and not (
-            wanted.name in (noise.family, "auto")
-            and wanted.scale in (None, noise.scale)
-            and (wanted.power in (None, noise.power) or wanted.name == "auto")
+            wanted.name in (fitted.family, "auto")
+            and wanted.scale in (None, fitted.scale)
+            and (wanted.power in (None, fitted.power) or wanted.name == "auto")
         ):
-            raise ValueError(f"These statistics were prepared with another diffusion: {noise}.")
+            raise ValueError(f"These statistics were prepared with another diffusion: {fitted}.")
     return data
 
 
@@ -195,9 +207,9 @@ def _centred(prior: priors.Paper, summary: Summary, largest: Subsets) -> priors.
             "The paper's prior needs a drift that is linear in its coefficients, and no shifts. "
             "For other models, centre normal priors on a fit with priors.each."
         )
-    fit = least_squares(summary, largest)
+    fit = fit_model(summary, largest)
     xi = np.linalg.solve(summary.loadings().T, fit.multipliers)
-    beta = np.linalg.lstsq(summary.placed.mixing, fit.outer)[0]
+    beta = np.linalg.lstsq(summary.placed.mixing, fit.regression.layout.basis @ fit.params.beta)[0]
     balance = np.sqrt(np.linalg.norm(beta) / np.linalg.norm(xi)) if xi.any() else 1.0
     balance = np.copysign(balance, xi[0])
     names = coefficient_names(summary)

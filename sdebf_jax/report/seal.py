@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from sdebf_jax.report.files import check_destination
+from sdebf_jax.output_files import check_destination
 
 # How a report of version 0.1.0 ends. It has no checksum, and no later report has this line.
 _UNSEALED = b'<p class="aside">sdebf_jax 0.1.0</p>\n</section>\n</body>\n</html>'

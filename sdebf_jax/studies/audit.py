@@ -8,8 +8,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from sdebf_jax.kernels.spans import Spans, Sums
 from sdebf_jax.kernels.statistics import Statistics
-from sdebf_jax.kernels.stream import Spans, Sums
 from sdebf_jax.studies.functions import Function, functions_of, other_formula
 from sdebf_jax.studies.ledger import pack, unpack
 from sdebf_jax.studies.stream import total

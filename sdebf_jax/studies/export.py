@@ -13,8 +13,8 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from sdebf_jax import output_files as files
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.report import files
 from sdebf_jax.studies.progress import stage
 
 _COMPRESSED = (".gz", ".bz2", ".zst")

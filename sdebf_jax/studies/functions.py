@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from sdebf_jax.model.bases import Curve
+from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.formula import Formula
 from sdebf_jax.model.model import Model
-from sdebf_jax.model.placed import Curve
 from sdebf_jax.runtime import float64
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth
 from sdebf_jax.studies.recording import record
 from sdebf_jax.studies.spelling import canonical
 from sdebf_jax.studies.stream import pilot_size
@@ -27,16 +27,6 @@ from sdebf_jax.studies.system import build_system
 _WIDE = np.outer([-1, 1], np.geomspace(1.1e-6, 1.1e6, 48)).ravel()
 _QUANTILES = 160
 _TOLERANCE = 1e-9  # relative, for rounding on another machine
-
-
-@dataclasses.dataclass(frozen=True)
-class Fixed:
-    """A formula without coefficients. Equal ones share compiled code."""
-
-    parsed: Formula
-
-    def __call__(self, x: Any) -> Any:
-        return self.parsed(x, ())  # type: ignore[arg-type]
 
 
 class Function(NamedTuple):
@@ -112,7 +102,7 @@ def other_formula(place: str, stored: str | None, function: Function) -> str | N
 
 
 def _formula(function: Any) -> str | None:
-    return function.parsed.text if isinstance(function, Fixed) else None
+    return function.text if isinstance(function, Formula) else None
 
 
 def _family(drift: Drift) -> Callable[[Any], Any]:

@@ -14,10 +14,10 @@ import jax
 import numpy as np
 
 from sdebf_jax.model import priors
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
-from sdebf_jax.studies.design import Design, Truth
 from sdebf_jax.studies.spelling import canonical
 
 _POINTS = np.outer([-1, 1], np.geomspace(0.0013, 1300, 25)).ravel()

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.kernels.stream import Sums
+from sdebf_jax.display import Displayed
+from sdebf_jax.kernels.spans import Sums
+from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.report import convergence
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.studies.candidates import Candidates, checked
 from sdebf_jax.studies.closest import Closest, closest
-from sdebf_jax.studies.design import INTERCEPT, CovariateSDE, Design, Truth
 from sdebf_jax.studies.rates import jackknife_error
 from sdebf_jax.studies.work import Work
 
@@ -27,7 +27,7 @@ _LONGEST_CYCLE = 2**15
 class Coefficients(NamedTuple):
     """A drift's coefficients, in the units of the design.
 
-    Where the default prior leaves a shift's origin unknown, there is also the shift "intercept".
+    The shift "intercept" is the constant that the default prior gives to a model with shifts.
     """
 
     xi: dict[str, float]
@@ -42,8 +42,8 @@ class StepCheck(NamedTuple):
     error: float
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Limit:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Limit(Displayed):
     """A model's delta, with log I_n / n -> -delta.
 
     Attributes:
@@ -77,9 +77,6 @@ class Limit:
     def to_dict(self) -> dict[str, Any]:
         """The fields, for JSON."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[:-1]}
-
-    def __str__(self) -> str:
-        return convergence.limit_text(self)
 
 
 def kl_rate(
@@ -115,7 +112,7 @@ def kl_rate(
     Raises:
         ValueError: If a path explodes.
 
-    >>> from sdebf_jax.studies.design import Design, Truth
+    >>> from sdebf_jax.model.design import Design, Truth
     >>> bounded = Model("constant", prior="uniform:-1,1; intercept=fixed:1")
     >>> limit = kl_rate(Design(steps=4), Truth("constant", [3.0]), bounded)
     >>> round(limit.delta, 9), limit.closest.beta.tolist()
@@ -161,9 +158,7 @@ def _cycle(design: Design) -> int:
 def _limit(work: Work, model: Model, runs: list[Sums], size: int) -> Limit:
     exploded = max(int(sums.exploded.sum()) for sums in runs)
     if exploded:
-        sizes = 1 + len(model.covariates), len(model.shifts), model.drift.size
-        blank = [np.full((1 + BATCHES, count), np.nan) for count in sizes]
-        found = [Closest(blank[0][:, 0], *blank, 0.0, 0, True, True, True)]  # type: ignore
+        found = [Closest.unknown(model, BATCHES)]
     else:
         found = [closest(work.candidates, model, work.truth, sums, size) for sums in runs]
     best = found[0]
@@ -172,12 +167,11 @@ def _limit(work: Work, model: Model, runs: list[Sums], size: int) -> Limit:
     check = StepCheck(*_corrected(found[1].divergence - best.divergence)) if found[1:] else None
 
     def coefficients(summarise: Any) -> Coefficients:
-        xi, shifts, beta = (summarise(block) for block in (best.xi, best.shifts, best.beta))
-        return Coefficients(
-            dict(zip((INTERCEPT, *model.covariates), xi.tolist(), strict=True)),
-            dict(zip((*model.shifts, INTERCEPT), shifts.tolist(), strict=False)),
-            beta,
+        xi, shifts = (
+            {name: float(summarise(values)) for name, values in block.items()}
+            for block in (best.xi, best.shifts)
         )
+        return Coefficients(xi, shifts, summarise(best.beta))
 
     return Limit(
         name=model.name,

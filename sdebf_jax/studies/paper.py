@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sdebf_jax.analysis.likelihood import log_likelihood
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
+from sdebf_jax.display import Displayed
 from sdebf_jax.inference.estimators.scoring import score
-from sdebf_jax.inference.likelihood import log_likelihood
 from sdebf_jax.inference.prepared import prepare
 from sdebf_jax.inference.summary import Scores, Subsets
 from sdebf_jax.model import priors
+from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.report.notices import Notice
-from sdebf_jax.report.paper import paper_text
+from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth
 from sdebf_jax.studies.rates import wilson
 from sdebf_jax.studies.simulate import simulate
 
@@ -63,7 +63,7 @@ class Frequency(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class PaperStudy:
+class PaperStudy(Displayed):
     """Both tables for the first replicate, and how often their conclusions hold in all.
 
     Attributes:
@@ -105,9 +105,6 @@ class PaperStudy:
             "warnings": [notice._asdict() for notice in self.warnings],
         }
 
-    def __repr__(self) -> str:
-        return paper_text(self)
-
 
 def paper_panel(seed: int = 0, replicate: int = 0) -> tuple[Panel, Truth]:
     """One draw of the whole design: true coefficients, covariates (7.2) and paths (7.1)."""
@@ -130,6 +127,10 @@ def paper_panel(seed: int = 0, replicate: int = 0) -> tuple[Panel, Truth]:
 @float64()
 def paper(seed: int = 0, replicates: int = 1) -> PaperStudy:
     """Run Section 7.1. Each replicate draws its own truth, covariates and paths.
+
+    Args:
+        seed: Fixes all draws.
+        replicates: How many to count the conclusions over. The tables show the first.
 
     >>> study = paper(seed=1)
     >>> len(study.case1), study.case2[-1].model, study.case2[-1].published

@@ -10,8 +10,8 @@ import numpy as np
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.kernels.paths import Paths
-from sdebf_jax.kernels.system import System
-from sdebf_jax.studies.design import Design, Truth
+from sdebf_jax.kernels.sde import System
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.studies.recording import cycled, has_one_sigma, record
 from sdebf_jax.studies.system import build_system
 

@@ -15,9 +15,9 @@ from typing import Any
 
 import filelock
 
+from sdebf_jax import output_files as files
 from sdebf_jax.kernels.noise import NOISE_VERSION
-from sdebf_jax.report import files
-from sdebf_jax.report.notices import Notice
+from sdebf_jax.notices import Notice
 from sdebf_jax.studies.identity import difference
 
 FORMAT_VERSION = 1

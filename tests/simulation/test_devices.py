@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from sdebf_jax.model import drifts
+from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.runtime import concurrently
 from sdebf_jax.studies import devices, recording
-from sdebf_jax.studies.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import pilot, segments, total
 

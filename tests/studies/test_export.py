@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from sdebf_jax.cli.main import app
 from sdebf_jax.data.reading import read_panel
-from sdebf_jax.report.files import replacing
+from sdebf_jax.output_files import replacing
 from sdebf_jax.studies import simulate as simulation
 from sdebf_jax.studies.study_file import read_study
 

@@ -1,0 +1,239 @@
+"""Maximum likelihood in the data's own units, with errors for what the data identify."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdebf_jax.checks.diagnosis import Diagnosis, check_fitted
+from sdebf_jax.data.panel import Panel
+from sdebf_jax.display import Displayed
+from sdebf_jax.fitting.normalisation import Normalised, normalised
+from sdebf_jax.fitting.refinement import NATS, refined, shortfall, table_error
+from sdebf_jax.fitting.units import raw_columns
+from sdebf_jax.inference.fitted import Effect, Fitted
+from sdebf_jax.inference.least_squares import inverse_roots
+from sdebf_jax.inference.maximum import fit_model, highest, starts_for
+from sdebf_jax.inference.origins import Origin
+from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.model.design import INTERCEPT
+from sdebf_jax.model.model import Model
+from sdebf_jax.notices import Notice
+from sdebf_jax.runtime import float64
+from sdebf_jax.wording import some
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLLINEAR = 1e-11  # least eigenvalue of a correlation matrix that still counts as independent
+ROUGH = 0.01  # nats of interpolation error that are worth a warning
+WEAK = 3.0  # standard errors
+WEAK_INTERCEPT = Notice(
+    "weak_intercept",
+    "Where every covariate is zero the drift is not clearly different from zero, so xi, which is "
+    "relative to it, is unstable and its errors mislead. Use the effects, or centre covariates.",
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
+    """The drift (xi . (1, g)) b(x; beta) + shifts . g that maximises the likelihood.
+
+    Attributes:
+        model: The model. Its prior says only where the shifts are zero.
+        xi: The intercept and the multipliers.
+        beta: The drift's coefficients.
+        shifts: The additive effects. Under the default prior "intercept" is their constant.
+        errors: Standard errors from the Fisher information, by the names of `estimates`. It is 0
+            for the coefficient that is set to 1, and NaN for one that the data do not identify.
+        effects: Each multiplier as a share of the drift at the covariates' means.
+        normalisation: Which point of the ridge (c xi, beta / c) this is.
+        log_likelihood: Against zero drift (the paper's 2.5), in nats.
+        parameters: How many the data identify, those of the diffusion aside.
+        converged: Whether one more scoring step would gain less than 0.001 nats.
+        diagnosis: The model checks.
+        warnings: What to know before relying on the result.
+        prepared: The reduced data.
+        fitted: The same drift in the coordinates of the search, from which residuals come.
+    """
+
+    model: Model
+    xi: dict[str, float]
+    beta: np.ndarray
+    shifts: dict[str, float]
+    errors: dict[str, float]
+    effects: list[Effect]
+    normalisation: str
+    log_likelihood: float
+    parameters: int
+    converged: bool
+    diagnosis: Diagnosis
+    warnings: tuple[Notice, ...]
+    prepared: Prepared
+    fitted: Fitted
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        """Every coefficient: "xi:intercept", "xi:NAME", "shift:NAME", "b0", "b1", ..."""
+        return {
+            **{f"xi:{name}": value for name, value in self.xi.items()},
+            **{f"shift:{name}": value for name, value in self.shifts.items()},
+            **{f"b{k}": value for k, value in enumerate(self.beta.tolist())},
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Each coefficient's estimate and standard error."""
+        import pandas as pd
+
+        return pd.DataFrame({"estimate": self.estimates, "error": self.errors})
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `sdebf fit --json` prints."""
+        return {
+            "drift": self.model.drift.name,
+            "xi": self.xi,
+            "beta": self.beta.tolist(),
+            "shifts": self.shifts,
+            "standard_errors": {
+                "xi": {name: self.errors[f"xi:{name}"] for name in self.xi},
+                "beta": [self.errors[f"b{k}"] for k in range(len(self.beta))],
+                "shifts": {name: self.errors[f"shift:{name}"] for name in self.shifts},
+            },
+            "effects": [effect._asdict() for effect in self.effects],
+            "normalisation": self.normalisation,
+            "log_likelihood": self.log_likelihood,
+            "parameters": self.parameters,
+            "converged": self.converged,
+            "data": self.prepared.counts(),
+            "diffusion": self.prepared.noise.to_dict(),
+            **self.diagnosis.to_dict(),
+            "warnings": [notice._asdict() for notice in self.warnings],
+        }
+
+
+@float64()
+def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) -> Fit:
+    """Maximise `log_likelihood` over a model's coefficients, from several starts.
+
+    xi and the shifts are solved for exactly. beta is searched by Newton's method if the drift is
+    linear in it, and otherwise by Optax's L-BFGS. Only the product of xi and b is identified, so
+    the intercept is set to 1 where it can be.
+
+    The prior says only where the shifts are zero. Under the default prior they have a free
+    constant, so that their origins do not matter. Under any other they are measured from zero.
+
+    Args:
+        data: A panel, or the result of `prepare`.
+        model: By default the linear drift with no covariates.
+        seed: Fixes the starts.
+
+    >>> from sdebf_jax import example_panel
+    >>> found = fit(example_panel(), Model("linear", ["night"]))
+    >>> found.converged, found.xi["intercept"], round(found.xi["night"], 2)
+    (True, 1.0, -0.44)
+    """
+    model = model or Model()
+    prepared = prepared_for(data, model)
+    best, own = _maximum(prepared, model, seed)
+    quantities = {
+        **{f"xi:{name}": one for name, one in own.xi.items()},
+        **{f"shift:{name}": one for name, one in own.shifts.items()},
+        **{f"b{k}": one for k, one in enumerate(own.beta)},
+    }
+    errors = {name: best.error(one) for name, one in quantities.items()}
+    gain = shortfall(best)
+    converged = bool(gain <= NATS + 1e-13 * abs(best.log_likelihood))
+    notices = [*prepared.notices(), *_notices(converged, gain, table_error(best), errors)]
+    if len(own.xi) > 1 and own.pivot == INTERCEPT and _has_weak_intercept(best):
+        notices.append(WEAK_INTERCEPT)
+    diagnosis = check_fitted(prepared, model, best).including(notices)
+    return Fit(
+        model=model,
+        xi={name: one.value for name, one in own.xi.items()},
+        beta=np.array([one.value for one in own.beta]),
+        shifts={name: one.value for name, one in own.shifts.items()},
+        errors=errors,
+        effects=best.effects()[: len(own.xi) - 1],
+        normalisation=_normalisation(own.pivot, best.regression.origin),
+        log_likelihood=best.log_likelihood,
+        parameters=best.parameters,
+        converged=converged,
+        diagnosis=diagnosis,
+        warnings=tuple(dict.fromkeys([*diagnosis.warnings, *notices])),
+        prepared=prepared,
+        fitted=best,
+    )
+
+
+def _maximum(prepared: Prepared, model: Model, seed: int) -> tuple[Fitted, Normalised]:
+    """The maximum, and its coefficients as the user wrote the drift."""
+    best = refined(
+        fit_model(prepared.summary(model.drift), prepared.subset(model), model.prior, seed)
+    )
+    terms, V = best.regression.layout.basis, best.summary.statistics.V
+    if terms is not None and not inverse_roots(terms.T @ V[0, :, 0] @ terms, COLLINEAR)[1].all():
+        raise ValueError(
+            f"The terms of the drift {model.drift.name!r} are collinear on these states, so "
+            "they have no estimate. Use fewer terms, or poly:K for powers."
+        )
+    if (own := normalised(best)) is None:  # the family does not absorb the state's origin or unit
+        raw = best.regression.in_frame(0.0, 1.0)
+        best = refined(highest(raw, starts_for(raw, seed)))
+        own = normalised(best)
+    if own is None:
+        raise ValueError(f"The drift {model.drift.name!r} is not differentiable at its best fit.")
+    return best, own
+
+
+def _has_weak_intercept(best: Fitted) -> bool:
+    gradients = best.column_gradients()[0]
+    intercept = best.linear(raw_columns(best.summary, gradients.T)[:, 0])
+    # Measured along the fitted multipliers, the intercept no longer depends on the ridge.
+    share = intercept.over(best.linear(best.multipliers @ gradients))
+    return abs(share.value) < WEAK * best.error(share)
+
+
+def _normalisation(pivot: str | None, origin: Origin) -> str:
+    if pivot is None:
+        text = (
+            "The intercept cannot be set to 1, since this drift has no coefficient that could "
+            "take its size. It is estimated with the rest."
+        )
+    elif pivot != INTERCEPT:
+        text = f"The intercept is zero, so xi of {pivot!r} is set to 1 in its place."
+    elif origin.reported:
+        text = (
+            "The intercept is set to 1, so where every covariate is zero the drift is that of "
+            "beta plus shift:intercept."
+        )
+    else:
+        text = "The intercept is set to 1, so beta is the drift where every covariate is zero."
+    if origin is Origin.MEANS:
+        text += " shift:intercept is set so that the shifts vanish at the covariates' means."
+    return text
+
+
+def _notices(
+    converged: bool, gain: float, interpolation: float, errors: dict[str, float]
+) -> list[Notice]:
+    found = []
+    if not converged:
+        message = (
+            f"The fit did not converge: another step might gain {gain:.2g} nats. The "
+            "maximum may lie at a kink or at infinity. Try another seed, or a simpler drift."
+        )
+        found.append(Notice("not_converged", message))
+    if interpolation > ROUGH:
+        message = (
+            f"This drift is too rough to interpolate: the log likelihood may be off by "
+            f"{interpolation:.2g}. log_likelihood() sums it exactly."
+        )
+        found.append(Notice("interpolation", message))
+    if lost := [name for name, value in errors.items() if math.isnan(value)]:
+        message = (
+            f"The data do not identify {some(lost, 12)}: other values fit as well, and there is "
+            "no standard error. Leave out terms that repeat each other."
+        )
+        found.append(Notice("not_identified", message))
+    return found

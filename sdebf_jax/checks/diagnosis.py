@@ -1,0 +1,132 @@
+"""Does the model apply? Every check of one result, and the verdict."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sdebf_jax.checks.influence import Claims, influence
+from sdebf_jax.checks.residual_checks import CHECKS
+from sdebf_jax.checks.sample import ResidualSample
+from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, skipped, verdict
+from sdebf_jax.data.panel import Panel
+from sdebf_jax.display import Displayed
+from sdebf_jax.inference.fitted import Fitted
+from sdebf_jax.inference.maximum import fit_model
+from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.model.model import Model
+from sdebf_jax.notices import Notice
+from sdebf_jax.runtime import float64
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FEWEST = 20  # increments beyond the number of coefficients
+NUMERICAL: dict[str, Level] = {"unreliable": "fail", "not_converged": "caution"}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Diagnosis(Displayed):
+    """The checks of one result. `diagnosis["variance"]` is the check with that code."""
+
+    checks: tuple[Check, ...]  # raised or not
+    subject: str = "result"  # what the verdict calls the thing that was checked
+
+    @property
+    def verdict(self) -> Verdict:
+        """The worst level among the checks, and what it means."""
+        return verdict(self.checks, self.subject)
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        """A notice for each failure and each caution."""
+        return tuple(Notice(check.code, check.message) for check in raised(self.checks))
+
+    def including(self, notices: Sequence[Notice]) -> "Diagnosis":
+        """With a check for each notice that puts the computation itself in doubt."""
+        more = [
+            Check(code, NUMERICAL[code], math.nan, message)
+            for code, message in notices
+            if code in NUMERICAL
+        ]
+        return dataclasses.replace(self, checks=(*more, *self.checks))
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [check._asdict() for check in self.checks]
+        return {"verdict": self.verdict._asdict(), "checks": checks}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each check."""
+        import pandas as pd
+
+        return pd.DataFrame(self.checks).set_index("code")
+
+    def __getitem__(self, code: str) -> Check:
+        return {check.code: check for check in self.checks}[code]
+
+
+@float64()
+def check(data: Panel | Prepared, model: Model | None = None) -> Diagnosis:
+    """Check whether a model applies, from its residuals at the maximum of the likelihood.
+
+    Args:
+        data: A panel, or the result of `prepare`.
+        model: By default the linear drift with no covariates. Its prior says only where the
+            shifts are zero, as in `fit`.
+
+    >>> from sdebf_jax import example_panel
+    >>> diagnosis = check(example_panel(), Model("linear", ["night"]))
+    >>> diagnosis.verdict.level, diagnosis["heavy_tails"].level
+    ('caution', 'caution')
+    """
+    model = model or Model()
+    prepared = prepared_for(data, model)
+    return check_fitted(prepared, model, _fitted(prepared, model))
+
+
+def check_fitted(prepared: Prepared, model: Model, fitted: Fitted) -> Diagnosis:
+    """`check`, given the model's maximum."""
+
+    def claims(other: Prepared) -> Claims:
+        return _schwarz(other, fitted if other is prepared else _fitted(other, model))
+
+    return diagnose(prepared, fitted, claims, "result")
+
+
+@float64()
+def diagnose(
+    prepared: Prepared, fitted: Fitted, claims: Callable[[Prepared], Claims], subject: str
+) -> Diagnosis:
+    """Run every check. `claims` gives the conclusions that would be drawn from some data."""
+    codes = [*CHECKS, "influence"]
+    if prepared.increments.count < FEWEST + 2 * fitted.parameters:
+        return Diagnosis(tuple(skipped(code, "Too few increments.") for code in codes), subject)
+    data = ResidualSample(prepared, fitted)
+    if (
+        2 * fitted.log_likelihood >= (1 - 1e-12) * prepared.reduction.totals.variation
+        or not data.size
+    ):
+        return Diagnosis(tuple(skipped(code, "The fit is exact.") for code in codes), subject)
+    checks = [run(data) for run in CHECKS.values()]
+    return Diagnosis((*checks, influence(data, claims(prepared), claims)), subject)
+
+
+def _fitted(prepared: Prepared, model: Model) -> Fitted:
+    return fit_model(prepared.summary(model.drift), prepared.subset(model), model.prior)
+
+
+def _schwarz(prepared: Prepared, fitted: Fitted) -> Claims:
+    """Rough log odds for one model's drift and effects, which serve to tell whether they flip.
+
+    A category's contrasts are tested together, so its first level plays no special part.
+    """
+    increments, effects = prepared.increments, fitted.unit_effects()
+    penalty = math.log(increments.count) / 2
+    found = {"any drift": fitted.log_likelihood - fitted.parameters * penalty}
+    for role in ("", "shift:"):
+        for name, lines in increments.groups.items():
+            terms = [role + increments.names[line] for line in lines]
+            if terms[0] in effects:
+                wald = fitted.wald([effects[term] for term in terms])
+                found[f"an effect of {role + name!r}"] = wald / 2 - len(terms) * penalty
+    return found
