@@ -9,20 +9,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from sdebf_jax.kernels.elementary import log, total
+from sdebf_jax.kernels.elementary import log
+from sdebf_jax.kernels.interfaces import Quadratic
 from sdebf_jax.kernels.statistics import Statistics
 
-MAX_SWEEPS = 16
+MAX_TOURNAMENTS = 16
 RIDGE = 32  # units in the last place
 
 
 def project(stats: Statistics, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The likelihood of xi, as `a` (q, batch) and `A` (q, q, batch), at each `beta` (k, batch)."""
-    q, k = stats.u.shape
-    pairs = (beta[:, None] * beta[None, :]).reshape(k * k, beta.shape[1])
-    V = stats.V.transpose(0, 2, 1, 3).reshape(q * q, k * k)
-    a = jnp.matmul(stats.u, beta, precision="highest")
-    return a, jnp.matmul(V, pairs, precision="highest").reshape(q, q, -1)
+    """The likelihood of xi given beta: log L = a.xi - xi'A xi / 2.
+
+    Args:
+        stats: `u` (q, k) and `V` (q, k, q, k).
+        beta: (k,), or (k, batch).
+
+    Returns:
+        `a` (q,) and `A` (q, q), each followed by the batch axis if there is one.
+
+    >>> stats = Statistics(jnp.array([[2.0]]), jnp.ones((1, 1, 1, 1)))
+    >>> [value.item() for value in project(stats, jnp.array([3.0]))]
+    [6.0, 9.0]
+    """
+    a = jnp.einsum("lk,k...->l...", stats.u, beta, precision="highest")
+    pairs = beta[:, None] * beta[None, :]
+    return a, jnp.einsum("lkmj,kj...->lm...", stats.V, pairs, precision="highest")
 
 
 def integrate_out(
@@ -31,15 +42,19 @@ def integrate_out(
     """Average the likelihood over its last `count` coordinates, each N(mean, 1).
 
     Args:
-        a: (q, batch).
-        A: (q, q, batch).
-        mean: (q, batch) or (q, 1).
-        count: How many coordinates to integrate.
+        a: (q,), or (q, batch).
+        A: (q, q), or (q, q, batch).
+        mean: (q,), or any shape (q, ...) that broadcasts against `a`.
+        count: How many coordinates to integrate, as a Python integer.
 
     Returns:
-        A constant (batch,), and `a` and `A` of the log likelihood that is left.
+        A constant, and `a` and `A` of the log likelihood that is left.
+
+    >>> round(integrate_out(jnp.ones(1), jnp.ones((1, 1)), jnp.zeros(1), 1)[0].item(), 4)
+    -0.0966
     """
-    q, mean = a.shape[0], jnp.asarray(mean)
+    a, A, mean = map(jnp.asarray, (a, A, mean))
+    q = len(a)
 
     def pivot(j: jax.Array | int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         total, a, A = state
@@ -58,6 +73,22 @@ def integrate_out(
     # A single pivot is left to fuse with the slices below, which then skip its row and column.
     total, a, A = pivot(q - 1, start) if count == 1 else lax.fori_loop(q - count, q, pivot, start)
     return total, a[: q - count], A[: q - count, : q - count]
+
+
+def log_mean_likelihood(quadratic: Quadratic, mean: jax.Array, sd: jax.Array) -> jax.Array:
+    """log E L for independent coefficients e ~ N(mean, sd^2), each of shape (q,)."""
+    a, A = standardised(quadratic, sd)
+    return quadratic.constant + integrate_out(a, A, in_sds(mean, sd), len(a))[0]
+
+
+def standardised(quadratic: Quadratic, sd: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`a` and `A` of e / sd."""
+    return quadratic.a * sd, quadratic.A * sd[:, None] * sd[None, :]
+
+
+def in_sds(mean: jax.Array, sd: jax.Array) -> jax.Array:
+    """mean / sd, where a coefficient that is fixed at zero has both zero."""
+    return mean / jnp.where(sd > 0, sd, 1)
 
 
 def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -87,7 +118,7 @@ def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]
     def rotate(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         A, vectors = state
         top = np.arange(half)
-        off = entries(A, top, top + half)
+        off = (entries(A, top, top + half) + entries(A, top + half, top)) / 2
         gap = (entries(A, top + half, top + half) - entries(A, top, top)) / 2
         root = jnp.abs(gap) + jnp.sqrt(gap**2 + off**2)
         tan = jnp.where(gap < 0, -off, off) / jnp.where(root > 0, root, 1)
@@ -101,15 +132,17 @@ def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]
         return rows(rows(A).swapaxes(0, 1)), rows(vectors)
 
     def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
-        sweeps, A, _ = state
+        done, A, _ = state
         diagonal = jnp.abs(entries(A, np.arange(q), np.arange(q)))
         limit = jnp.finfo(A.dtype).eps ** 2 * diagonal[:, None] * diagonal[None, :]
-        large = (limit < A**2) & ~np.eye(q, dtype=bool)[:, :, None]
-        return (sweeps < MAX_SWEEPS) & (total(total(large.astype(A.dtype))).sum() > 0)
+        # Rounding leaves an antisymmetric part, which no rotation removes and no result feels.
+        large = (limit < ((A + A.swapaxes(0, 1)) / 2) ** 2) & ~np.eye(q, dtype=bool)[:, :, None]
+        return (done < MAX_TOURNAMENTS) & large.any()
 
-    def sweep(state: tuple) -> tuple:
-        return (state[0] + 1, *lax.fori_loop(0, q - 1, rotate, state[1:]))
+    def tournament(state: tuple) -> tuple:
+        done, A, vectors = state
+        return (done + 1, *lax.fori_loop(0, q - 1, rotate, (A, vectors)))
 
-    _, A, vectors = lax.while_loop(unfinished, sweep, (jnp.int32(0), A, vectors))
-    # The padding row is never mixed with another, and a whole sweep returns it to its seat.
+    _, A, vectors = lax.while_loop(unfinished, tournament, (jnp.int32(0), A, vectors))
+    # The padding row is never mixed with another, and a whole tournament returns it to its seat.
     return jnp.abs(entries(A, np.arange(size), np.arange(size))), vectors[:size]

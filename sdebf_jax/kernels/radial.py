@@ -1,13 +1,14 @@
 """The evidence along rays from the origin of the drift's coefficients.
 
-The drift is bilinear in an inner block eta ~ N(mu, I) and an outer block r omega. In the
-eigenbasis of the direction's information matrix, eta integrates out at every radius at once:
+The drift is bilinear in two blocks of coefficients: eta ~ N(mu, I), and r omega for a direction
+omega. Given omega, let lambda be the eigenvalues of eta's information and h its score in their
+basis. Then eta integrates out at every radius r at once:
 
     log E L = sum_t [(r^2 h_t^2 + 2 r h_t mu_t - r^2 lambda_t mu_t^2) / (1 + r^2 lambda_t)
                      - log(1 + r^2 lambda_t)] / 2.
 
 What remains is smooth in s = log r. Two scans find its peaks, and the trapezoid rule on a sinh map
-about each peak integrates it. Rays lie along the last axis.
+about each peak integrates it. Rays lie along the last axis, where they vectorise.
 """
 
 import dataclasses
@@ -21,15 +22,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from sdebf_jax.kernels.elementary import highest, log, total
-from sdebf_jax.kernels.staging import one_function, stage
+from sdebf_jax.kernels.elementary import log
 
-Integrand = Callable[[jax.Array], jax.Array]
-Size = int | jax.Array
+Integrand = Callable[[jax.Array], jax.Array]  # s (..., rays) -> its log, in the same shape
 
 NEGLIGIBLE = 18.0  # nats below the peak
 GROUP = 4  # eigenvalues that share one logarithm and one division
-_LARGEST = 1e280  # determinant, beyond which the integrand counts as zero
+NEWTON_STEPS = 5
+REACH = 8  # widths of a peak, within which a Gaussian one is negligible
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,25 +41,24 @@ class Rule:
     nodes: int  # about each peak
 
 
+CENTRED = Rule(points=24, peaks=1, nodes=40)
+OFF_CENTRE = Rule(points=64, peaks=2, nodes=40)  # either block may be the one to give way
+FINE = Rule(points=128, peaks=3, nodes=160)
+
+
 class Rays(NamedTuple):
     """The integrand r^dimension x prior x E L along each ray."""
 
-    curvature: jax.Array  # (q, rays): lambda
-    slope: jax.Array  # (q, rays): h
-    mean: jax.Array | None  # (q, rays): mu, or None for zero
-    precision: jax.Array  # (rays,): the outer prior depends on precision (r - centre)^2
+    curvature: jax.Array  # (T, rays): lambda
+    slope: jax.Array  # (T, rays): h
+    mean: jax.Array | None  # (T, rays): mu, or None for zero
+    precision: jax.Array  # (rays,): the prior of r omega depends on precision (r - centre)^2
     centre: jax.Array  # (rays,)
     constant: jax.Array  # (rays,): the log of a factor
 
-    def padded(self) -> "Rays":
-        """With eigenvalues that change nothing, up to a whole number of groups."""
-        room = (0, -len(self.curvature) % GROUP), (0, 0)
-        curvature, slope, mean = jax.tree.map(lambda rows: jnp.pad(rows, room), self[:3])
-        return self._replace(curvature=curvature, slope=slope, mean=mean)
 
-
-class Nodes(NamedTuple):
-    """A quadrature rule for each ray, with the integrand folded into the weights."""
+class RadialIntegral(NamedTuple):
+    """The integral along each ray, and the nodes that gave it."""
 
     log_radius: jax.Array  # (nodes, rays)
     mass: jax.Array  # (nodes, rays): in proportion to each node's share of the integral
@@ -70,85 +69,81 @@ class Nodes(NamedTuple):
 class _Scan(NamedTuple):
     """Evenly spaced values of the log integrand."""
 
-    low: jax.Array  # (rays,): the range that matters
+    low: jax.Array  # (rays,): the range of s that matters
     high: jax.Array
     top: jax.Array  # (rays,): the highest value
     s: jax.Array  # (points, rays)
-    value: jax.Array
-    rise: jax.Array  # how far a peak might rise above each summit; -1 elsewhere
+    value: jax.Array  # (points, rays)
+    rise: jax.Array  # (points, rays): how far a peak might rise above a local maximum; else -1
 
 
 class _Peaks(NamedTuple):
-    place: jax.Array  # (peaks, rays)
+    place: jax.Array  # (peaks, rays): in s
     width: jax.Array
     left: jax.Array  # where its nodes begin
     right: jax.Array
-    picked: jax.Array  # (points, rays): the summits of the scan that were climbed
+    picked: jax.Array  # (points, rays): the local maxima of the scan that were climbed
 
 
-def _log_integrand(rays: Rays, dimension: Size, cauchy: bool, s: jax.Array) -> jax.Array:
-    """The log integrand in s = log r, (..., rays), with the outer prior unnormalised."""
-    opaque, q = s.ravel()[0] > 0, len(rays.curvature)
-    r = stage(opaque, lambda: jnp.exp(s))
-    row = functools.partial(lax.broadcast_to_rank, rank=s.ndim)
+def integrate(
+    rays: Rays, dimension: int, cauchy: bool, rule: Rule, offset: jax.Array | float = 0.5
+) -> RadialIntegral:
+    """Integrate each ray over r > 0.
+
+    Args:
+        rays: The integrands.
+        dimension: The length of omega.
+        cauchy: Whether the prior of r omega is multivariate Cauchy rather than normal.
+        rule: The numbers of points.
+        offset: Where nodes sit within their steps, a number or (rays,). A uniform draw makes the
+            rule unbiased.
+    """
+    f = functools.partial(_log_integrand, rays, dimension, cauchy)
+    scan = _scan(f, *_range(rays, dimension, cauchy), rule)
+    return _trapezoid(f, scan, _peaks(f, scan, rule.peaks), rule, offset, rays.constant)
+
+
+def _log_integrand(rays: Rays, dimension: int, cauchy: bool, s: jax.Array) -> jax.Array:
+    """The module's formula at s = log r (..., rays), with the log prior and Jacobian added."""
+    r, row = jnp.exp(s), functools.partial(lax.broadcast_to_rank, rank=s.ndim)
     distance = row(rays.precision) * (r - row(rays.centre)) ** 2
     prior = -(dimension + 1) * log(1 + distance) if cauchy else -distance
-    if rays.mean is None:
-        terms = [rays.curvature, rays.slope**2]
-    else:
+    # Term t is (square_t r^2 + cross_t r) / (1 + lambda_t r^2).
+    terms = [rays.curvature, rays.slope**2]
+    if rays.mean is not None:
         square = rays.slope**2 - rays.curvature * rays.mean**2
         terms = [rays.curvature, square, 2 * rays.slope * rays.mean]
+    largest = jnp.finfo(s.dtype).max ** 0.9  # beyond this determinant the integrand counts as zero
 
     def add(value: jax.Array, group: list[jax.Array]) -> tuple[jax.Array, None]:
-        """Sum fractions over a common denominator, which is the determinant too."""
+        """Sum fractions over their common denominator, which is the determinant too."""
         fraction, product = jnp.zeros_like(r), jnp.ones_like(r)
         for curvature, square, *cross in zip(*(map(row, term) for term in group), strict=True):
             factor = 1 + r**2 * curvature
             fraction = fraction * factor + r * (r * square + sum(cross)) * product
             product *= factor
-        return value + jnp.where(
-            product < _LARGEST, fraction / product - log(product), -jnp.inf
-        ), None
+        gain = jnp.where(product < largest, fraction / product - log(product), -jnp.inf)
+        return value + gain, None
 
-    if q <= GROUP:
-        return stage(opaque, lambda: dimension * s + add(prior, terms)[0] / 2)
-    value, _ = lax.scan(add, prior, [term.reshape(-1, GROUP, s.shape[-1]) for term in terms])
-    return dimension * s + value / 2
+    if len(rays.curvature) <= GROUP:
+        return dimension * s + add(prior, terms)[0] / 2
+    room = (0, -len(rays.curvature) % GROUP), (0, 0)  # zero eigenvalues change nothing
+    groups = [jnp.pad(term, room).reshape(-1, GROUP, s.shape[-1]) for term in terms]
+    return dimension * s + lax.scan(add, prior, groups)[0] / 2
 
 
-def _range(rays: Rays, dimension: Size, cauchy: bool) -> tuple[jax.Array, jax.Array]:
-    """Limits on log r, beyond which the integrand only falls and is negligible."""
-    floor = 1e-30 * highest(rays.curvature) + jnp.finfo(rays.slope.dtype).tiny
+def _range(rays: Rays, dimension: int, cauchy: bool) -> tuple[jax.Array, jax.Array]:
+    """Limits on s, beyond which the integrand only falls and is negligible."""
+    floor = 1e-30 * rays.curvature.max(0) + jnp.finfo(rays.slope.dtype).tiny
     curvature, mean = rays.curvature + floor[None], 0 if rays.mean is None else rays.mean
-    pull = 0 if rays.mean is None else total(jnp.abs(rays.slope * mean))
-    pull += rays.precision * jnp.abs(rays.centre)
-    stiffness = rays.precision + total(rays.curvature * (1 + mean**2))
+    pull = jnp.abs(rays.slope * mean).sum(0) + rays.precision * jnp.abs(rays.centre)
+    stiffness = rays.precision + (rays.curvature * (1 + mean**2)).sum(0)
     low = -log(pull + jnp.sqrt(stiffness)) - NEGLIGIBLE / dimension
     if cauchy:
-        reach = total((rays.slope / curvature) ** 2) + 1 / rays.precision
+        reach = ((rays.slope / curvature) ** 2).sum(0) + 1 / rays.precision
         return low, log(jnp.minimum(reach, 1e30 / rays.precision)) / 2 + NEGLIGIBLE
-    gain = total(rays.slope**2 / curvature) + 4 * (NEGLIGIBLE + dimension)
+    gain = (rays.slope**2 / curvature).sum(0) + 4 * (NEGLIGIBLE + dimension)
     return low, log(2 * jnp.abs(rays.centre) + jnp.sqrt(gain / rays.precision))
-
-
-def integrate(
-    rays: Rays, dimension: Size, cauchy: bool, rule: Rule, offset: jax.Array | float = 0.5
-) -> Nodes:
-    """Integrate each ray over r > 0.
-
-    Args:
-        rays: The integrands.
-        dimension: The size of the outer block.
-        cauchy: Whether its prior is multivariate Cauchy rather than normal.
-        rule: The numbers of points.
-        offset: Where nodes sit within their steps. A uniform draw makes the rule unbiased.
-    """
-    rays = rays.padded() if len(rays.curvature) > GROUP else rays
-    f = functools.partial(_log_integrand, rays, dimension, cauchy)
-    # Three native functions, since XLA compiles them side by side.
-    scan = one_function(lambda: _scan(f, *_range(rays, dimension, cauchy), rule))
-    peaks = one_function(lambda: _peaks(f, scan, rule.peaks))
-    return one_function(lambda: _trapezoid(f, scan, peaks, rule, offset, rays.constant))
 
 
 def _scan(f: Integrand, low: jax.Array, high: jax.Array, rule: Rule) -> _Scan:
@@ -156,25 +151,19 @@ def _scan(f: Integrand, low: jax.Array, high: jax.Array, rule: Rule) -> _Scan:
     index = jnp.arange(rule.points, dtype=low.dtype)[:, None]
 
     def shrink(_: int, last: _Scan) -> _Scan:
-        low, high = last[:2]
-        step = (high - low) / (rule.points - 1)
-        s = low[None] + step[None] * index
+        step = (last.high - last.low) / (rule.points - 1)
+        s = last.low[None] + step[None] * index
         value = f(s)
-        before, after = stage(
-            s[0, 0] > 0,
-            lambda: (
-                jnp.concatenate([value[:1], value[:-1]]),
-                jnp.concatenate([value[1:], value[-1:]]),
-            ),
-        )
+        before = jnp.concatenate([value[:1], value[:-1]])
+        after = jnp.concatenate([value[1:], value[-1:]])
         summit = ((value > before) | (index == 0)) & (value >= after)
         rise = jnp.where(summit, (2 * value - before - after) / 4, -1)
-        level = top = highest(value)
+        level = top = value.max(0)
         if rule.peaks > 1:  # a twin of the highest peak may have been sampled as badly
-            level -= 4 * highest(jnp.where(value == top[None], rise, 0))
+            level -= 4 * jnp.where(value == top[None], rise, 0).max(0)
         matters = value + rise > level[None] - NEGLIGIBLE
-        first = -highest(jnp.where(matters, -s, -high[None]))
-        final = highest(jnp.where(matters, s, low[None]))
+        first = jnp.where(matters, s, last.high[None]).min(0)
+        final = jnp.where(matters, s, last.low[None]).max(0)
         return _Scan(first - step, final + step, top, s, value, rise)
 
     empty = jnp.zeros((rule.points, len(low)), low.dtype)
@@ -182,25 +171,24 @@ def _scan(f: Integrand, low: jax.Array, high: jax.Array, rule: Rule) -> _Scan:
 
 
 def _peaks(f: Integrand, scan: _Scan, count: int) -> _Peaks:
-    """Climb from the scan's highest summits. A ray with too few repeats its highest."""
-    low, high, level, s, value, rise = scan
-    spacing = (s[1] - s[0])[None]
+    """Climb from the scan's highest local maxima. A ray with too few repeats its highest."""
+    spacing = (scan.s[1] - scan.s[0])[None]
     starts: list[jax.Array] = []
-    picked = jnp.zeros(s.shape, bool)
+    picked = jnp.zeros(scan.s.shape, bool)
     for _ in range(count):
-        height = jnp.where((rise >= 0) & ~picked, value + rise, -jnp.inf)
-        best = highest(height)[None]
-        chosen = (height == best) & (best > level[None] - 2 * NEGLIGIBLE)
-        start = highest(jnp.where(chosen, s, -jnp.inf))
+        height = jnp.where((scan.rise >= 0) & ~picked, scan.value + scan.rise, -jnp.inf)
+        best = height.max(0)[None]
+        chosen = (height == best) & (best > scan.top[None] - 2 * NEGLIGIBLE)
+        start = jnp.where(chosen, scan.s, -jnp.inf).max(0)
         starts.append(jnp.where(jnp.isfinite(start), start, starts[0]) if starts else start)
-        picked |= s == starts[-1][None]
+        picked |= scan.s == starts[-1][None]
 
     def about(peak: jax.Array, spread: jax.Array) -> jax.Array:
         return f(peak[None] + np.array([-1.0, 0, 1])[:, None, None] * spread[None])
 
     def climb(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         """A Newton step from three points, whose spread shrinks to the width of the peak."""
-        peak, spread = state[:2]
+        peak, spread, _width, _top = state
         below, at, above = about(peak, spread)
         bend = jnp.maximum((2 * at - below - above) / spread**2, 0.5)
         step = jnp.clip((above - below) / (2 * spread * bend), -spacing / 2, spacing / 2)
@@ -209,12 +197,13 @@ def _peaks(f: Integrand, scan: _Scan, count: int) -> _Peaks:
 
     peak = jnp.stack(starts)
     spread = jnp.broadcast_to(spacing / 2, peak.shape)
-    peak, _, width, top = lax.fori_loop(0, 5, climb, (peak, spread, spread, spread))
+    peak, _, width, top = lax.fori_loop(0, NEWTON_STEPS, climb, (peak, spread, spread, spread))
 
     # Where the integrand has died within a few widths of a peak, its nodes stop there.
-    died = about(peak, 8 * width) < top[None] - NEGLIGIBLE
-    left = jnp.where(died[0], jnp.maximum(peak - 8 * width, low[None]), low[None])
-    right = jnp.where(died[2], jnp.minimum(peak + 8 * width, high[None]), high[None])
+    reach, low, high = REACH * width, scan.low[None], scan.high[None]
+    died_below, _, died_above = about(peak, reach) < top[None] - NEGLIGIBLE
+    left = jnp.where(died_below, jnp.maximum(peak - reach, low), low)
+    right = jnp.where(died_above, jnp.minimum(peak + reach, high), high)
     return _Peaks(peak, width, left, right, picked)
 
 
@@ -225,19 +214,19 @@ def _trapezoid(
     rule: Rule,
     offset: jax.Array | float,
     constant: jax.Array,
-) -> Nodes:
-    (peak, width, left, right, picked), opaque = peaks, peaks.place[0, 0] > 0
-    core = 3 * width
+) -> RadialIntegral:
+    """The trapezoid rule in t, where s = peak + core sinh(t)."""
+    peak, left, right, core = peaks.place, peaks.left, peaks.right, 3 * peaks.width
 
     def mapped(end: jax.Array) -> jax.Array:
-        t = (end - peak) / core
-        return jnp.sign(t) * log(jnp.abs(t) + jnp.sqrt(1 + t * t))
+        sinh = (end - peak) / core
+        return jnp.sign(sinh) * log(jnp.abs(sinh) + jnp.sqrt(1 + sinh * sinh))
 
-    first, step = stage(opaque, lambda: (mapped(left), (mapped(right) - mapped(left)) / rule.nodes))
+    first, step = mapped(left), (mapped(right) - mapped(left)) / rule.nodes
     position = jnp.arange(rule.nodes, dtype=peak.dtype)[:, None] + jnp.reshape(offset, (1, -1))
-    grown = stage(opaque, lambda: jnp.exp(first[None] + step[None] * position[:, None]))
-    nodes = stage(opaque, lambda: peak[None] + core[None] * (grown - 1 / grown) / 2)
-    weight = (step * core)[None] * (grown + 1 / grown) / 2  # (nodes, peaks, rays)
+    grown = jnp.exp(first[None] + step[None] * position[:, None])  # (nodes, peaks, rays)
+    nodes = peak[None] + core[None] * (grown - 1 / grown) / 2
+    weight = (step * core)[None] * (grown + 1 / grown) / 2
     if rule.peaks > 1:  # each place belongs, smoothly, to the rule whose nodes are densest there
 
         def density(j: int | slice) -> jax.Array:
@@ -248,21 +237,18 @@ def _trapezoid(
         every = sum(jnp.where(inside[j], density(j), 0) for j in range(rule.peaks))
         weight *= density(slice(None)) / jnp.maximum(density(slice(None)), every)
     heights = f(nodes)
-    top = highest(heights).max(axis=0)
-    mass = stage(opaque, lambda: weight * jnp.exp(heights - top[None, None]))
-    even, odd = total(mass.reshape(-1, 2, *peak.shape)).sum(axis=1)
+    top = heights.max((0, 1))
+    mass = weight * jnp.exp(heights - top[None, None])
+    even, odd = mass.reshape(-1, 2, *peak.shape).sum((0, 2))
 
     # Halving the step about squares the trapezoid rule's error; the power 1.5 leaves a margin.
     coarse = jnp.abs(even - odd) / (even + odd)
-    _, _, passed, s, value, rise = scan
-    covered = functools.reduce(
-        jnp.logical_or, ((s >= a[None]) & (s <= b[None]) for a, b in zip(left, right, strict=True))
-    )
-    lost = ~picked & (~covered | (rise > 1))
-    missed = highest(jnp.where(lost, value + jnp.maximum(rise, 0), -jnp.inf))
+    covered = ((scan.s[None] >= left[:, None]) & (scan.s[None] <= right[:, None])).any(0)
+    lost = ~peaks.picked & (~covered | (scan.rise > 1))
+    missed = jnp.where(lost, scan.value + jnp.maximum(scan.rise, 0), -jnp.inf).max(0)
     # A scan that beat every node means that the climb failed.
-    missed = jnp.where(passed > top + 1, jnp.maximum(passed, missed), missed)
+    missed = jnp.where(scan.top > top + 1, jnp.maximum(scan.top, missed), missed)
     log_value = top + log(even + odd)
     log_error = jnp.maximum(log_value + 1.5 * log(coarse + 1e-7), missed + math.log(2))
     nodes, mass = (lax.collapse(values, 0, 2) for values in (nodes, mass))
-    return Nodes(nodes, mass, log_value + constant, log_error + constant)
+    return RadialIntegral(nodes, mass, log_value + constant, log_error + constant)

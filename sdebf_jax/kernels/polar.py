@@ -1,0 +1,156 @@
+"""A bilinear likelihood under a normal or Cauchy prior, as an integral over directions.
+
+The drift is bilinear in xi and beta. Call one the inner block and the other the outer block, each
+in units of its prior. Write the outer block as r W omega, with omega on the unit sphere and W
+chosen to make the posterior round. The inner block and the shifts integrate out exactly, and r by
+`radial`, so
+
+    evidence = integral over the sphere of exp(`Polar.along`(omega).log_value).
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from sdebf_jax.kernels import gaussian, radial
+from sdebf_jax.kernels.interfaces import Params
+from sdebf_jax.kernels.likelihoods import Bilinear
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ScaledNormal:
+    """A prior with (xi, shifts) = sd * eta and beta = root @ y, where eta ~ N(linear_mean, I).
+
+    Either y ~ N(beta_mean, I), or y is standard multivariate Cauchy and |y| multiplies the shifts.
+    """
+
+    sd: Any  # (M + S,)
+    linear_mean: Any  # (M + S,)
+    root: Any  # (k, k)
+    beta_mean: Any  # (k,)
+    cauchy: bool = dataclasses.field(metadata=_STATIC)
+    centred: bool = dataclasses.field(metadata=_STATIC)  # all means are zero
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Polar:
+    """One evidence in polar form, with T inner coefficients (shifts last) and K outer ones."""
+
+    likelihood: Bilinear  # of the inner block and r omega
+    inner_mean: Any  # (T,)
+    outer_mean: Any  # (K,)
+    W: Any  # (K, K), upper triangular
+    cauchy: bool = dataclasses.field(metadata=_STATIC)
+    centred: bool = dataclasses.field(metadata=_STATIC)  # so opposite rays are equal
+    rule: radial.Rule = dataclasses.field(metadata=_STATIC)
+
+    @property
+    def dimension(self) -> int:
+        return self.W.shape[-1]
+
+    def along(self, omega: jax.Array, offset: jax.Array | float = 0.5) -> radial.RadialIntegral:
+        """The integral along each direction of `omega` (K, rays)."""
+        return radial.integrate(self.rays(omega), self.dimension, self.cauchy, self.rule, offset)
+
+    def rays(self, omega: jax.Array) -> radial.Rays:
+        """The integrand along each direction of `omega` (K, rays)."""
+        K, S = self.dimension, len(self.likelihood.shift_u)
+        heading = jnp.matmul(self.W, omega, precision="highest")
+        precision = jnp.sum(heading**2, axis=0)
+        centre = jnp.sum(self.outer_mean[:, None] * heading, axis=0) / precision
+        miss = self.outer_mean[:, None] - heading * centre[None]
+        constant = jnp.sum(jnp.log(jnp.diagonal(self.W))) - jnp.sum(miss**2, axis=0) / 2
+
+        a, A, _ = jax.vmap(self.likelihood.quadratic, 1, -1)(omega)
+        mean = jnp.broadcast_to(self.inner_mean[:, None], a.shape)
+        if self.cauchy:
+            constant += math.lgamma((K + 1) / 2) - (K + 1) / 2 * math.log(math.pi)
+            if S:  # the shifts grow with r |W omega|, as the rest of the drift does with r
+                unit = jnp.ones_like(a).at[-S:].set(jnp.sqrt(precision)[None])
+                a, A = a * unit, A * unit[:, None] * unit[None, :]
+        else:
+            constant -= K / 2 * math.log(2 * math.pi)
+            if S:
+                gained, a, A = gaussian.integrate_out(a, A, mean, S)
+                constant, mean = constant + gained, mean[: len(a)]
+        vectors = jnp.stack([a] if self.centred else [a, mean], axis=1)
+        curvature, turned = gaussian.diagonalise(A, vectors)
+        means = None if self.centred else turned[:, 1]
+        return radial.Rays(curvature, turned[:, 0], means, precision, centre, constant)
+
+
+def swaps(likelihood: Bilinear) -> bool:
+    """Whether xi is the better outer block: it is the shorter, and beta is too long to be one."""
+    M, k = likelihood.u.shape[-2:]
+    return M < k and k > 2 and not likelihood.shift_u.shape[-1]
+
+
+def directions(likelihood: Bilinear) -> int:
+    """The length of omega."""
+    return likelihood.u.shape[-2 if swaps(likelihood) else -1]
+
+
+def polar(likelihood: Bilinear, prior: ScaledNormal, fine: bool = False) -> Polar:
+    """The polar form of an evidence. With `fine`, the radial rule is the slow and careful one."""
+    M = len(likelihood.u)
+    inner, shift_sd, outer = jnp.diag(prior.sd[:M]), prior.sd[M:], prior.root
+    inner_mean, outer_mean = prior.linear_mean, prior.beta_mean
+    if swaps(likelihood):  # a Cauchy prior is a ratio of normals, so either block may carry it
+        u, V = likelihood.u.T, likelihood.V.transpose(1, 0, 3, 2)
+        likelihood = likelihood._replace(u=u, V=V, cross=likelihood.cross.swapaxes(0, 1))
+        inner, outer, inner_mean, outer_mean = outer, inner, outer_mean, inner_mean
+
+    # The information on the outer block, averaged over the prior of the inner one.
+    typical = _product("lt,t->l", inner, inner_mean[: len(inner)])
+    moments = _product("lt,mt->lm", inner, inner) + typical[:, None] * typical[None, :]
+    W = _whitening(_product("lm,lkmj->kj", moments, likelihood.V), outer)
+    outer = _product("kj,ji->ki", outer, W)
+    likelihood = Bilinear(
+        u=_product("lk,lt,ki->ti", likelihood.u, inner, outer),
+        V=_product("lkmj,lt,ki,ms,jh->tish", likelihood.V, inner, outer, inner, outer),
+        shift_u=likelihood.shift_u * shift_sd,
+        cross=_product("lks,lt,ki,s->tis", likelihood.cross, inner, outer, shift_sd),
+        shift_V=likelihood.shift_V * shift_sd[:, None] * shift_sd[None, :],
+    )
+    rule = radial.FINE if fine else radial.CENTRED if prior.centred else radial.OFF_CENTRE
+    return Polar(likelihood, inner_mean, outer_mean, W, prior.cauchy, prior.centred, rule)
+
+
+def coefficients(
+    likelihood: Bilinear, prior: ScaledNormal, inner: jax.Array, outer: jax.Array
+) -> Params:
+    """The coefficients at an inner block (T,) and an outer block r W omega (K,)."""
+    M = len(likelihood.u)
+    eta, y = (outer, inner) if swaps(likelihood) else (inner, outer)
+    shifts = prior.sd[M:] * eta[M:] * (jnp.linalg.norm(y) if prior.cauchy else 1)
+    return Params(prior.sd[:M] * eta[:M], shifts, _product("kj,j->k", prior.root, y))
+
+
+def _whitening(information: jax.Array, root: jax.Array) -> jax.Array:
+    """A triangular W with W'(I + root' information root)W = I, by Gram-Schmidt.
+
+    That product is never formed: with states far from zero it is singular to rounding.
+    """
+    size = len(root)
+
+    def orthogonalise(j: jax.Array, W: jax.Array) -> jax.Array:
+        mapped = _product("kj,ji->ki", root, W)
+        seen = _product("k,kj,ji->i", mapped[:, j], information, mapped)
+        overlap = seen + _product("k,ki->i", W[:, j], W)
+        square = jnp.maximum(overlap[j], jnp.sum(W[:, j] ** 2))
+        later = jnp.where(jnp.arange(size) > j, overlap / square, 0)
+        return (W - W[:, j, None] * later[None, :]).at[:, j].multiply(lax.rsqrt(square))
+
+    return lax.fori_loop(0, size, orthogonalise, jnp.eye(size, dtype=root.dtype), unroll=size <= 2)
+
+
+def _product(subscripts: str, *operands: jax.Array) -> jax.Array:
+    return jnp.einsum(subscripts, *operands, precision="highest")
