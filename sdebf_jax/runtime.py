@@ -3,9 +3,10 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 from sdebf_jax.threads import in_threads
 
@@ -56,3 +57,26 @@ def bucket(size: int, smallest: int, largest: int) -> int:
     while smallest < min(size, largest):
         smallest *= 4
     return min(smallest, largest)
+
+
+def jax_key(*entropy: int) -> jax.Array:
+    """A key from whole numbers of any size, whatever generator the caller has made the default."""
+    words = np.random.SeedSequence([len(entropy), *entropy]).generate_state(2)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def generator(key: jax.Array) -> np.random.Generator:
+    """Randomness for host code, from a key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def in_batches(kernel: Callable[..., Result], *arrays: Any, size: int = 512) -> Result:
+    """Apply a kernel along the last axis of pytrees, `size` points at a time, to compile it once."""
+    count = jax.tree.leaves(arrays)[0].shape[-1]
+
+    def batch(start: int) -> Result:
+        rows = np.minimum(np.arange(start, start + size), count - 1)
+        return kernel(*jax.tree.map(lambda array: array[..., rows], arrays))
+
+    results = map(batch, range(0, count, size))
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1)[..., :count], *results)

@@ -75,20 +75,40 @@ def integrate_out(
     return total, a[: q - count], A[: q - count, : q - count]
 
 
+def standardised(quadratic: Quadratic, mean: jax.Array, sd: jax.Array) -> Quadratic:
+    """The likelihood of eta, where e = mean + sd * eta and all three have shape (q,)."""
+    a, A, constant = quadratic
+    pull = jnp.sum(A * mean[None], axis=1)
+    constant += jnp.sum(mean * (a - pull / 2))
+    return Quadratic((a - pull) * sd, A * sd[:, None] * sd[None, :], constant)
+
+
 def log_mean_likelihood(quadratic: Quadratic, mean: jax.Array, sd: jax.Array) -> jax.Array:
-    """log E L for independent coefficients e ~ N(mean, sd^2), each of shape (q,)."""
-    a, A = standardised(quadratic, sd)
-    return quadratic.constant + integrate_out(a, A, in_sds(mean, sd), len(a))[0]
+    """log E L for independent coefficients e ~ N(mean, sd^2)."""
+    a, A, constant = standardised(quadratic, mean, sd)
+    return constant + integrate_out(a, A, jnp.zeros_like(a), len(a))[0]
 
 
-def standardised(quadratic: Quadratic, sd: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """`a` and `A` of e / sd."""
-    return quadratic.a * sd, quadratic.A * sd[:, None] * sd[None, :]
+def posterior_draw(
+    quadratic: Quadratic, mean: jax.Array, sd: jax.Array, normal: jax.Array
+) -> jax.Array:
+    """A draw of e from N(mean, sd^2) times the likelihood, given standard normals (q,)."""
+    a, A, _ = standardised(quadratic, mean, sd)
+    q, index = len(a), jnp.arange(len(a))
 
+    def eliminate(j: jax.Array, rows: jax.Array) -> jax.Array:
+        row = rows[j] * lax.rsqrt(jnp.maximum(rows[j, j], 1))  # less than 1 only by rounding
+        return (rows - jnp.where(index > j, row[:q], 0)[:, None] * row[None]).at[j].set(row)
 
-def in_sds(mean: jax.Array, sd: jax.Array) -> jax.Array:
-    """mean / sd, where a coefficient that is fixed at zero has both zero."""
-    return mean / jnp.where(sd > 0, sd, 1)
+    # With precision I + A = U'U, the rows become (U, U'^-1 a), and U eta = U'^-1 a + normal.
+    rows = lax.fori_loop(0, q, eliminate, jnp.column_stack([A + jnp.eye(q, dtype=A.dtype), a]))
+
+    def substitute(done: jax.Array, eta: jax.Array) -> jax.Array:
+        j = q - 1 - done
+        rest = rows[j, q] + normal[j] - jnp.sum(rows[j, :q] * eta)
+        return eta.at[j].set(rest / jnp.maximum(rows[j, j], 1))
+
+    return mean + sd * lax.fori_loop(0, q, substitute, jnp.zeros_like(a))
 
 
 def diagonalise(A: jax.Array, vectors: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -57,10 +57,10 @@ class Prior(Protocol):
     def params(self, z: jax.Array) -> Params:
         """The coefficients at z, shape (d,)."""
 
-    def linear_part(self, z: jax.Array) -> tuple[jax.Array, jax.Array] | None:
-        """The means and sds (M + S,) of (xi, shifts) given the rest, if they are normal.
+    def linear_part(self, params: Params) -> tuple[jax.Array, jax.Array] | None:
+        """The means and sds (M + S,) of (xi, shifts) given the rest, or None if not normal.
 
-        They are then mean + sd * z[:M + S], and independent.
+        If they are, they are independent and equal to mean + sd * z[:M + S].
         """
 
 
@@ -109,6 +109,7 @@ class LogEvidence(NamedTuple):
 
     @property
     def reliable(self) -> Any:
+        """Whether the status is 0."""
         return self.status == Status.OK
 
 

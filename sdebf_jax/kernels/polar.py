@@ -20,6 +20,7 @@ from sdebf_jax.kernels import gaussian, radial
 from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.likelihoods import Bilinear
 
+FIXED_SD = 1e-7  # as a share of the value
 _STATIC = {"static": True}
 
 
@@ -37,6 +38,18 @@ class ScaledNormal:
     beta_mean: Any  # (k,)
     cauchy: bool = dataclasses.field(metadata=_STATIC)
     centred: bool = dataclasses.field(metadata=_STATIC)  # all means are zero
+
+    @classmethod
+    def independent(cls, mean: Any, sd: Any, k: int, centred: bool) -> "ScaledNormal":
+        """From the means and sds (..., M + S + k) of independent normals, in NumPy or JAX.
+
+        A fixed coefficient, whose sd is zero, gets one that is too small to matter.
+        """
+        xp, T = sd.__array_namespace__(), sd.shape[-1] - k
+        sd = xp.maximum(sd, FIXED_SD * abs(mean))
+        mean = mean / xp.where(sd > 0, sd, 1)
+        root = xp.broadcast_to(xp.eye(k), (*sd.shape[:-1], k, k)) * sd[..., None, T:]
+        return cls(sd[..., :T], mean[..., :T], root, mean[..., T:], False, centred)
 
 
 @jax.tree_util.register_dataclass
@@ -124,14 +137,17 @@ def polar(likelihood: Bilinear, prior: ScaledNormal, fine: bool = False) -> Pola
     return Polar(likelihood, inner_mean, outer_mean, W, prior.cauchy, prior.centred, rule)
 
 
-def coefficients(
-    likelihood: Bilinear, prior: ScaledNormal, inner: jax.Array, outer: jax.Array
+def posterior_draw(
+    form: Polar, prior: ScaledNormal, swapped: bool, point: jax.Array, normal: jax.Array
 ) -> Params:
-    """The coefficients at an inner block (T,) and an outer block r W omega (K,)."""
-    M = len(likelihood.u)
-    eta, y = (outer, inner) if swaps(likelihood) else (inner, outer)
-    shifts = prior.sd[M:] * eta[M:] * (jnp.linalg.norm(y) if prior.cauchy else 1)
-    return Params(prior.sd[:M] * eta[:M], shifts, _product("kj,j->k", prior.root, y))
+    """A draw of all coefficients given `point` = r omega (K,), from standard normals (T,)."""
+    outer, S = _product("kj,j->k", form.W, point), len(form.likelihood.shift_u)
+    shift_sd = jnp.full(S, jnp.linalg.norm(outer) if form.cauchy else 1.0)
+    sd = jnp.concatenate([jnp.ones(len(normal) - S), shift_sd])
+    inner = gaussian.posterior_draw(form.likelihood.quadratic(point), form.inner_mean, sd, normal)
+    eta, y = (outer, inner) if swapped else (inner, outer)
+    xi, shifts = jnp.split(prior.sd * eta, [len(eta) - S])
+    return Params(xi, shifts, _product("kj,j->k", prior.root, y))
 
 
 def _whitening(information: jax.Array, root: jax.Array) -> jax.Array:

@@ -1,174 +1,213 @@
-"""Importance sampling of a basis drift's direction, with the radius and the inner block exact.
+"""Importance sampling of the direction omega of a `Polar` form, whose other integrals are exact.
 
-A prior that is not Gaussian is replaced by one that is, and each draw is then weighted by the ratio
+A prior that is not normal is replaced by one that is, and each draw is then weighted by the ratio
 of the two, summed along the ridge (c xi, beta / c). That stays efficient however thin the ridge.
 """
 
+import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.nn import logsumexp
 
-from sdebf_jax.inference.estimators import coordinates, importance
-from sdebf_jax.inference.estimators.coordinates import Coordinates
-from sdebf_jax.inference.estimators.importance import Sample
+from sdebf_jax.inference.estimators import importance
+from sdebf_jax.inference.estimators.about_modes import prior_points
 from sdebf_jax.inference.estimators.mixture import Mixture
 from sdebf_jax.inference.estimators.modes import find_modes
-from sdebf_jax.inference.estimators.polar import FINE, Arrays, Polar, polar
-from sdebf_jax.inference.estimators.problems import Laws, Problems
-from sdebf_jax.inference.estimators.target import in_batches
+from sdebf_jax.inference.estimators.results import Sample
+from sdebf_jax.kernels import polar, radial
+from sdebf_jax.kernels.interfaces import Params
+from sdebf_jax.kernels.likelihoods import Bilinear
+from sdebf_jax.kernels.polar import Polar, ScaledNormal
+from sdebf_jax.kernels.priors import Independent, Laws, centre_and_spread
+from sdebf_jax.runtime import in_batches, jax_key
 
 STARTS = 8
+UNIFORM_CANDIDATES, PRIOR_CANDIDATES = 384, 128
 STRIDES = np.sqrt([2, 5]) / 2  # irrational, so that successive draws' radii spread evenly
 RIDGE = np.outer([1, -1], np.exp(0.35 * np.arange(-20, 21))).ravel()  # values of c
+WIDENING = 1.2  # of a normal law that stands in for another
+NEARLY_CENTRED = 0.2  # sds from zero
+
+_polar = jax.jit(polar.polar, static_argnums=2)
 
 
-def sample_direction(form: Polar, rng: np.random.Generator, goal: float, most: int) -> Sample:
-    """Estimate the evidence of the only problem."""
-    mixture = _proposal(form, rng)
+def sample_direction(
+    likelihood: Bilinear, prior: ScaledNormal, rng: np.random.Generator, goal: float, most: int
+) -> Sample:
+    """Estimate the evidence alone. The points kept are the radial rule's relative errors."""
+    for fine in (False, True):
+        form = _polar(likelihood, prior, fine)
 
-    def labelled(omega: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value, log_error = _axes(form, omega)
-        return value, np.exp(np.minimum(log_error - value, 50))
+        def labelled(omega: np.ndarray, form: Polar = form) -> tuple[np.ndarray, np.ndarray]:
+            value, log_error = _both_signs(form, omega)
+            return value, np.exp(np.minimum(log_error - value, 50))
 
-    sample = importance.integrate(labelled, mixture, rng, goal, most)
-    radial_error = float(sample.weights @ sample.kept)
-    if radial_error > goal / 2 and form.kind.rule != FINE:
-        return sample_direction(form.refined(), rng, goal, most)
-    return sample._replace(error=float(np.hypot(sample.error, radial_error)))
+        sample = importance.integrate(labelled, _proposal(form, rng), rng, goal, most)
+        radial_error = float(sample.weights @ sample.points)
+        if not radial_error > goal / 2:
+            break
+    return sample.amended(error=np.hypot(sample.evidence.error, radial_error))
 
 
 def sample_coefficients(
-    problem: Problems, rng: np.random.Generator, goal: float, most: int, least: int = 2048
+    likelihood: Bilinear, prior: Any, rng: np.random.Generator, goal: float, most: int, least: int
 ) -> Sample:
-    """Estimate the evidence of the only problem, keeping draws of its inner and outer blocks."""
-    T = problem.slots.shape[1]
-    laws = Laws(*(field[0] for field in problem.marginals()))
-    reweight = None
-    if not problem.gaussian()[0]:
-        true = Coordinates.of(problem, len(laws.mean))
-        laws = _stand_in(true)
-        rows = (laws.sd > 0) & np.append(problem.slots[0] >= 0, np.ones(len(laws.sd) - T, bool))
-        sides = np.repeat([1, 0, -1], [problem.multipliers, problem.shifts, len(rows) - T])
-        pinned = ((laws.sd == 0) & (laws.mean != 0) & (sides != 0)).any()
+    """Estimate the evidence, keeping draws of (xi, shifts, beta), shape (draws, M + S + k).
+
+    The prior either has a `scaled_normal` form, or is `Independent`.
+    """
+    normal, reweight = prior.scaled_normal(), None
+    (M, k), S = likelihood.u.shape, len(likelihood.shift_u)
+    if normal is None:
+        stand_in = _stand_in(prior)
+        normal = stand_in.scaled_normal()
+        powers = np.repeat([1, 0, -1], [M, S, k])  # of c, along the ridge
+        pinned = ((prior.laws.sd == 0) & (prior.laws.mean != 0) & (powers != 0)).any()
         ridge = np.ones(1) if pinned else RIDGE
-        stand_in = Coordinates(laws, False, ())
-        reweight = functools.partial(_along_ridge, true, stand_in, rows, sides, ridge)
-    form = polar(problem, Laws(*(field[None] for field in laws)))
-    shift_unit = (
-        problem.typical_size() * problem.shift_unit() if problem.default and problem.shifts else 1
-    )
+        reweight = functools.partial(_along_ridge, prior, stand_in, powers, ridge)
+    form = _polar(likelihood, normal, False)
+    if reweight is not None:  # the laws are those of the coefficients as the user knows them
+        normal = dataclasses.replace(stand_in, mixing=np.eye(k)).scaled_normal()
+    coefficients = functools.partial(_coefficients, form, normal, polar.swaps(likelihood))
 
     def labelled(omega: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        count = len(omega)
-        signed = np.concatenate([omega, -omega])
-        value, radius = in_batches(
-            form.draw_radii,
-            signed.T,
-            (rng.random((2, 1)) + STRIDES[:, None] * np.arange(2 * count)) % 1,
-        )
+        count, signed = len(omega), np.concatenate([omega, -omega]).T
+        uniforms = (rng.random((2, 1)) + STRIDES[:, None] * np.arange(2 * count)) % 1
+        value, radius = in_batches(functools.partial(_draw_radii, form), signed, uniforms)
         both = np.logaddexp(value[:count], value[count:])
         chosen = np.arange(count) + count * (np.log(rng.random(count)) > value[:count] - both)
-        y = radius[chosen, None] * signed[chosen]
-        whitened = y @ form.arrays.W[0].T
-        length = np.linalg.norm(whitened, axis=1) if form.kind.cauchy else np.ones(count)
-        extended = np.column_stack([y, length]) if problem.shifts else y
-        u, V, mean = (field[0] for field in form.arrays[:3])
-        A = np.einsum("nk,lkmj,nj->nlm", extended, V, extended, optimize=True)
-        inner = conditional_draws(extended @ u.T, A, mean, rng) * form.inner_sd
-        inner[:, problem.multipliers :] *= (length * shift_unit)[:, None]
-        theta = np.hstack([inner, whitened @ form.outer_sd[0].T])
+        normals = rng.standard_normal((len(form.inner_mean), count))
+        theta = in_batches(coefficients, radius[chosen] * signed[:, chosen], normals)
         if reweight is None:
-            return both, theta
-        log_ratio, moved = in_batches(reweight, theta.T, rng.random(count))
+            return both, theta.T
+        log_ratio, moved = in_batches(reweight, theta, rng.random(count))
         return both + log_ratio, moved.T
 
     mixture = _proposal(form, rng)
     if reweight is not None:
         mixture = importance.adapt(lambda omega: labelled(omega)[0], mixture, rng)
-    return importance.integrate(labelled, mixture, rng, goal, most, least)
+    sample = importance.integrate(labelled, mixture, rng, goal, most, least)
+    return sample._replace(params=lambda theta, _: Params(*np.split(theta.T, [M, M + S])))
 
 
-def conditional_draws(
-    a: np.ndarray, A: np.ndarray, mean: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Draws (points, T) from N(mean, I) times the likelihoods a.eta - eta'A eta / 2."""
-    # Rounding can leave a huge, singular A slightly indefinite.
-    root = np.linalg.cholesky(A * (1 + 1e-14 * np.eye(len(mean))) + np.eye(len(mean)))
-    half = np.linalg.solve(root, (a + mean)[:, :, None]) + rng.standard_normal((*a.shape, 1))
-    return np.linalg.solve(root.mT, half)[:, :, 0]
+def _both_signs(form: Polar, omega: np.ndarray) -> np.ndarray:
+    """(2, count): the log integral and log error along the axes `omega` (count, K)."""
 
+    def one_way(omega: np.ndarray) -> np.ndarray:
+        def logs(omega: np.ndarray) -> tuple[jax.Array, jax.Array]:
+            rays = _along(form, omega, np.full(omega.shape[1], 0.5))
+            return rays.log_value, rays.log_error
 
-def _axes(form: Polar, omega: np.ndarray) -> np.ndarray:
-    """`Polar.rays` of the only problem, summed over both signs."""
+        return np.array(in_batches(logs, omega.T))
 
-    def rays(omega: np.ndarray) -> np.ndarray:
-        return in_batches(form.rays, omega.T)
-
-    if form.kind.centred:
-        return rays(omega) + np.log(2)
-    return np.logaddexp(*np.split(rays(np.concatenate([omega, -omega])), 2, axis=1))
+    if form.centred:
+        return one_way(omega) + np.log(2)
+    return np.logaddexp(*np.split(one_way(np.concatenate([omega, -omega])), 2, axis=1))
 
 
 def _proposal(form: Polar, rng: np.random.Generator) -> Mixture:
+    """A mixture on the axes through the origin, adapted to the posterior of omega."""
     K = form.dimension
     if K == 1:
-        return Mixture(
-            np.ones(1), np.zeros((1, 0)), np.zeros((1, 0, 0)), np.ones(1), np.ones((1, 1, 1))
-        )
+        one = np.ones(1)
+        return Mixture(one, np.zeros((1, 0)), np.zeros((1, 0, 0)), one, np.ones((1, 1, 1)))
 
     def height(points: np.ndarray) -> np.ndarray:
         """Of the direction, with a well in the length so that modes are points."""
         length = np.linalg.norm(points, axis=1)
-        return _axes(form, points / length[:, None])[0] - 8 * np.log(length) ** 2
+        return _both_signs(form, points / length[:, None])[0] - 8 * np.log(length) ** 2
 
-    arrays = Arrays(*(field[0] for field in form.arrays))
-    from_prior = np.linalg.solve(arrays.W, (arrays.outer_mean + rng.standard_normal((128, K))).T).T
-    candidates = np.vstack([rng.standard_normal((384, K)), from_prior])
+    outer = np.asarray(form.outer_mean) + rng.standard_normal((PRIOR_CANDIDATES, K))
+    from_prior = np.linalg.solve(form.W, outer.T).T
+    candidates = np.vstack([rng.standard_normal((UNIFORM_CANDIDATES, K)), from_prior])
     candidates /= np.linalg.norm(candidates, axis=1, keepdims=True)
-    heights = height(candidates)
+    heights, neighbouring = height(candidates), 0.9 if K < 4 else 0.7  # a cosine
     # The best candidates, but only one from each neighbourhood, and the best that the prior offers.
-    starts = [384 + heights[384:].argmax()]
+    starts = [UNIFORM_CANDIDATES + heights[UNIFORM_CANDIDATES:].argmax()]
     for _ in range(STARTS - 1):
         starts.append(heights.argmax())
-        heights[np.abs(candidates @ candidates[starts[-1]]) > (0.9 if K < 4 else 0.7)] = -np.inf
+        heights[np.abs(candidates @ candidates[starts[-1]]) > neighbouring] = -np.inf
     mixture = Mixture.about(find_modes(height, candidates[starts], antipodal=True), axes=True)
-    return importance.adapt(lambda omega: _axes(form, omega)[0], mixture, rng)
+    return importance.adapt(lambda omega: _both_signs(form, omega)[0], mixture, rng)
 
 
-def _stand_in(true: Coordinates) -> Laws:
+def _stand_in(true: Independent) -> Independent:
     """Normal laws that cover the true ones."""
-    theta = np.asarray(coordinates.draw(true, np.zeros(2, np.uint32), coordinates.PILOT_DRAWS)[1])
-    centre, spread = coordinates.centre_and_spread(theta)
-    replaced = np.isfinite(true.laws.low) | np.isfinite(true.laws.high)
-    replaced[[row for foreign in true.foreign for row in foreign.rows]] = True
+    theta = _thetas(true, prior_points(true, jax_key(0)))
+    centre, spread = centre_and_spread(np.asarray(theta)[true.not_normal])
+    mean, sd = np.array(true.laws.mean), np.array(true.laws.sd)
     # An exactly symmetric stand-in lets opposite rays share their work.
-    centre = np.where(np.abs(centre) < 0.2 * spread, 0, centre)
-    infinite = np.full(len(centre), np.inf)
-    mean, sd = np.where(replaced, [centre, 1.2 * spread], true.laws[:2])
-    return Laws(mean, sd, -infinite, infinite)
+    mean[true.not_normal] = np.where(np.abs(centre) < NEARLY_CENTRED * spread, 0, centre)
+    sd[true.not_normal] = WIDENING * spread
+    laws = Laws(mean, sd, np.full(len(sd), -np.inf), np.full(len(sd), np.inf))
+    return Independent(laws, true.mixing, true.sizes, centred=not mean.any())
+
+
+def _along(form: Polar, omega: np.ndarray, offset: np.ndarray) -> radial.RadialIntegral:
+    """`form.along` in two kernels: models of many sizes share the second, which compiles slowly."""
+    return _radial(_padded_rays(form, omega), float(len(omega)), form.cauchy, form.rule, offset)
+
+
+def _draw_radii(form: Polar, omega: np.ndarray, uniforms: np.ndarray) -> tuple[jax.Array, ...]:
+    """An unbiased log integral along each ray, and a draw of its radius, from uniforms (2, rays)."""
+    rays = _along(form, omega, uniforms[0])
+    return rays.log_value, _quantile(rays.log_radius, rays.mass, uniforms[1])
+
+
+_radial = jax.jit(radial.integrate, static_argnums=(2, 3))
+_thetas = jax.jit(jax.vmap(Independent.theta, (None, 1), 1))
 
 
 @jax.jit
+def _padded_rays(form: Polar, omega: jax.Array) -> radial.Rays:
+    def padded(rows: jax.Array) -> jax.Array:
+        return jnp.pad(rows, ((0, -len(rows) % radial.GROUP), (0, 0))) if rows.ndim == 2 else rows
+
+    return jax.tree.map(padded, form.rays(omega))
+
+
+@jax.jit
+def _quantile(log_radius: jax.Array, mass: jax.Array, level: jax.Array) -> jax.Array:
+    below = jax.lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(level), mass)[1]
+    chosen = jnp.argmax(below > level[None] * below[-1:], axis=0)
+    return jnp.exp(jnp.take_along_axis(log_radius, chosen[None], axis=0)[0])
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _coefficients(
+    form: Polar, prior: ScaledNormal, swapped: bool, points: jax.Array, normals: jax.Array
+) -> jax.Array:
+    """(M + S + k, count): draws given `points` = r omega."""
+    draw = functools.partial(polar.posterior_draw, form, prior, swapped)
+    params = jax.vmap(draw, 1, 1)(points, normals)
+    return jnp.concatenate([params.xi, params.shifts, params.beta])
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(None, None, None, None, 1, 0), out_axes=-1)
 def _along_ridge(
-    true: Coordinates,
-    stand_in: Coordinates,
-    rows: jax.Array,
-    sides: jax.Array,
+    true: Independent,
+    stand_in: Independent,
+    powers: jax.Array,
     ridge: jax.Array,
     theta: jax.Array,
     uniform: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """The log ratio of the priors' masses on each draw's ridge, and a draw from the true one's."""
-    stretch = ridge[None, :] ** sides[:, None]
-    moved = stretch[:, :, None] * theta[:, None, :]
-    log_jacobian = jnp.sum(jnp.where(rows[:, None], jnp.log(jnp.abs(stretch)), 0), axis=0)[:, None]
+    """The log ratio of the priors' masses on theta's ridge, and a draw from the true one's.
+
+    That draw is returned in the coefficients that the likelihood takes.
+    """
+    stretch = ridge[None, :] ** powers[:, None]
+    log_jacobian = jnp.sum(jnp.where(true.free[:, None], jnp.log(jnp.abs(stretch)), 0), axis=0)
     wanted, drawn = (
-        prior.log_density(moved.reshape(len(rows), -1), rows).reshape(moved.shape[1:])
-        + log_jacobian
+        jax.vmap(prior.log_prob, 1)(stretch * theta[:, None]) + log_jacobian
         for prior in (true, stand_in)
     )
-    total = jax.nn.logsumexp(wanted, axis=0)
-    chosen = jnp.argmax(jnp.cumsum(jnp.exp(wanted - total[None]), axis=0) > uniform[None], axis=0)
-    return total - jax.nn.logsumexp(drawn, axis=0), stretch[:, chosen] * theta
+    total = logsumexp(wanted)
+    chosen = jnp.argmax(jnp.cumsum(jnp.exp(wanted - total)) > uniform)
+    params = true.split(stretch[:, chosen] * theta)
+    return total - logsumexp(drawn), jnp.concatenate([params.xi, params.shifts, params.beta])

@@ -4,37 +4,27 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from sdebf_jax.inference.estimators.mixture import Mixture
 from sdebf_jax.inference.estimators.modes import LogDensity
+from sdebf_jax.inference.estimators.results import Sample, estimate
+from sdebf_jax.kernels.interfaces import Estimator, Status
 
 REPLICATES = 16  # independent randomisations, whose scatter gives the error
-STUDENT = 2.131 / 1.96  # widens that error so that 1.96 of them still cover 95%
 BITS = 30
-PILOT = 1024
-MAX_PARETO_K = 0.7
+PILOT = 1024  # draws in the first round of adaptation
+MAX_ROUNDS, EM_STEPS = 10, 4
+EFFICIENT, FAIR = 0.75, 0.3  # effective shares of the draws: enough, and little to gain
+DRAWS_TO_SPLIT = 15  # effective ones, for each parameter of a component's centre
+MIN_ESS = 100
+EVEN = 5  # weights within this factor of 1 / ESS have no tail to fear, whatever its fitted shape
+HOPELESS = 8  # times the goal: an error that all the remaining draws would leave
 
-Labelled = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # log density, and what to keep
-
-
-class Sample(NamedTuple):
-    """Weighted draws, and the integral that they estimate."""
-
-    kept: np.ndarray  # (draws, ...)
-    weights: np.ndarray  # (draws,), summing to 1
-    log_value: float
-    error: float
-    ess: float
-    sound: bool  # the weights' tail is light enough for the error to be believed
-
-    def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Equally weighted draws, in random order."""
-        levels = (np.arange(count) + rng.random()) / count
-        chosen = np.minimum(np.searchsorted(np.cumsum(self.weights), levels), len(self.kept) - 1)
-        return self.kept[rng.permutation(chosen)]
+# From points (count, d): their log densities, and what to keep of each along a first axis.
+Labelled = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def adapt(log_density: LogDensity, mixture: Mixture, rng: np.random.Generator) -> Mixture:
@@ -42,7 +32,7 @@ def adapt(log_density: LogDensity, mixture: Mixture, rng: np.random.Generator) -
     if mixture.dimension == 0:
         return mixture
     best, record, stale = mixture, 0.0, 0
-    for attempt in range(10):
+    for attempt in range(MAX_ROUNDS):
         count = PILOT * min(1 + attempt, 4) * (1 + mixture.dimension // 8)
         proposal = mixture.guarded()
         points = proposal.draw(_uniforms(0, count, _shifts(rng, 1, mixture.dimension + 2))[0])
@@ -54,15 +44,15 @@ def adapt(log_density: LogDensity, mixture: Mixture, rng: np.random.Generator) -
         stale = 0 if efficiency > 1.1 * record else stale + 1
         if efficiency > record:
             best, record = mixture, efficiency
-        if efficiency > 0.75 or stale >= (2 if record > 0.3 else 4):
+        if efficiency > EFFICIENT or stale >= (2 if record > FAIR else 4):
             break
         # Clipping keeps one lucky draw from capturing the whole fit.
         ceiling = np.sort(log_weights)[-math.isqrt(count) // 2]
         if np.isfinite(ceiling):
             weights = np.exp(np.minimum(log_weights - ceiling, 0))
-        if attempt and efficiency * count > 15 * (mixture.dimension + 1) * len(mixture.share):
+        if attempt and efficiency * count > DRAWS_TO_SPLIT * (mixture.dimension + 1) * len(mixture.share):
             mixture = mixture.split()
-        for _ in range(4):
+        for _ in range(EM_STEPS):
             mixture = mixture.refitted(points, weights)
     return best
 
@@ -92,10 +82,10 @@ def integrate(
         logs.append(values - proposal.log_density(points))
         kept.append(keep)
         sample = _estimate(np.concatenate(logs), np.concatenate(kept))
-        hopeless = (
-            size * REPLICATES >= 2**13 and not sample.error * math.sqrt(size / most) < 8 * goal
-        )
-        if (sample.error <= goal and sample.sound) or size >= most or hopeless:
+        error = sample.evidence.error
+        within_reach = error * math.sqrt(size / most) < HOPELESS * goal
+        hopeless = size * REPLICATES >= 8 * PILOT and not within_reach
+        if (error <= goal and sample.sound) or size >= most or hopeless:
             return sample
         done, size = size, min(2 * size, most)
 
@@ -103,8 +93,7 @@ def integrate(
 def pareto_k(weights: np.ndarray) -> float:
     """The shape of a generalised Pareto law fitted to the largest weights.
 
-    This is the estimate of Zhang and Stephens (2009). Past 0.7, averages converge too slowly to
-    trust (Vehtari and others, "Pareto smoothed importance sampling", 2024).
+    This is the estimate of Zhang and Stephens (2009).
     """
     count = int(min(len(weights) / 5, 3 * math.sqrt(len(weights))))
     if count < 10:
@@ -121,19 +110,36 @@ def pareto_k(weights: np.ndarray) -> float:
     return float(np.log1p(-(chance @ rates) / chance.sum() * tail).mean())
 
 
+def pareto_limit(draws: int) -> float:
+    """The shape past which an average of so many weights converges too slowly to trust.
+
+    See Vehtari and others, "Pareto smoothed importance sampling" (2024).
+    """
+    return min(1 - 1 / math.log10(draws), 0.7)
+
+
+def standard_error(replicates: np.ndarray) -> float:
+    """Of their mean, widened by Student's t so that 1.96 of it still cover 95%."""
+    widening = special.stdtrit(len(replicates) - 1, 0.975) / special.ndtri(0.975)
+    return widening * replicates.std(ddof=1) / math.sqrt(len(replicates))
+
+
 def _estimate(log_weights: np.ndarray, kept: np.ndarray) -> Sample:
+    """Successive draws belong to successive replicates."""
     top = log_weights.max()
     if not np.isfinite(top):
-        return Sample(kept, np.full(len(kept), 1 / len(kept)), top, math.inf, 0.0, False)
+        found = estimate(top, math.inf, 0.0, Status.NOT_FINITE, Estimator.IMPORTANCE)
+        return Sample(kept, np.full(len(kept), 1 / len(kept)), found)
     weights = np.exp(log_weights - top)
     means = weights.reshape(-1, REPLICATES).mean(axis=0)
-    error = STUDENT * means.std(ddof=1) / means.mean() / math.sqrt(REPLICATES)
     weights /= weights.sum()
-    ess = 1 / np.sum(weights**2)
-    # Nearly equal weights can have any fitted shape, and no tail to fear.
-    even = weights.max() * ess < 5
-    sound = ess >= 100 and (even or pareto_k(weights) < MAX_PARETO_K)
-    return Sample(kept, weights, top + math.log(means.mean()), error, ess, bool(sound))
+    ess, status = 1 / np.sum(weights**2), Status.OK
+    if ess < MIN_ESS:
+        status = Status.FEW_DRAWS
+    elif weights.max() * ess >= EVEN and not pareto_k(weights) < pareto_limit(len(weights)):
+        status = Status.HEAVY_TAIL
+    value, error = top + math.log(means.mean()), standard_error(means / means.mean())
+    return Sample(kept, weights, estimate(value, error, ess, status, Estimator.IMPORTANCE))
 
 
 def _shifts(rng: np.random.Generator, count: int, dimension: int) -> np.ndarray:

@@ -1,32 +1,33 @@
-"""The estimators of the evidence. Each scores a batch of problems; `get` finds one by name.
+"""The estimators of the evidence. Each is a `Method`: `method(key, likelihood, prior)`.
 
 The samplers' modules are imported when they are used, which keeps start-up short.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
+import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.inference.estimators.polar import Polar, polar
-from sdebf_jax.inference.estimators.problems import Problems
-from sdebf_jax.inference.estimators.quadrature import quadrature
-from sdebf_jax.inference.summary import Scores
-from sdebf_jax.model.bases import Basis
-from sdebf_jax.runtime import concurrently
-
-if TYPE_CHECKING:
-    from sdebf_jax.inference.estimators.importance import Sample
+from sdebf_jax.inference.estimators.results import Sample, estimate, held_to
+from sdebf_jax.kernels import evidence, prior_draws
+from sdebf_jax.kernels.integrand import Integrand, as_pytree
+from sdebf_jax.kernels.interfaces import Likelihood, LogEvidence, Method, Params, Prior
+from sdebf_jax.kernels.likelihoods import Bilinear
+from sdebf_jax.runtime import concurrently, generator, on_cpu
 
 __all__ = ["SMC", "Auto", "Importance", "Method", "PriorDraws", "Quadrature", "get"]
 
-QUADRATURE_TOLERANCE = 1e-3
-
-
-class Method(Protocol):
-    def __call__(self, problems: Problems, seed: int) -> Scores: ...
+FEWEST_DRAWS = 2048
+FIRST_TRY = 2**15  # draws along the ridge
+SMC_ERROR = 0.02  # about its own, so it can help only a result that is worse
+NO_QUADRATURE = (
+    "Quadrature needs the default or a normal prior, and a drift that is linear in one or two "
+    "coefficients. Use the method 'auto'."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,131 +38,171 @@ class Quadrature:
     drift has at most two coefficients or the model at most one covariate.
     """
 
-    def __call__(self, problems: Problems, seed: int) -> Scores:
-        return _by_form(problems, self._score)
+    @property
+    def limit(self) -> float:
+        """The largest error of a reliable result."""
+        return evidence.TOLERANCE
 
-    def _score(self, problems: Problems, form: Polar | None) -> Scores:
-        if form is None or form.dimension > 2:
-            raise ValueError(
-                "Quadrature needs the default or a normal prior, and a drift that is linear in "
-                "one or two coefficients. Use the method 'auto'."
-            )
-        value, error = quadrature(form)
-        error = error + problems.rounding(value)
-        return Scores.of(value, error, error <= QUADRATURE_TOLERANCE, "quadrature")
+    def __call__(self, key: jax.Array, likelihood: Any, prior: Prior) -> LogEvidence:
+        if (normal := evidence.applies(likelihood, prior)) is None:
+            raise ValueError(NO_QUADRATURE)
+        found = _by_quadrature(likelihood, normal)
+        return evidence.judged(found.log_value, found.angular_error + found.radial_error)
 
 
 @dataclasses.dataclass(frozen=True)
 class Importance:
-    """Importance sampling about every mode, with whatever can be integrated exactly left out."""
+    """Importance sampling about every mode, with whatever can be integrated exactly left out.
 
-    draws: int = 2**18  # at most
-    tolerance: float = 0.01  # nats: two standard errors
+    Attributes:
+        draws: The most draws to use.
+        tolerance: Two standard errors, in nats.
+    """
 
-    def __call__(self, problems: Problems, seed: int) -> Scores:
-        return _by_form(problems, lambda group, form: self._score(group, form, seed))
+    draws: int = 2**18
+    tolerance: float = 0.01
 
-    def _score(self, problems: Problems, form: Polar | None, seed: int) -> Scores:
+    @property
+    def limit(self) -> float:
+        """The largest error of a reliable result."""
+        return self.tolerance / 2
+
+    def __call__(self, key: jax.Array, likelihood: Any, prior: Any) -> LogEvidence:
         from sdebf_jax.inference.estimators.directions import sample_direction
 
-        def sample(j: int, problem: Problems) -> Scores:
-            rng = generator(problem, seed)
-            if form is None:
-                found = self.sample(problem, rng)[0]
-            else:
-                found = sample_direction(form.take([j]), rng, self.tolerance / 4, self.draws)
-            return _scores(problem, found, "importance", self.tolerance / 2)
-
-        return _each(problems, sample, concurrently)
+        if _has_ridge(likelihood, prior) and (normal := prior.scaled_normal()) is not None:
+            drawn = sample_direction(likelihood, normal, generator(key), self.limit / 2, self.draws)
+        else:
+            drawn = self.sample(key, likelihood, prior)
+        return held_to(drawn.evidence, self.limit)
 
     def sample(
-        self, problem: Problems, rng: np.random.Generator, least: int = 2048
-    ) -> "tuple[Sample, Problems | None]":
-        """Draws of the coefficients and None, or else draws of a target's z and its problem."""
-        from sdebf_jax.inference.estimators.directions import sample_coefficients
-        from sdebf_jax.inference.estimators.general import sample_target
+        self, key: jax.Array, likelihood: Any, prior: Prior, least: int = FEWEST_DRAWS
+    ) -> Sample:
+        """The evidence, with `least` or more weighted draws from the posterior."""
+        from sdebf_jax.inference.estimators import about_modes, directions
 
-        goal = self.tolerance / 4
+        rng, goal = generator(key), self.limit / 2
 
-        def by_ridge(most: int) -> "tuple[Sample, None]":
-            return sample_coefficients(problem, rng, goal, most, least), None
+        def along_ridge(most: int) -> Sample:
+            return directions.sample_coefficients(likelihood, prior, rng, goal, most, least)
 
-        def by_target() -> "tuple[Sample, Problems]":
-            return sample_target(problem, rng, goal, self.draws, least)
+        def in_coordinates() -> Sample:
+            return about_modes.sample(Integrand.of(likelihood, prior), rng, goal, self.draws, least)
 
-        if not _has_directions(problem):
-            return by_target()
+        if not _has_ridge(likelihood, prior):
+            return in_coordinates()
         # A short run along the ridge suffices once the data are strong. If they are weak, or the
-        # posterior presses against the prior's bounds, the target's z is the better place.
-        short = min(self.draws, max(least, 2**15))
-        found: list[tuple[Sample, Problems | None]] = []
-        for attempt in (lambda: by_ridge(short), by_target, lambda: by_ridge(self.draws)):
+        # posterior presses against the prior's bounds, the prior's coordinates are the better place.
+        short = min(self.draws, max(least, FIRST_TRY))
+        found: list[Sample] = []
+        for attempt in (lambda: along_ridge(short), in_coordinates, lambda: along_ridge(self.draws)):
             found.append(attempt())
-            if _rank(found[-1][0]) <= (False, self.tolerance / 2):
+            if found[-1].sound and found[-1].evidence.error <= self.limit:
                 break
-        return min(found, key=lambda result: _rank(result[0]))
+        return min(found, key=lambda drawn: (not drawn.sound, drawn.evidence.error))
 
 
 @dataclasses.dataclass(frozen=True)
 class PriorDraws:
-    """The mean likelihood of prior draws. It collapses once the posterior is much the narrower."""
+    """The mean likelihood of prior draws. It collapses once the posterior is much the narrower.
+
+    Attributes:
+        draws: How many to use.
+    """
 
     draws: int = 2**20
 
-    def __call__(self, problems: Problems, seed: int) -> Scores:
-        from sdebf_jax.inference.estimators.prior_draws import prior_draws
+    @property
+    def limit(self) -> float:
+        """The largest error of a reliable result."""
+        return prior_draws.MAX_ERROR
 
-        def sample(_: int, problem: Problems) -> Scores:
-            return prior_draws(problem, self.draws, int(generator(problem, seed).integers(2**63)))
+    def __call__(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> LogEvidence:
+        batch, batches = (2**11, 2**6) if on_cpu() else (2**18, 2**4)
+        problem = jax.device_put((as_pytree(likelihood), prior))
 
-        return _each(problems, sample)
+        def part(start: int) -> prior_draws.WeightSums:
+            count = min(batch * batches, self.draws - start)
+            return _weight_sums(key, start // (batch * batches), *problem, count, batch)
+
+        parts = concurrently(part, range(0, self.draws, batch * batches))
+        return estimate(*_mean_likelihood(functools.reduce(_merged, parts), self.draws))
+
+    def sample(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> Sample:
+        """The evidence, with a few prior draws weighted by their likelihoods."""
+        z, weights = jax.device_get(_weighted_draws(key, as_pytree(likelihood), prior))
+
+        def params(points: np.ndarray, _: np.random.Generator) -> Params:
+            return jax.device_get(_params(prior, points))
+
+        return Sample(z, weights, self(key, likelihood, prior), params)
 
 
 @dataclasses.dataclass(frozen=True)
 class SMC:
-    """BlackJAX's adaptive tempered SMC, in 16 independent runs."""
+    """BlackJAX's adaptive tempered SMC, in 16 independent runs.
 
-    draws: int = 2**15  # particles, over all the runs
+    Attributes:
+        draws: The number of particles, over all the runs.
+    """
 
-    def __call__(self, problems: Problems, seed: int) -> Scores:
-        return _each(
-            problems,
-            lambda _, problem: _scores(
-                problem, self.sample(problem, generator(problem, seed)), "smc", 0.2
-            ),
-        )
+    draws: int = 2**15
 
-    def sample(self, problem: Problems, rng: np.random.Generator) -> "Sample":
-        """Draws of the target's z."""
-        from sdebf_jax.inference.estimators.smc import RUNS, tempered
+    @property
+    def limit(self) -> float:
+        """The largest error of a reliable result."""
+        return 0.2
 
-        return tempered(problem, rng, max(self.draws // RUNS, 32))
+    def __call__(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> LogEvidence:
+        return held_to(self.sample(key, likelihood, prior).evidence, self.limit)
+
+    def sample(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> Sample:
+        """The evidence, with the last particles."""
+        from sdebf_jax.inference.estimators import smc
+
+        return smc.sample(Integrand.of(likelihood, prior), key, max(self.draws // smc.RUNS, 32))
 
 
 @dataclasses.dataclass(frozen=True)
 class Auto:
     """Quadrature where it applies, else importance sampling, and SMC if its weights fail.
 
-    A result is reliable only if it is within `tolerance` nats with 95% confidence.
+    Attributes:
+        draws: The most draws for importance sampling.
+        tolerance: A result is reliable only if it is within this many nats, with 95% confidence.
     """
 
-    draws: int = 2**18  # at most, for importance sampling
+    draws: int = 2**18
     tolerance: float = 0.01
 
-    def __call__(self, problems: Problems, seed: int) -> Scores:
-        return _by_form(problems, lambda group, form: self._score(group, form, seed))
+    @property
+    def limit(self) -> float:
+        """The largest error of a reliable result."""
+        return self.tolerance / 2
 
-    def _score(self, problems: Problems, form: Polar | None, seed: int) -> Scores:
-        if form is not None and form.dimension <= 2:
-            scores = Quadrature()._score(problems, form)
-            return scores._replace(reliable=scores.error <= self.tolerance / 2)
-        scores = Importance(self.draws, self.tolerance)._score(problems, form, seed)
-        # SMC's own error is a few hundredths, so it can help only a result that is worse.
-        for j in np.flatnonzero(~scores.reliable & ~(scores.error < 0.02)).tolist():
-            fallback = SMC(min(self.draws, SMC.draws))(problems.take([j]), seed)
-            if fallback.reliable[0] and fallback.error[0] < 2 * scores.error[j]:
-                scores.put([j], fallback._replace(reliable=fallback.error <= self.tolerance / 2))
-        return scores
+    def __call__(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> LogEvidence:
+        if evidence.applies(likelihood, prior) is not None:
+            return held_to(jax.device_get(Quadrature()(key, likelihood, prior)), self.limit)
+        found = Importance(self.draws, self.tolerance)(key, likelihood, prior)
+        better = self._by_smc(found, key, likelihood, prior)
+        return found if better is None else held_to(better.evidence, self.limit)
+
+    def sample(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> Sample:
+        """The evidence by sampling, with weighted draws from the posterior."""
+        drawn = Importance(self.draws, self.tolerance).sample(key, likelihood, prior)
+        return self._by_smc(held_to(drawn.evidence, self.limit), key, likelihood, prior) or drawn
+
+    def _by_smc(
+        self, found: LogEvidence, key: jax.Array, likelihood: Likelihood, prior: Prior
+    ) -> Sample | None:
+        """SMC's result, if `found` is poor and that is better."""
+        if found.reliable or found.error < SMC_ERROR:
+            return None
+        smc = SMC(min(self.draws, SMC.draws))
+        drawn = smc.sample(jax.random.fold_in(key, 1), likelihood, prior)
+        better = held_to(drawn.evidence, smc.limit).reliable and drawn.evidence.error < 2 * found.error
+        return drawn if better else None
 
 
 METHODS: dict[str, Callable[..., Method]] = {
@@ -186,59 +227,25 @@ def get(method: Method | str, draws: int | None = None) -> Method:
     return dataclasses.replace(method, draws=count)  # type: ignore[type-var]
 
 
-def generator(problem: Problems, seed: int) -> np.random.Generator:
-    """Randomness that depends on the seed and the model, not on what else is being scored."""
-    check_count(seed, "seed", 0, None)
-    slots = problem.slots[0] + 1000 * (np.arange(problem.slots.shape[1]) >= problem.multipliers)
-    return np.random.default_rng([seed, *slots[problem.slots[0] >= 0]])
+def _has_ridge(likelihood: Likelihood, prior: Prior) -> bool:
+    """Whether the directions of `kernels.polar` can be sampled."""
+    bilinear = isinstance(likelihood, Bilinear) and likelihood.u.size > 0
+    return bilinear and hasattr(prior, "scaled_normal")
 
 
-def _has_directions(problems: Problems) -> bool:
-    """Whether the drift is linear in its coefficients, and some of them may be non-zero."""
-    if not isinstance(problems.summary.placed, Basis):
-        return False
-    return bool(problems.marginals().widths()[0, problems.slots.shape[1] :].any())
+_by_quadrature = jax.jit(evidence.by_quadrature)
+_merged = jax.jit(prior_draws.WeightSums.merged)
+_mean_likelihood = jax.jit(prior_draws.WeightSums.evidence)
+_params = jax.jit(lambda prior, z: jax.vmap(prior.params, 0, -1)(z))
 
 
-def _by_form(problems: Problems, score: Callable[[Problems, Polar | None], Scores]) -> Scores:
-    """Score in groups, each in the polar form with the fewest directions, if it has one."""
-    if not _has_directions(problems):
-        nothing = isinstance(problems.summary.placed, Basis) and not problems.shifts
-        return (
-            Scores.of(np.zeros(len(problems)), 0, True, "exact")
-            if nothing
-            else score(problems, None)
-        )
-    size = problems.summary.drift.size
-    gaussian = problems.gaussian()
-    if size <= 2 and gaussian.all():
-        return score(problems, polar(problems))
-
-    used = problems.slots >= 0
-    terms = used.sum(axis=1)
-    swappable = (size > 2) & (terms < size) & ~used[:, problems.multipliers :].any(axis=1)
-    swappable &= problems.marginals().widths()[:, : used.shape[1]].all(axis=1)
-    groups = np.where(gaussian, np.where(swappable, terms, 0), -1)
-    scores = Scores.of(np.zeros(len(problems)), 0, False, "")
-    for label in np.unique(groups):
-        index = np.flatnonzero(groups == label)
-        group = problems.take(index)
-        if label > 0:
-            group = dataclasses.replace(group, slots=group.slots[:, :label], shifts=0)
-        scores.put(index, score(group, None if label < 0 else polar(group, swap=label > 0)))
-    return scores
+@functools.partial(jax.jit, static_argnums=5)
+def _weight_sums(key: jax.Array, part: int, *arguments: Any) -> prior_draws.WeightSums:
+    return prior_draws.weight_sums(jax.random.fold_in(key, part), *arguments)
 
 
-def _each(
-    problems: Problems, score: Callable[[int, Problems], Scores], apply: Callable[..., Any] = map
-) -> Scores:
-    return Scores.stack(list(apply(lambda j: score(j, problems.take([j])), range(len(problems)))))
-
-
-def _scores(problem: Problems, sample: "Sample", method: str, limit: float) -> Scores:
-    error = sample.error + problem.rounding(np.array(sample.log_value))[0]
-    return Scores.of(sample.log_value, error, sample.sound and error <= limit, method, sample.ess)
-
-
-def _rank(sample: "Sample") -> tuple[bool, float]:
-    return not sample.sound, sample.error
+@jax.jit
+def _weighted_draws(key: jax.Array, likelihood: Likelihood, prior: Prior) -> tuple[jax.Array, ...]:
+    z = prior.draw(key, 2 * FEWEST_DRAWS)
+    log_w = jax.vmap(Integrand(likelihood, prior, None, 0).log_likelihood, 1)(z)
+    return z.T, jax.nn.softmax(log_w)

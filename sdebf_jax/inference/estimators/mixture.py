@@ -29,7 +29,7 @@ class Mixture:
     @classmethod
     def about(cls, modes: Modes, axes: bool) -> "Mixture":
         """One component for each mode. With `axes`, only a point's direction counts."""
-        point, root, log_mass = (field[:MAX_COMPONENTS] for field in modes[:3])
+        point, root, log_mass = (field[:MAX_COMPONENTS] for field in (modes.point, modes.root, modes.log_mass))
         share = np.exp(log_mass - log_mass.max())
         frame = None
         if axes:
@@ -79,8 +79,7 @@ class Mixture:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         parts = np.array([part[0] for part in self._components(points)])
-        top = parts.max(axis=0)
-        return top + np.log(np.exp(parts - top).sum(axis=0))
+        return np.logaddexp.reduce(parts, axis=0)
 
     def refitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
         """An EM step towards weighted points. A component that few points inform moves little."""

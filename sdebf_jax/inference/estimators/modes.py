@@ -14,6 +14,9 @@ LogDensity = Callable[[np.ndarray], np.ndarray]  # (points, d) -> (points,)
 MAX_STEPS = 80
 NEGLIGIBLE = 14.0  # nats of mass below the best mode
 SPACING = 0.3  # of the differences, in standard deviations
+SETTLED_GAIN = 0.02  # nats in one step
+WARM_UP, PATIENCE = 4, 12  # steps before a start may be given up, and may stop with a moving metric
+MAX_GROWTH = 16  # of a variance in one step, and its shrinkage beside a wall of zero density
 STEP_LENGTHS = np.array([4, 2, 1, 0.5, 0.15, 0.03])
 
 
@@ -59,8 +62,8 @@ def find_modes(log_density: LogDensity, starts: np.ndarray, antipodal: bool = Fa
         curvature, axes = np.linalg.eigh(bend / SPACING**2)
         frame = root[at] @ axes
         # No direction may grow fast, or become much wider than the prior.
-        floor = np.maximum(0.5 * np.sum(frame**2, axis=1), 1 / 16)
-        curvature = np.where(walled[:, None], 16, np.maximum(np.abs(curvature), floor))
+        floor = np.maximum(0.5 * np.sum(frame**2, axis=1), 1 / MAX_GROWTH)
+        curvature = np.where(walled[:, None], MAX_GROWTH, np.maximum(np.abs(curvature), floor))
         slope = np.einsum("sij,si->sj", axes, (up - down) / (2 * SPACING))
         newton = np.einsum("sij,sj->si", frame, slope / curvature)
         trials = point[at, None] + STEP_LENGTHS[:, None] * newton[:, None]
@@ -71,9 +74,9 @@ def find_modes(log_density: LogDensity, starts: np.ndarray, antipodal: bool = Fa
         height[at] += gain
         root[at] = frame / np.sqrt(curvature)[:, None]
 
-        settled = (np.abs(np.log(curvature)).max(axis=1) < 1) | (step > 12)
-        hopeless = (step > 4) & (height[at] + 30 * gain < height.max() - 4 * NEGLIGIBLE)
-        moving[at] = ~(((gain < 0.02) & settled) | hopeless)
+        settled = (np.abs(np.log(curvature)).max(axis=1) < 1) | (step > PATIENCE)
+        hopeless = (step > WARM_UP) & (height[at] + 30 * gain < height.max() - 4 * NEGLIGIBLE)
+        moving[at] = ~(((gain < SETTLED_GAIN) & settled) | hopeless)
         _merge(point, root, height, hits, antipodal)
         moving &= hits > 0
 

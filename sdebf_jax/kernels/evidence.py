@@ -1,0 +1,173 @@
+"""The evidence of the paper's model by quadrature, under `jit`, `vmap` and `grad`."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.nn import logsumexp
+
+from sdebf_jax.kernels import gaussian, quadrature, radial
+from sdebf_jax.kernels.interfaces import Estimator, LogEvidence, Quadratic, Status
+from sdebf_jax.kernels.likelihoods import Bilinear
+from sdebf_jax.kernels.polar import Polar, ScaledNormal, directions, polar, swaps
+from sdebf_jax.kernels.quadrature import SphereIntegral
+from sdebf_jax.kernels.statistics import Statistics
+
+TOLERANCE = 1e-3  # nats
+RADIAL_TOLERANCE = 2e-4  # above it, the radial rule is replaced by the fine one
+ROUNDING = 64  # units in the last place of the log evidence
+MAX_DIRECTIONS = 2
+
+
+def log_evidence(stats: Statistics, mean: Any = 0.0, sd: Any = 1.0) -> LogEvidence:
+    """The log evidence of the drift (xi . g) (beta . psi) under independent normal priors.
+
+    One block of coefficients integrates out exactly, and the other by adaptive quadrature. In
+    float64 the result is within 0.001 nats from n = 1 to 1e8. Derivatives in all three arguments
+    are posterior means, such as E[xi (x) beta] for `u`, taken on the quadrature's own nodes.
+
+    Args:
+        stats: `u` (q, k) and `V` (q, k, q, k) of one data set, with k or q at most 2.
+        mean: The prior mean: one number, or a pair for xi and beta, each a number or a vector.
+        sd: The prior standard deviation, likewise. Zero fixes a coefficient.
+
+    Returns:
+        `value`, `error` and `status`, which is 0 if the error is within 0.001. The error includes
+        rounding, which in float32 passes that limit once the value is about 100.
+
+    Raises:
+        ValueError: If the shapes are wrong, or both blocks have more than two coefficients.
+
+    >>> stats = Statistics(jnp.ones((1, 1)), jnp.ones((1, 1, 1, 1)))
+    >>> found = log_evidence(stats, mean=(1.0, 0.0), sd=(0.001, 1.0))
+    >>> round(float(found.value), 3), int(found.status)
+    (-0.097, 0)
+    """
+    u, V = map(jnp.asarray, stats)
+    if u.ndim != 2 or V.shape != 2 * u.shape or not 0 < min(u.shape) <= MAX_DIRECTIONS:
+        raise ValueError(
+            f"u must have shape (q, k), with k or q at most {MAX_DIRECTIONS}, and V shape "
+            f"(q, k, q, k), not {u.shape} and {V.shape}. Use vmap for a batch, and sb.evidence for "
+            "larger models."
+        )
+    known = (not isinstance(leaf, jax.Array) and not np.any(leaf) for leaf in jax.tree.leaves(mean))
+    means, sds = _each_coefficient(mean, u.shape, "mean"), _each_coefficient(sd, u.shape, "sd")
+    return _log_evidence(u, V, means, sds, all(known))
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _log_evidence(
+    u: jax.Array, V: jax.Array, mean: jax.Array, sd: jax.Array, centred: bool
+) -> LogEvidence:
+    likelihood = Bilinear.of(Statistics(u.astype(float), V.astype(float)))
+    prior = ScaledNormal.independent(mean, jnp.where(sd < 0, jnp.nan, sd), u.shape[1], centred)
+    value, error = _with_posterior_derivatives(likelihood, prior, mean, sd)
+    dtype = jnp.result_type(u, V, 1.0)
+    return judged(value.astype(dtype), error.astype(dtype))
+
+
+def by_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> SphereIntegral:
+    """The integral by the usual radial rule, or by the fine one where that falls short."""
+
+    def refine(state: tuple[SphereIntegral, jax.Array]) -> tuple[SphereIntegral, jax.Array]:
+        return quadrature.integrate(polar(likelihood, prior, fine=True)), jnp.array(False)
+
+    first = quadrature.integrate(polar(likelihood, prior))
+    # A loop of at most one turn, since under vmap a `cond` would always run both rules.
+    rough = first.radial_error > RADIAL_TOLERANCE
+    return lax.while_loop(lambda state: state[1], refine, (first, rough))[0]
+
+
+def judged(value: Any, error: Any) -> LogEvidence:
+    """A quadrature's result with its rounding error and status, in NumPy or JAX."""
+    xp = value.__array_namespace__()
+    error = error + ROUNDING * xp.finfo(value.dtype).eps * abs(value)
+    finite = xp.isfinite(value) & xp.isfinite(error)
+    status = xp.where(error <= TOLERANCE, Status.OK.value, Status.INACCURATE.value)
+    status = xp.where(finite, status, Status.NOT_FINITE.value)
+    estimator = xp.full_like(status, Estimator.QUADRATURE.value)
+    error = xp.where(finite, error, xp.inf)
+    return LogEvidence(value, error, xp.full_like(value, xp.nan), status, estimator)
+
+
+def applies(likelihood: Any, prior: Any) -> ScaledNormal | None:
+    """The prior in the form that `by_quadrature` takes, if it can serve these two."""
+    if not (isinstance(likelihood, Bilinear) and 0 < directions(likelihood) <= MAX_DIRECTIONS):
+        return None
+    return prior.scaled_normal() if hasattr(prior, "scaled_normal") else None
+
+
+@jax.custom_jvp
+def _with_posterior_derivatives(
+    likelihood: Bilinear, prior: ScaledNormal, mean: jax.Array, sd: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The log evidence and its error. `prior` is N(mean, sd^2), and gets no derivative itself."""
+    found = by_quadrature(likelihood, prior)
+    return found.log_value, found.angular_error + found.radial_error
+
+
+@_with_posterior_derivatives.defjvp
+def _on_fixed_nodes(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """Hold the outer block's nodes still, and differentiate the integrand at them."""
+    likelihood, prior, mean, sd = lax.stop_gradient(primals)
+    found = by_quadrature(likelihood, prior)
+    form = dataclasses.replace(polar(likelihood, prior), rule=radial.FINE)
+    outer, log_mass = _posterior_nodes(form, found)
+    swapped, M = swaps(likelihood), len(likelihood.u)
+    outer *= prior.sd[:, None] if swapped else jnp.diagonal(prior.root)[:, None]
+
+    def log_evidence(likelihood: Bilinear, mean: jax.Array, sd: jax.Array) -> jax.Array:
+        stats, means, sds = likelihood[:2], jnp.split(mean, [M]), jnp.split(sd, [M])
+        if swapped:
+            stats = likelihood.u.T, likelihood.V.transpose(1, 0, 3, 2)
+            means, sds = means[::-1], sds[::-1]
+
+        def height(point: jax.Array) -> jax.Array:
+            # A fixed coefficient moves with its mean, and has no density.
+            free = sds[1] > 0
+            spread = jnp.where(free, sds[1], 1)
+            moved = jnp.where(free, point, point + means[1] - lax.stop_gradient(means[1]))
+            given = Quadratic(*gaussian.project(Statistics(*stats), moved))
+            log_prior = -(((point - means[1]) / spread) ** 2) / 2 - jnp.log(spread)
+            inner = gaussian.log_mean_likelihood(given, means[0], sds[0])
+            return inner + jnp.sum(jnp.where(free, log_prior, 0))
+
+        heights = jax.vmap(height, 1)(outer)
+        return found.log_value + logsumexp(log_mass + (heights - lax.stop_gradient(heights)))
+
+    chosen = [(values[0], values[2], values[3]) for values in (primals, tangents)]
+    value, slope = jax.jvp(log_evidence, *chosen)
+    error = found.angular_error + found.radial_error
+    return (value, error), (slope, jnp.zeros_like(error))
+
+
+def _posterior_nodes(form: Polar, found: SphereIntegral) -> tuple[jax.Array, jax.Array]:
+    """The outer block at each node, in prior sds, as (K, nodes); and their log probabilities."""
+    rays = form.along(found.omega)
+    share = rays.mass / rays.mass.sum(axis=0, keepdims=True)
+    log_mass = jnp.log(share) + (rays.log_value + found.log_weight)[None]
+    heading = jnp.matmul(form.W, found.omega, precision="highest")
+    outer = (heading[:, None] * jnp.exp(rays.log_radius)[None]).reshape(form.dimension, -1)
+    log_mass = jnp.nan_to_num(log_mass.ravel(), nan=-jnp.inf, neginf=-jnp.inf)
+    if form.centred and form.dimension == 2:  # the arcs cover half the circle
+        outer, log_mass = jnp.hstack([outer, -outer]), jnp.tile(log_mass, 2)
+    return jnp.where(log_mass[None] > -jnp.inf, outer, 0), log_mass - logsumexp(log_mass)
+
+
+def _each_coefficient(given: Any, shape: tuple[int, ...], name: str) -> jax.Array:
+    """(q + k,): one value for each of xi and then of beta."""
+    parts = given if isinstance(given, tuple | list) else (given, given)
+    if len(parts) != 2 or any(
+        jnp.shape(jnp.asarray(part)) not in [(), (size,)]
+        for part, size in zip(parts, shape, strict=True)
+    ):
+        raise ValueError(
+            f"{name} must be one number, or a pair for xi and beta whose members are numbers or "
+            f"have lengths {shape[0]} and {shape[1]}."
+        )
+    each = (jnp.asarray(part, float) for part in parts)
+    return jnp.concatenate([jnp.broadcast_to(a, n) for a, n in zip(each, shape, strict=True)])
