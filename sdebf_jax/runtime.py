@@ -71,7 +71,7 @@ def generator(key: jax.Array) -> np.random.Generator:
 
 
 def in_batches(kernel: Callable[..., Result], *arrays: Any, size: int = 512) -> Result:
-    """Apply a kernel along the last axis of pytrees, `size` points at a time, to compile it once."""
+    """Apply a kernel along pytrees' last axis, `size` points at a time, so it compiles once."""
     count = jax.tree.leaves(arrays)[0].shape[-1]
 
     def batch(start: int) -> Result:

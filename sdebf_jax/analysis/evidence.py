@@ -10,11 +10,11 @@ import numpy as np
 from sdebf_jax.analysis.likelihood import log_likelihood
 from sdebf_jax.checks.diagnosis import Diagnosis, check
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.estimators.problems import check_names
-from sdebf_jax.inference.estimators.scoring import score
+from sdebf_jax.inference.estimators import methods, results
+from sdebf_jax.inference.joint import check_names
 from sdebf_jax.inference.model_evidence import ModelEvidence, advice
 from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.scoring import score
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model import priors
@@ -135,11 +135,14 @@ def evidence(
         summary, subset = prepared.summary(model.drift), prepared.subset(model)
         prior = prepared.prior(model.prior, model.drift)
         notices, fingerprint = prepared.notices(), prepared.fingerprint
-    value, error, ok, name, ess = (x.item() for x in score(summary, subset, prior, estimator, seed))
-    if not ok:
-        message = f"The evidence of {model.name} is unreliable. {advice(name)}"
-        notices.append(Notice("unreliable", message))
-    return Evidence(model, value, error, ok, name, ess, tuple(notices), fingerprint, prepared)
+    found = results.take(score(summary, subset, prior, estimator, seed), (0, 0))
+    results.refuse_failures(found, model.drift.name)
+    if not found.reliable:
+        remedy = advice(results.estimator_name(found.estimator))
+        notices.append(
+            Notice("unreliable", f"The evidence of {model.name} is unreliable. {remedy}")
+        )
+    return Evidence.of(model, found, tuple(notices), fingerprint, prepared)
 
 
 def bayes_factor(

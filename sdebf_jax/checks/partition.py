@@ -14,10 +14,9 @@ import numpy as np
 from sdebf_jax.checks.excerpt import ramps
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.estimators.problems import Problems
-from sdebf_jax.inference.estimators.scoring import score_sound
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.residuals import sigma
+from sdebf_jax.inference.scoring import by_quadrature, score
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.drifts import Drift
@@ -56,15 +55,11 @@ class Partition:
             masks = zip(*(self.prepared.subset(models[j]) for j in places), strict=True)
             subsets = Subsets(*map(np.concatenate, masks))
             prior = self.prepared.prior(models[places[0]].prior, drift)
-            method = "auto" if by_quadrature(self.prepared, models[places[0]]) else ROUGH
+            method = "auto" if is_quick(self.prepared, models[places[0]]) else ROUGH
             step = max(ELEMENTS // 4 // self.summaries[drift].statistics.V[0].size, 1)
             for rows in np.array_split(np.arange(len(weights)), -(-len(weights) // step)):
-                scores = score_sound(
-                    self._summed(drift, weights[rows]), subsets, prior, method, seed
-                )
-                found[rows[:, None], places] = np.where(
-                    scores.error < 1, scores.log_evidence, np.nan
-                )
+                scores = score(self._summed(drift, weights[rows]), subsets, prior, method, seed)
+                found[rows[:, None], places] = np.where(scores.error < 1, scores.value, np.nan)
         return found
 
     def _summed(self, drift: Drift, weights: np.ndarray) -> Summary:
@@ -74,14 +69,10 @@ class Partition:
         return dataclasses.replace(summary, statistics=statistics, individuals=np.array(counts))
 
 
-def by_quadrature(prepared: Prepared, model: Model) -> bool:
+def is_quick(prepared: Prepared, model: Model) -> bool:
     """Whether this model's evidence takes well under a millisecond."""
-    if not (model.drift.linear and model.drift.size <= 2):
-        return False
     prior = prepared.prior(model.prior, model.drift)
-    return bool(
-        Problems.cross(prepared.summary(model.drift), prepared.largest, prior).gaussian()[0]
-    )
+    return by_quadrature(prepared.summary(model.drift), prepared.largest, prior)
 
 
 @float64()

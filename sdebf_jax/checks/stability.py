@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from sdebf_jax.checks.partition import Partition, by_quadrature, split
+from sdebf_jax.checks.partition import Partition, is_quick, split
 from sdebf_jax.counts import check_count
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.probabilities import Probabilities
@@ -112,7 +112,7 @@ def stability(
     partition: Partition | None = None,
 ) -> Stability:
     """Score the leading models on resamples of the parts, which are sums with random weights."""
-    quick = all(by_quadrature(ranking.prepared, model) for model in ranking.settings.largest)
+    quick = all(is_quick(ranking.prepared, model) for model in ranking.settings.largest)
     effort = BY_QUADRATURE if quick else BY_SAMPLING
     replicates = effort.replicates if replicates is None else replicates
     check_count(replicates, "replicates", 1, MAX_REPLICATES)

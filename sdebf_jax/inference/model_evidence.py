@@ -1,7 +1,10 @@
 """One model's evidence, as Python values."""
 
 import dataclasses
+from typing import Any, Self
 
+from sdebf_jax.inference.estimators.results import estimator_name
+from sdebf_jax.kernels.interfaces import LogEvidence
 from sdebf_jax.model.model import Model
 
 
@@ -24,6 +27,12 @@ class ModelEvidence:
     reliable: bool
     method: str
     ess: float
+
+    @classmethod
+    def of(cls, model: Model, found: LogEvidence, *rest: Any) -> Self:
+        """From an estimator's result, and the fields that a subclass adds."""
+        numbers = float(found.value), float(found.error), bool(found.reliable)
+        return cls(model, *numbers, estimator_name(found.estimator), float(found.ess), *rest)
 
 
 def advice(method: str) -> str:

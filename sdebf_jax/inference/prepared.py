@@ -8,8 +8,8 @@ import numpy as np
 
 from sdebf_jax.data.increments import Increments, Transform
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.estimators.problems import check_names, coefficient_names
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
+from sdebf_jax.inference.joint import check_names, coefficient_names
 from sdebf_jax.inference.least_squares import least_squares
 from sdebf_jax.inference.reduction import Reduction
 from sdebf_jax.inference.sigma.diffusion_choice import fit_diffusion

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from sdebf_jax.inference.estimators import methods
+from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.inference.model_evidence import ModelEvidence, advice
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.spaces.space import (
@@ -15,8 +15,9 @@ from sdebf_jax.inference.spaces.space import (
     Survey,
     Term,
     by_role,
+    log_sum,
 )
-from sdebf_jax.inference.spaces.survey import STRATEGIES, log_sum, survey
+from sdebf_jax.inference.spaces.survey import STRATEGIES, survey
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -172,14 +173,12 @@ def _rows(
     largest: Model, space: Space, found: Survey, log_total: float, drifts: int
 ) -> list[Ranked]:
     log_prior = space.log_prior[found.models.sum(axis=1)]
-    mass = np.nan_to_num(found.scores.log_evidence, nan=-np.inf, neginf=-np.inf) + log_prior
+    mass = np.nan_to_num(found.scores.value, nan=-np.inf, neginf=-np.inf) + log_prior
     rows = []
-    for j, (value, error, ok, method, ess) in enumerate(
-        zip(*(x.tolist() for x in found.scores), strict=True)
-    ):
-        model = largest.restricted(*by_role(space.chosen(found.models[j])))
+    for j, chosen in enumerate(found.models):
+        model = largest.restricted(*by_role(space.chosen(chosen)))
         chances = (min(float(mass[j]) - log_total, 0.0), math.exp(log_prior[j]) / drifts)
-        rows.append(Ranked(model, value, error, ok, method, ess, *chances))
+        rows.append(Ranked.of(model, results.take(found.scores, j), *chances))
     return rows
 
 

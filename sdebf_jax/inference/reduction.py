@@ -124,6 +124,7 @@ def reduce(
             centre + scale * mean,
             scale * spread,
             refine if isinstance(one, Curve) and level + 1 < len(CELLS) else None,
+            categories=tuple(lines for lines in increments.groups.values() if len(lines) > 1),
         )
 
     return Reduction(tuple(map(summary, drifts, placed, sources)), Totals(*map(float, totals)))

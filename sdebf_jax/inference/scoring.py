@@ -57,7 +57,9 @@ def score(
             spread = isinstance(estimator, methods.Auto | methods.Importance) and len(pairs) > 1
             part = results.stack(list((concurrently if spread else map)(one, pairs)))
         if not isinstance(prior, priors.Default):
-            part = part._replace(error=part.error + _rounding(summary, columns)[member] * abs(part.value))
+            part = part._replace(
+                error=part.error + _rounding(summary, columns)[member] * abs(part.value)
+            )
         results.put(found, (data, models[member]), part)
     return results.held_to(found, getattr(estimator, "limit", math.inf))
 
@@ -89,7 +91,10 @@ def sample_model(
         return drawn, model
 
     def log_ratios(top: Joint, bottom: Joint, draws: Params) -> np.ndarray:
-        logs = (in_batches(functools.partial(_log_likelihoods, one.likelihood), draws) for one in (top, bottom))
+        logs = (
+            in_batches(functools.partial(_log_likelihoods, one.likelihood), draws)
+            for one in (top, bottom)
+        )
         with np.errstate(invalid="ignore"):
             return np.subtract(*logs)
 

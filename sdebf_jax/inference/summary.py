@@ -30,6 +30,8 @@ class Summary:
     centre: np.ndarray  # (p,)
     scale: np.ndarray  # (p,)
     refine: Callable[[], "Summary"] | None = None  # a non-linear drift's table on more cells
+    anchored: np.ndarray | None = None  # (p,) bool: shifts whose zero the default prior keeps
+    categories: tuple[tuple[int, ...], ...] = ()  # the indicator columns of each category
 
     def __len__(self) -> int:
         return len(self.individuals)
@@ -74,38 +76,3 @@ class Subsets(NamedTuple):
 
     def take(self, index: np.ndarray | slice) -> "Subsets":
         return Subsets(self.multipliers[index], self.shifts[index])
-
-
-class Scores(NamedTuple):
-    """Log evidences against zero drift, in nats. All fields have one shape."""
-
-    log_evidence: np.ndarray
-    error: np.ndarray  # standard error, or an estimated bound for quadrature
-    reliable: np.ndarray
-    method: np.ndarray
-    ess: np.ndarray  # effective number of draws; NaN for quadrature
-
-    @classmethod
-    def of(
-        cls, log_evidence: object, error: object, ok: object, method: str, ess: object = np.nan
-    ) -> "Scores":
-        """Broadcast a method's results. One that is not finite is never reliable."""
-        value, spread, draws = np.broadcast_arrays(
-            *(np.asarray(field, float) for field in (log_evidence, error, ess))
-        )
-        finite = np.isfinite(value) & np.isfinite(spread)
-        return cls(
-            value.copy(),
-            np.where(finite, spread, np.inf),
-            np.array(finite & np.asarray(ok)),
-            np.full(value.shape, method, object),
-            draws.copy(),
-        )
-
-    @classmethod
-    def stack(cls, scores: "list[Scores]") -> "Scores":
-        return cls(*(np.stack(field) for field in zip(*scores, strict=True)))
-
-    def put(self, index: object, other: "Scores") -> None:
-        for mine, theirs in zip(self, other, strict=True):
-            mine[index] = theirs[()]  # type: ignore[call-overload]

@@ -113,7 +113,7 @@ def _with_posterior_derivatives(
 @_with_posterior_derivatives.defjvp
 def _on_fixed_nodes(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """Hold the outer block's nodes still, and differentiate the integrand at them."""
-    likelihood, prior, mean, sd = lax.stop_gradient(primals)
+    likelihood, prior, _, _ = lax.stop_gradient(primals)
     found = by_quadrature(likelihood, prior)
     form = dataclasses.replace(polar(likelihood, prior), rule=radial.FINE)
     outer, log_mass = _posterior_nodes(form, found)

@@ -42,7 +42,7 @@ class ConditionallyGaussian(Likelihood, Protocol):
 
 
 class Prior(Protocol):
-    """A proper prior, as a law on coordinates z of about unit scale and a map from z to `Params`."""
+    """A proper prior: a law on coordinates z of about unit scale, and a map from z to `Params`."""
 
     @property
     def free(self) -> Any:

@@ -103,7 +103,7 @@ class Polar:
 def swaps(likelihood: Bilinear) -> bool:
     """Whether xi is the better outer block: it is the shorter, and beta is too long to be one."""
     M, k = likelihood.u.shape[-2:]
-    return M < k and k > 2 and not likelihood.shift_u.shape[-1]
+    return k > M and k > 2 and not likelihood.shift_u.shape[-1]
 
 
 def directions(likelihood: Bilinear) -> int:

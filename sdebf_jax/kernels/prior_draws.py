@@ -46,7 +46,7 @@ class WeightSums(NamedTuple):
         return LogEvidence(value, error, ess, status, jnp.full_like(status, Estimator.PRIOR.value))
 
 
-def prior_draws(
+def prior_draw_evidence(
     key: jax.Array,
     likelihood: Callable[[Any], jax.Array],
     prior: Any,
@@ -65,7 +65,7 @@ def prior_draws(
         draws: How many draws, as a Python integer.
         batch_size: How many of them to hold at once.
 
-    >>> found = prior_draws(jax.random.key(0), lambda b: b - b**2 / 2, jax.random.normal)
+    >>> found = prior_draw_evidence(jax.random.key(0), lambda b: b - b**2 / 2, jax.random.normal)
     >>> bool(found.reliable & (abs(found.value + 0.0966) < 4 * found.error))
     True
     """
@@ -77,7 +77,7 @@ def prior_draws(
 def weight_sums(
     key: jax.Array, likelihood: Callable[[Any], jax.Array], prior: Any, draws: Any, batch_size: int
 ) -> WeightSums:
-    """The sums behind `prior_draws`. Here `draws` may be traced, at the price of `grad`."""
+    """The sums behind `prior_draw_evidence`. Here `draws` may be traced, at the price of `grad`."""
     draw, params, axis = _sampler(prior, batch_size)
     log_likelihoods = jax.vmap(lambda point: likelihood(params(point)), axis)
 

@@ -142,7 +142,9 @@ class Independent:
     def split(self, theta: jax.Array) -> Params:
         """What the likelihood takes, from theta (d,)."""
         M, S = self.sizes
-        beta = sum((self.mixing[:, j] * b for j, b in enumerate(theta[M + S :])), theta[M + S :] * 0)
+        beta = sum(
+            (self.mixing[:, j] * b for j, b in enumerate(theta[M + S :])), theta[M + S :] * 0
+        )
         return Params(theta[:M], theta[M : M + S], beta)
 
     def log_prob(self, theta: jax.Array) -> jax.Array:

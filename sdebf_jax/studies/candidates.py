@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sdebf_jax.inference.estimators.problems import check_names
+from sdebf_jax.inference.joint import check_names
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.model import priors

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sdebf_jax.inference.estimators.problems import coefficient_names
+from sdebf_jax.inference.joint import coefficient_names
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.kernels.table import ORDER, nodes

@@ -11,9 +11,11 @@ from sdebf_jax.analysis.likelihood import log_likelihood
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
-from sdebf_jax.inference.estimators.scoring import score
+from sdebf_jax.inference.estimators import results
 from sdebf_jax.inference.prepared import prepare
-from sdebf_jax.inference.summary import Scores, Subsets
+from sdebf_jax.inference.scoring import score
+from sdebf_jax.inference.summary import Subsets
+from sdebf_jax.kernels.interfaces import LogEvidence
 from sdebf_jax.model import priors
 from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
@@ -138,8 +140,8 @@ def paper(seed: int = 0, replicates: int = 1) -> PaperStudy:
     """
     check_count(seed, "seed", 0, 2**63 - 1)
     check_count(replicates, "replicates", 1, MAX_REPLICATES)
-    scores = Scores.stack([_both_cases(*paper_panel(seed, r)) for r in range(replicates)])
-    values, errors = scores.log_evidence / INDIVIDUALS, scores.error / INDIVIDUALS
+    scores = results.stack([_both_cases(*paper_panel(seed, r)) for r in range(replicates)])
+    values, errors = scores.value / INDIVIDUALS, scores.error / INDIVIDUALS
     first = zip(*(x[0].tolist() for x in (values, errors, scores.reliable)), strict=True)
     case1, case2 = (
         list(map(Row, MODELS, *columns, published))
@@ -159,12 +161,12 @@ def paper(seed: int = 0, replicates: int = 1) -> PaperStudy:
     return PaperStudy(seed, truth, case1, case2, frequencies, values, tuple(notices))
 
 
-def _both_cases(panel: Panel, truth: Truth) -> Scores:
+def _both_cases(panel: Panel, truth: Truth) -> LogEvidence:
     """(2, 8): log I_n under the wide prior, and the log evidence under the narrow one."""
     full = Model("linear", NAMES)
     prepared = prepare(panel, full)
     summary, subsets = prepared.summary(full.drift), Subsets.of(np.array(MODELS))
     centred = [prepared.prior(priors.paper(sd), full.drift) for sd in PRIOR_SDS]
-    both = Scores.stack([score(summary, subsets, prior) for prior in centred])
-    both.log_evidence[0] -= log_likelihood(prepared, full, beta=truth.beta, xi=truth.xi)
-    return Scores(*(field[:, 0] for field in both))
+    both = results.stack([score(summary, subsets, prior) for prior in centred])
+    both.value[0] -= log_likelihood(prepared, full, beta=truth.beta, xi=truth.xi)
+    return results.take(both, (slice(None), 0))

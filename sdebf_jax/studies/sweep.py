@@ -15,7 +15,6 @@ import numpy as np
 
 from sdebf_jax.counts import check_count
 from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.estimators.scoring import FAILED
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.kernels.table import ORDER, Table
 from sdebf_jax.model.bases import Basis
@@ -30,7 +29,7 @@ from sdebf_jax.studies.ledger import keys, unpack
 from sdebf_jax.studies.limit import Limit, limits, usual_paths
 from sdebf_jax.studies.messages import exchange
 from sdebf_jax.studies.result import Sweep, Trajectories, check_goal, tidy
-from sdebf_jax.studies.work import Work
+from sdebf_jax.studies.work import FAILED, Work
 
 MAX_BYTES = 2**31  # of the sums and scores of all replicates and n
 

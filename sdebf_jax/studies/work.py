@@ -3,14 +3,15 @@
 import dataclasses
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from sdebf_jax.inference.estimators import results
 from sdebf_jax.inference.estimators.methods import Method
-from sdebf_jax.inference.estimators.scoring import score_sound
-from sdebf_jax.inference.summary import Scores
+from sdebf_jax.inference.scoring import score
+from sdebf_jax.kernels.interfaces import Status
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.kernels.table import Table
@@ -25,9 +26,20 @@ from sdebf_jax.studies.stream import stream
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.05  # of the time, at most; large checkpoints are rarer
 EXPLODED = "exploded"  # stands as the method of a data set that holds an exploded path
+FAILED = "failed: "
 
 _STAGES = {"data": "simulating", "expected": "delta", "halved": "half step"}
 _LARGEST_BATCH = 2048
+
+
+class Scores(NamedTuple):
+    """Evidences as a checkpoint holds them."""
+
+    log_evidence: np.ndarray
+    error: np.ndarray
+    reliable: np.ndarray
+    method: np.ndarray  # UTF-8: the estimator's name, `EXPLODED`, or `FAILED` and the reason
+    ess: np.ndarray
 
 
 @dataclasses.dataclass
@@ -178,11 +190,26 @@ class Work:
         model, subsets = self.candidates.models[group[0]], self.candidates.subsets(group)
         sums = self.ledgers["data"].get(key)
         summary = self.candidates.summary(model, sums, unpack(key)[1])
-        scores = Scores.of(np.full((len(key), len(group)), np.nan), np.nan, False, EXPLODED)
+        found = results.failed(Status.EXPLODED, (len(key), len(group)))
         if len(sound := np.flatnonzero(sums.exploded == 0)):
-            found = score_sound(summary.take(sound), subsets, model.prior, method, self.seed)
-            scores.put(sound, found)
-        return scores._replace(method=np.char.encode(scores.method.astype(str), "utf-8"))
+            results.put(
+                found, sound, score(summary.take(sound), subsets, model.prior, method, self.seed)
+            )
+
+        def label(status: int, estimator: int) -> bytes:
+            if reason := results.failure(status, model.drift.name):
+                return f"{FAILED}{reason}".encode()
+            return (
+                EXPLODED if status == Status.EXPLODED else results.estimator_name(estimator)
+            ).encode()
+
+        codes, which = np.unique(
+            [found.status.ravel(), found.estimator.ravel()], axis=1, return_inverse=True
+        )
+        text = np.array([label(*pair) for pair in codes.T], bytes)[which].reshape(
+            found.status.shape
+        )
+        return Scores(found.value, found.error, found.reliable, text, found.ess)
 
 
 def _score_name(method: Method, group: list[int]) -> str:

@@ -76,7 +76,10 @@ def log_posterior(integrand: Integrand, sampled: np.ndarray, points: np.ndarray)
 
 def params_at(integrand: Integrand, points: np.ndarray, rng: np.random.Generator) -> Params:
     """The coefficients at `points` (count, sampled entries), along a last axis."""
-    z, normal = _embedded(integrand.sampled, points), rng.normal(size=(integrand.collapsed, len(points)))
+    z, normal = (
+        _embedded(integrand.sampled, points),
+        rng.normal(size=(integrand.collapsed, len(points))),
+    )
     return in_batches(functools.partial(_params, integrand), z, normal)
 
 

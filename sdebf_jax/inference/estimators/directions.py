@@ -153,7 +153,7 @@ def _along(form: Polar, omega: np.ndarray, offset: np.ndarray) -> radial.RadialI
 
 
 def _draw_radii(form: Polar, omega: np.ndarray, uniforms: np.ndarray) -> tuple[jax.Array, ...]:
-    """An unbiased log integral along each ray, and a draw of its radius, from uniforms (2, rays)."""
+    """Each ray's unbiased log integral, and a draw of its radius, from uniforms (2, rays)."""
     rays = _along(form, omega, uniforms[0])
     return rays.log_value, _quantile(rays.log_radius, rays.mass, uniforms[1])
 

@@ -1,19 +1,20 @@
 """Posterior draws of one model's drift, for any drift and prior."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.estimators.directions import conditional_draws
-from sdebf_jax.inference.estimators.problems import Problems
-from sdebf_jax.inference.estimators.target import Quadratic, Target, in_batches, target
+from sdebf_jax.inference.estimators import methods, results
+from sdebf_jax.inference.estimators.results import Sample
+from sdebf_jax.inference.joint import Columns
+from sdebf_jax.inference.scoring import sample_model
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import families, priors
-from sdebf_jax.model.bases import Basis
-from sdebf_jax.runtime import float64
+from sdebf_jax.runtime import float64, generator, in_batches
+
+TOLERANCE = 0.05  # of the evidence behind the draws, in nats
 
 
 class Draws(NamedTuple):
@@ -41,40 +42,28 @@ def posterior_draws(
     index: int = 0,
 ) -> Draws:
     """Draw from the posterior of model `index` of `subset` on the only data set of `summary`."""
-    problem = Problems.cross(summary, subset, prior).take([index])
-    rng = methods.generator(problem, seed)
-    sampler = methods.Importance(max(2**17, 8 * count), tolerance=0.05)
-    sample, general = sampler.sample(problem, rng, least=max(4 * count, 2048))
-    if not sample.sound:
-        tempered = methods.SMC().sample(general or problem, rng)
-        if tempered.sound:
-            sample, general = tempered, general or problem
-    kept, T = sample.resampled(count, rng), problem.slots.shape[1]
-    inner, outer = (kept[:, :T], kept[:, T:]) if general is None else _unfold(general, kept, rng)
+    sampler = methods.Importance(max(2**17, 8 * count), TOLERANCE)
 
-    placed = summary.placed
-    if isinstance(placed, Basis):
-        outer, function = outer @ problem.outer_map()[0].T, Partial(families.combine, placed.psi)
+    def sample(*problem: Any) -> Sample:
+        drawn = sampler.sample(*problem, least=max(4 * count, methods.FEWEST_DRAWS))
+        if not drawn.sound and (tempered := methods.SMC().sample(*problem)).sound:
+            return tempered
+        return drawn
+
+    columns = Columns.of(subset).take(index)
+    key = columns.key(seed)
+    drawn, model = sample_model(sample, key, summary.take(0), columns, prior, goal=np.inf)
+    results.refuse_failures(drawn.evidence, summary.drift.name)
+    xi, shifts, beta, _ = drawn.draws(count, generator(jax.random.fold_in(key, 2)))
+    if model.layout.basis is None:
+        function = model.likelihood.b
+        xi = xi * in_batches(Partial(_factors, model.likelihood), beta)[None]
     else:
-        function = placed.standard if problem.default else placed.b
-    columns, M = problem.columns()[0], problem.multipliers
-    multipliers, shifts = inner[:, :M] @ columns[:M], inner[:, M:] @ columns[M:]
-    return Draws(multipliers, shifts, outer, function, sample.ess, sample.sound)
-
-
-def _unfold(
-    problem: Problems, points: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The inner and outer blocks at a target's points. A collapsed inner block is drawn."""
-    density = target(problem)
-    theta, (a, A, unit, outer) = in_batches(Partial(_quadratic, density), density.embed(points))
-    eta = theta[: density.slots].T
-    if density.collapsed:
-        eta = conditional_draws(a.T, A.T, np.asarray(density.inner_mean()), rng)
-    return eta * unit.T, outer.T
+        function, beta = Partial(families.combine, summary.placed.psi), model.layout.basis @ beta
+    multipliers, shifts = xi.T @ model.layout.multipliers, shifts.T @ model.layout.shifts
+    return Draws(multipliers, shifts, beta.T, function, float(drawn.evidence.ess), drawn.sound)
 
 
 @jax.jit
-def _quadratic(density: Target, z: jax.Array) -> tuple[jax.Array, Quadratic]:
-    theta = density.coordinates.coefficients(z)
-    return theta, density.quadratic(theta)
+def _factors(likelihood: Any, beta: jax.Array) -> jax.Array:
+    return jax.vmap(likelihood.factor, 1)(beta)

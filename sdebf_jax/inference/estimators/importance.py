@@ -50,7 +50,9 @@ def adapt(log_density: LogDensity, mixture: Mixture, rng: np.random.Generator) -
         ceiling = np.sort(log_weights)[-math.isqrt(count) // 2]
         if np.isfinite(ceiling):
             weights = np.exp(np.minimum(log_weights - ceiling, 0))
-        if attempt and efficiency * count > DRAWS_TO_SPLIT * (mixture.dimension + 1) * len(mixture.share):
+        if attempt and efficiency * count > DRAWS_TO_SPLIT * (mixture.dimension + 1) * len(
+            mixture.share
+        ):
             mixture = mixture.split()
         for _ in range(EM_STEPS):
             mixture = mixture.refitted(points, weights)

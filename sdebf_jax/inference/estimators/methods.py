@@ -93,10 +93,14 @@ class Importance:
         if not _has_ridge(likelihood, prior):
             return in_coordinates()
         # A short run along the ridge suffices once the data are strong. If they are weak, or the
-        # posterior presses against the prior's bounds, the prior's coordinates are the better place.
+        # posterior presses against the prior's bounds, the prior's own coordinates do better.
         short = min(self.draws, max(least, FIRST_TRY))
         found: list[Sample] = []
-        for attempt in (lambda: along_ridge(short), in_coordinates, lambda: along_ridge(self.draws)):
+        for attempt in (
+            lambda: along_ridge(short),
+            in_coordinates,
+            lambda: along_ridge(self.draws),
+        ):
             found.append(attempt())
             if found[-1].sound and found[-1].evidence.error <= self.limit:
                 break
@@ -201,7 +205,9 @@ class Auto:
             return None
         smc = SMC(min(self.draws, SMC.draws))
         drawn = smc.sample(jax.random.fold_in(key, 1), likelihood, prior)
-        better = held_to(drawn.evidence, smc.limit).reliable and drawn.evidence.error < 2 * found.error
+        better = (
+            held_to(drawn.evidence, smc.limit).reliable and drawn.evidence.error < 2 * found.error
+        )
         return drawn if better else None
 
 

@@ -29,7 +29,9 @@ class Mixture:
     @classmethod
     def about(cls, modes: Modes, axes: bool) -> "Mixture":
         """One component for each mode. With `axes`, only a point's direction counts."""
-        point, root, log_mass = (field[:MAX_COMPONENTS] for field in (modes.point, modes.root, modes.log_mass))
+        point, root, log_mass = (
+            field[:MAX_COMPONENTS] for field in (modes.point, modes.root, modes.log_mass)
+        )
         share = np.exp(log_mass - log_mass.max())
         frame = None
         if axes:

@@ -19,7 +19,7 @@ SMALL_MODEL = 6  # linear coefficients, up to which an accelerator takes its wid
 
 
 def batch_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> LogEvidence:
-    """`kernels.evidence.by_quadrature` along a first axis. The fine rule compiles only if needed."""
+    """`by_quadrature` along a first axis, compiling the fine rule only if it is needed."""
     value, angular_error, radial_error = _in_calls(likelihood, prior, fine=False)
     if len(rough := np.flatnonzero(radial_error > RADIAL_TOLERANCE)):
         some = jax.tree.map(lambda field: field[rough], (likelihood, prior))

@@ -1,84 +1,76 @@
-"""Nodes in the drift's coefficients on which every probable model of a space can be integrated.
+"""Values of beta, called nodes, on which every probable model of a space can be integrated.
 
 They are posterior draws of a few guide models whose evidences Z_m are known. Their density is then
 the prior times mean_m(L_m / Z_m), so a node's weight is the inverse of that mean.
 """
 
 import functools
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
 from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.estimators.problems import Problems
-from sdebf_jax.inference.estimators.target import Target, in_batches, target
+from sdebf_jax.inference.joint import Columns, Joint
 from sdebf_jax.inference.spaces.space import Space
 from sdebf_jax.kernels.gaussian import integrate_out
+from sdebf_jax.kernels.interfaces import Params
+from sdebf_jax.kernels.polar import FIXED_SD
 from sdebf_jax.kernels.subsets import Nodes
+from sdebf_jax.runtime import generator, in_batches
 
 BANDS = 16  # of the drift's size, within which draws are ordered by its shape
+GUIDE_SAMPLER = methods.Importance(2**12, tolerance=0.2)
 
 
-def guide_draws(problem: Problems, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted draws (rows, draws) of what follows the inner block in a target's coefficients.
+class Guide(NamedTuple):
+    """A model whose posterior supplies nodes."""
 
-    Neighbours are alike, so that evenly spaced picks from them are stratified.
-    """
-    rng, T = methods.generator(problem, seed), problem.slots.shape[1]
-    sample, general = methods.Importance(2**12, tolerance=0.2).sample(problem, rng)
-    if general is None:
-        outer = sample.kept[:, T:].T
-        size = np.linalg.norm(outer, axis=0)
-        if problem.default:
-            outer = np.vstack([outer / problem.typical_size()[0], np.ones(len(size))])
-    else:
-        density = target(general)
-        outer = np.asarray(density.coordinates.coefficients(density.embed(sample.kept)))[T:]
-        size = outer[-1] if problem.default else np.linalg.norm(outer, axis=0)
-    if not len(outer):
-        return outer, sample.weights
-    axes = np.linalg.eigh((outer * sample.weights) @ outer.T)[1]
-    along = axes.T @ outer
-    shape = np.arctan(along[max(len(along) - 2, 0)] / (along[-1] + 1e-300))
-    by_size = np.argsort(size)
-    band = np.empty(len(size))
-    band[by_size] = np.floor(BANDS * np.cumsum(sample.weights[by_size]))
+    model: np.ndarray  # (terms,) bool
+    log_evidence: float
+    draws: Params  # beta and any nuisance, along a last axis, with similar draws side by side
+    weights: np.ndarray  # (draws,)
+
+
+def guide(model: np.ndarray, log_evidence: float, joint: Joint, key: jax.Array) -> Guide:
+    """Draw from a model's posterior, in an order in which evenly spaced picks are stratified."""
+    sample = GUIDE_SAMPLER.sample(key, joint.likelihood, joint.prior)
+    assert sample.params is not None
+    draws = sample.params(sample.points, generator(key))._replace(xi=None, shifts=None)
+    beta, weights = draws.beta, sample.weights
+    size = np.linalg.norm(beta, axis=0) if draws.nuisance is None else draws.nuisance
+    by_size, band, shape = np.argsort(size), np.empty(len(size)), np.zeros(len(size))
+    band[by_size] = np.floor(BANDS * np.cumsum(weights[by_size]))
+    if len(beta):  # the angle in the plane of the two main axes, or the only coefficient
+        along = np.linalg.eigh((beta * weights) @ beta.T)[1].T @ beta
+        shape = np.arctan(along[-2] / (along[-1] + 1e-300)) if len(beta) > 1 else beta[0]
     order = np.lexsort((shape * (-1) ** band, band))
-    return outer[:, order], sample.weights[order]
+    return Guide(model, log_evidence, jax.tree.map(lambda a: a[..., order], draws), weights[order])
 
 
 def shared_nodes(
-    largest: Problems,
-    space: Space,
-    guides: list[tuple[np.ndarray, float, tuple[np.ndarray, np.ndarray]]],
-    count: int,
+    largest: Joint, columns: Columns, space: Space, guides: list[Guide], count: int
 ) -> Nodes:
-    """`count` nodes from guides, each a model, its log evidence and its `guide_draws`."""
+    """`count` nodes from the guides, for a space whose largest model has these columns."""
     shares = np.diff(np.linspace(0, count, len(guides) + 1).round()).astype(int)
-    picks = []
-    for share, (_, _, (outer, weights)) in zip(shares, guides, strict=True):
-        chosen = np.searchsorted(np.cumsum(weights), (np.arange(share) + 0.5) / share)
-        picks.append(outer[:, np.minimum(chosen, len(weights) - 1)])
-    density = target(largest)
-    theta = np.vstack([np.zeros((density.slots, count)), np.hstack(picks)])
 
-    # The optional terms from last to first, and then the slots that every model has.
-    used = largest.slots[0]
-    role = (np.arange(len(used)) >= largest.multipliers).astype(int)
-    used = np.where((used == 0) & (role == 1), np.roll(used, 1), used)  # origins follow shifts
-    owner = np.where(
-        used > 0, space.columns[:, role, np.maximum(used - 1, 0)].argmax(axis=0), len(space)
+    def picks(guide: Guide, share: int) -> Params:
+        chosen = np.searchsorted(np.cumsum(guide.weights), (np.arange(share) + 0.5) / share)
+        return jax.tree.map(lambda a: a.take(chosen, axis=-1, mode="clip"), guide.draws)
+
+    draws = jax.tree.map(lambda *parts: np.concatenate(parts, -1), *map(picks, guides, shares))
+    order, factors = _by_term(columns, space)
+    optional = sum(space.sizes)
+    kernel = functools.partial(
+        _optional, optional, largest.likelihood, largest.prior, order, factors
     )
-    order = np.argsort(np.where(owner == len(space), 1, -owner), kind="stable")
-    optional = int(np.sum(owner < len(space)))
-    base, a, A = in_batches(functools.partial(_optional, optional, density, order), theta)
-    mean = np.asarray(density.inner_mean())[order[:optional]]
-    nodes = Nodes(base, a.T.copy(), A.T.copy(), mean)  # type: ignore[arg-type]
-
+    base, a, A, mean = in_batches(kernel, draws)
+    nodes = Nodes(base, a.T.copy(), A.T.copy(), mean[:, 0])
     parts = [
-        np.log(share) + _at_nodes(nodes, space, model) - log_evidence
-        for share, (model, log_evidence, _) in zip(shares, guides, strict=True)
+        np.log(share) + _at_nodes(nodes, space, guide.model) - guide.log_evidence
+        for share, guide in zip(shares, guides, strict=True)
     ]
     return nodes._replace(log_weight=base - special.logsumexp(parts, axis=0))
 
@@ -88,7 +80,29 @@ def approximate(nodes: Nodes, space: Space, models: np.ndarray) -> np.ndarray:
     return np.array([special.logsumexp(_at_nodes(nodes, space, model)) for model in models])
 
 
+def _by_term(columns: Columns, space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """The positions in (xi, shifts) of the last optional term, ..., the first, and the forced ones.
+
+    The constant gamma_0 of the default prior is a sum of one for each shift, so that terms can
+    enter independently. It is listed once for each, and the second result scales its sd.
+    """
+    # For each coefficient, the term that owns it. Row -1 of `space.columns` is the forced ones'.
+    xi, shifts = (
+        space.columns[:, role, used - 1].argmax(axis=0) for role, used in enumerate(columns)
+    )
+    owner = np.concatenate([[len(space)], xi, shifts])
+    position, factors = np.arange(len(owner)), np.ones(len(owner))
+    if space.free_origins and len(shifts):
+        constant = 1 + len(xi)
+        position = np.append(position + (position >= constant), np.full(len(shifts), constant))
+        factors = np.append(factors, np.full(len(shifts), len(shifts) ** -0.5))
+        owner = np.append(owner, shifts)
+    order = np.argsort(np.where(owner == len(space), 1, -owner), kind="stable")
+    return position[order], factors[order]
+
+
 def _at_nodes(nodes: Nodes, space: Space, model: np.ndarray) -> np.ndarray:
+    """(nodes,): the log of each node's share of a model's evidence."""
     columns = np.flatnonzero(np.repeat(model, space.sizes)[::-1])
     mean = nodes.mean[columns]
     pull = nodes.a[:, columns] + mean
@@ -99,8 +113,21 @@ def _at_nodes(nodes: Nodes, space: Space, model: np.ndarray) -> np.ndarray:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _optional(
-    optional: int, density: Target, order: jax.Array, theta: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    a, A, _, _ = density.quadratic(theta)
-    mean = density.inner_mean()[order, None]
-    return integrate_out(a[order], A[order][:, order], mean, len(order) - optional)
+    optional: int, likelihood: Any, prior: Any, order: jax.Array, factors: jax.Array, draws: Params
+) -> tuple[jax.Array, ...]:
+    """At each draw, integrate out the forced coefficients.
+
+    Returns:
+        A constant, and `a`, `A` and the prior mean of the optional ones, in prior sds.
+    """
+
+    def one(params: Params) -> tuple[jax.Array, ...]:
+        a, A, constant = likelihood.quadratic(params.beta, params.nuisance)
+        mean, sd = (values[order] * factors for values in prior.linear_part(params))
+        sd = jnp.maximum(sd, FIXED_SD * abs(mean))
+        mean = mean / jnp.where(sd > 0, sd, 1)
+        a, A = a[order] * sd, A[order][:, order] * sd[:, None] * sd[None, :]
+        gained, a, A = integrate_out(a, A, mean, len(order) - optional)
+        return constant + gained, a, A, mean[:optional]
+
+    return jax.vmap(one, -1, -1)(draws)

@@ -4,6 +4,7 @@ The nodes are improved until they give the true evidence of models drawn from th
 models that end up listed are then scored again at full accuracy.
 """
 
+import dataclasses
 import functools
 import math
 
@@ -12,62 +13,72 @@ import numpy as np
 from scipy import special
 
 from sdebf_jax.inference.effects import effects
-from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.estimators.coordinates import jax_key
-from sdebf_jax.inference.estimators.problems import Problems
-from sdebf_jax.inference.estimators.scoring import score
-from sdebf_jax.inference.spaces.nodes import approximate, guide_draws, shared_nodes
+from sdebf_jax.inference.estimators import methods, results
+from sdebf_jax.inference.joint import Columns, Joint, joint
+from sdebf_jax.inference.scoring import score
+from sdebf_jax.inference.spaces.nodes import Guide, approximate, guide, shared_nodes
 from sdebf_jax.inference.spaces.space import Space, Survey, partners
-from sdebf_jax.inference.spaces.survey import tally
-from sdebf_jax.inference.summary import Scores
+from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels import subsets
-from sdebf_jax.kernels.staging import batch_jit
+from sdebf_jax.kernels.interfaces import LogEvidence
 from sdebf_jax.kernels.subsets import Nodes
-from sdebf_jax.runtime import concurrently, on_cpu
+from sdebf_jax.model import priors
+from sdebf_jax.runtime import concurrently, jax_key, on_cpu
 
 NODE_COUNTS = (256, 256, 512, 1024, 1024)  # in successive attempts
 MISFIT = 0.009  # sd of the nodes' error in log evidence; probabilities move by at most half of it
 CHECKS = 16  # models on which that is measured
 CHAINS, PASSES, MAX_STRETCHES = 8, 256, 64
 SEARCH_ERROR = 0.002
+STANDS_OUT = 2.5  # standard errors
+UNVISITED = 7.0  # nats below the total mass
 PART = 64  # nodes to a call
 CACHED_TERMS = 13  # whose subsets fit in a CPU's cache
 
-_enumerate = batch_jit(1, 2)(subsets.enumerate_subsets)
+_enumerate = jax.jit(subsets.enumerate_subsets, static_argnums=(1, 2))
 _gibbs = jax.jit(subsets.gibbs, static_argnums=(5, 6))
 
 
-class _Exact:
-    """Full-accuracy scores of a space's models, each computed once."""
+@dataclasses.dataclass(frozen=True)
+class _Scorer:
+    """Evidences of a space's models at full accuracy, each computed once."""
 
-    def __init__(self, largest: Problems, space: Space, method: methods.Method, seed: int) -> None:
-        self.space = space
-        self.score = functools.partial(
-            score, largest.summary, prior=largest.prior, method=method, seed=seed
-        )
-        self.known: dict[bytes, Scores] = {}
+    summary: Summary
+    space: Space
+    prior: priors.Default | priors.Each
+    method: methods.Method
+    seed: int
+    known: dict[bytes, LogEvidence] = dataclasses.field(default_factory=dict)
 
-    def __call__(self, models: np.ndarray) -> Scores:
-        new = _distinct(
-            np.array([m for m in models if m.tobytes() not in self.known], bool).reshape(
-                -1, len(self.space)
-            )
-        )
+    def __call__(self, models: np.ndarray) -> LogEvidence:
+        new = _distinct(models[[model.tobytes() not in self.known for model in models]])
         if len(new):
-            scores = self.score(self.space.subsets(new))
+            chosen = self.space.subsets(new)
+            scores = score(self.summary, chosen, self.prior, self.method, self.seed)
+            results.refuse_failures(scores, self.summary.drift.name)
             for j, model in enumerate(new):
-                self.known[model.tobytes()] = Scores(*(field[0, j, ...] for field in scores))
-        return Scores.stack([self.known[model.tobytes()] for model in models])
+                self.known[model.tobytes()] = results.take(scores, (0, j))
+        return results.stack([self.known[model.tobytes()] for model in models])
+
+    def joint(self, model: np.ndarray, padded: bool) -> tuple[Joint, Columns]:
+        columns = Columns.of(self.space.subsets(model[None]), padded).take(0)
+        return joint(self.summary.take(0), columns, self.prior), columns
 
 
 def screen(
-    largest: Problems, space: Space, method: methods.Method, seed: int, top: int, strategy: str
+    summary: Summary,
+    space: Space,
+    prior: priors.Default | priors.Each,
+    method: methods.Method,
+    seed: int,
+    top: int,
+    strategy: str,
 ) -> Survey:
-    """Survey a space, whose largest model is the only problem, by "enumeration" or "search"."""
+    """Survey a space on the only data set of `summary`, by "enumeration" or "search"."""
     rng = np.random.default_rng([seed, len(space)])
-    precise = _Exact(largest, space, methods.Auto(), seed)
-    listed = precise if method == methods.Auto() else _Exact(largest, space, method, seed)
-    nodes, misfit = _settled_nodes(largest, space, precise, rng, seed)
+    precise = _Scorer(summary, space, prior, methods.Auto(), seed)
+    listed = precise if method == precise.method else _Scorer(summary, space, prior, method, seed)
+    nodes, misfit = _settled_nodes(precise, rng)
 
     def shortlist(models: np.ndarray, log_evidence: np.ndarray) -> np.ndarray:
         """The best models, and the very best less each of its terms, where the nodes are poor."""
@@ -81,10 +92,9 @@ def screen(
         numbers = np.argpartition(-mass, min(top + 4, len(mass) - 1))[: top + 4]
         models = shortlist(space.models(numbers), log_evidence[numbers])
         scores = listed(models)
-        log_evidence[models @ (1 << np.arange(len(space)))] = scores.log_evidence
-        return tally(space, log_evidence, models, scores, strategy)._replace(
-            error=misfit / 2, total_error=misfit
-        )
+        log_evidence[models @ (1 << np.arange(len(space)))] = scores.value
+        found = Survey.of_every_model(space, log_evidence, models, scores, strategy)
+        return found._replace(error=misfit / 2, total_error=misfit)
 
     visited, log_odds = _search(nodes, space, rng, MAX_STRETCHES)
     # The mass of a set of models, over its share of the visits, is the total. Half of the chains
@@ -105,7 +115,7 @@ def screen(
 
     models = shortlist(candidates, log_evidence)
     scores = listed(models)
-    mass = scores.log_evidence + space.log_prior[models.sum(axis=1)]
+    mass = scores.value + space.log_prior[models.sum(axis=1)]
     partner = partners(space.terms)
     later, earlier = (
         np.maximum(partner, np.arange(len(space))),
@@ -122,7 +132,9 @@ def screen(
         sampled = log_total + special.logsumexp(logs, axis=(0, 1)) - math.log(logs[..., 0].size)
         # Chains never visit what is very improbable; there, the scored models are the better guide.
         scored = special.logsumexp(np.where(among, mass[:, None], -np.inf), axis=0)
-        masses.append(np.where(sampled < log_total - 7, np.maximum(sampled, scored), sampled))
+        masses.append(
+            np.where(sampled < log_total - UNVISITED, np.maximum(sampled, scored), sampled)
+        )
     error = math.hypot(misfit / 2, _chain_error(log_odds))
     with_term, without, neither = masses
     return Survey(
@@ -130,20 +142,22 @@ def screen(
     )
 
 
-def _settled_nodes(
-    largest: Problems, space: Space, exact: _Exact, rng: np.random.Generator, seed: int
-) -> tuple[Nodes, float]:
+def _settled_nodes(exact: _Scorer, rng: np.random.Generator) -> tuple[Nodes, float]:
     """Nodes that suit the posterior, and the sd of their error in a model's log evidence."""
-    guides = _distinct(np.array([_promising(largest, space), np.zeros(len(space), bool)]))
-    draws: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+    space, everything = exact.space, np.ones(len(exact.space), bool)
+    largest = exact.joint(everything, padded=False)
+    guides: dict[bytes, Guide] = {}
+
+    def nodes_from(models: np.ndarray, count: int) -> Nodes:
+        for model, value in zip(models, exact(models).value, strict=True):
+            if model.tobytes() not in guides:
+                own, columns = exact.joint(model, padded=True)
+                guides[model.tobytes()] = guide(model, value, own, columns.key(exact.seed))
+        return shared_nodes(*largest, space, [guides[model.tobytes()] for model in models], count)
+
+    models = _distinct(np.array([_promising(exact), ~everything]))
     for count in NODE_COUNTS:
-        problems = Problems.cross(largest.summary, space.subsets(guides), largest.prior)
-        for j, model in enumerate(guides):
-            if model.tobytes() not in draws:
-                draws[model.tobytes()] = guide_draws(problems.take([j]), seed)
-        known = exact(guides).log_evidence
-        parts = [(m, value, draws[m.tobytes()]) for m, value in zip(guides, known, strict=True)]
-        nodes = shared_nodes(largest, space, parts, count)
+        nodes = nodes_from(models, count)
 
         visited = _search(nodes, space, rng, 1)[0].reshape(-1, len(space))
         checks = visited[rng.choice(len(visited), CHECKS, replace=False)]
@@ -153,8 +167,8 @@ def _settled_nodes(
         rough = approximate(nodes, space, flips) + space.log_prior[flips.sum(axis=1)]
         near = np.vstack([best, flips[np.argsort(-rough)[:8]]])
         scores = exact(np.vstack([checks, near]))
-        gap = scores.log_evidence - approximate(nodes, space, np.vstack([checks, near]))
-        mass = scores.log_evidence[CHECKS:] + space.log_prior[near.sum(axis=1)]
+        gap = scores.value - approximate(nodes, space, np.vstack([checks, near]))
+        mass = scores.value[CHECKS:] + space.log_prior[near.sum(axis=1)]
         weights = np.append(np.ones(CHECKS), CHECKS / 4 * special.softmax(mass))
         bias = np.average(gap, weights=weights)
         misfit = math.sqrt(np.average((gap - bias) ** 2, weights=weights))
@@ -162,21 +176,22 @@ def _settled_nodes(
             break
         sizes = checks.sum(axis=1)
         worst = np.vstack([checks, near])[np.argmax(weights * (gap - bias) ** 2)]
-        guides = _distinct(
+        models = _distinct(
             np.array([near[mass.argmax()], checks[sizes.argmin()], checks[sizes.argmax()], worst])
         )
     return nodes._replace(log_weight=nodes.log_weight + bias), misfit
 
 
-def _promising(largest: Problems, space: Space) -> np.ndarray:
+def _promising(exact: _Scorer) -> np.ndarray:
     """The terms that stand out in the largest model."""
+    space = exact.space
     subset = space.subsets(np.ones((1, len(space))))
     with np.errstate(all="ignore"):
         ratios = [
-            np.divide(effect.estimate, effect.error) for effect in effects(largest.summary, subset)
+            np.divide(effect.estimate, effect.error) for effect in effects(exact.summary, subset)
         ]
     strong = np.zeros(space.columns.shape[1:], bool)
-    strong[np.concatenate(subset)] = np.abs(ratios) > 2.5
+    strong[np.concatenate(subset)] = np.abs(ratios) > STANDS_OUT
     return (space.columns[:-1] & strong).any(axis=(1, 2))
 
 
@@ -184,8 +199,9 @@ def _every_model(nodes: Nodes, space: Space) -> np.ndarray:
     together = CACHED_TERMS if on_cpu() else len(space)
 
     def part(start: int) -> jax.Array:
-        some = (field[start : start + PART] for field in nodes[:3])
-        return _enumerate(Nodes(*some, nodes.mean), space.sizes, together)  # type: ignore[call-arg]
+        rows = slice(start, start + PART)
+        some = Nodes(nodes.log_weight[rows], nodes.a[rows], nodes.A[rows], nodes.mean)
+        return _enumerate(some, space.sizes, together)
 
     parts = concurrently(part, range(0, len(nodes.a), PART))
     return functools.reduce(np.logaddexp, map(np.array, parts))
@@ -207,10 +223,10 @@ def _search(
 
     paths = []
     for stretch in range(1 + stretches):
-        keys = rng.integers(2**32, size=(CHAINS, 2), dtype=np.uint32)
+        keys = rng.integers(2**63, size=CHAINS)
         chains = list(concurrently(advance, zip(keys, states, strict=True)))
         states = [(chain.models[-1], chain.node) for chain in chains]
-        paths.append([np.array([chain[field] for chain in chains]) for field in range(2)])
+        paths.append([np.array([c.models for c in chains]), np.array([c.log_odds for c in chains])])
         if stretch:  # the first is burn-in
             visited, log_odds = (
                 np.concatenate(part, axis=1) for part in zip(*paths[1:], strict=True)
