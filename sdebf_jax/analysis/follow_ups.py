@@ -8,8 +8,8 @@ from sdebf_jax.checks.sample import ResidualSample
 from sdebf_jax.checks.sensitivity import Sensitivity, sensitivity
 from sdebf_jax.checks.stability import Accumulation, Stability, accumulation, stability
 from sdebf_jax.fitting.posterior import Posterior, averaged
+from sdebf_jax.inference.maximum import best_fit
 from sdebf_jax.inference.probabilities import Probabilities, rank
-from sdebf_jax.inference.residuals import Fitted
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
@@ -57,5 +57,5 @@ class FollowUps:
     @functools.cached_property
     @float64()
     def sample(self) -> ResidualSample:
-        prepared = self.ranking.prepared
-        return ResidualSample(prepared, Fitted.best(prepared.reduction, prepared.largest))
+        prepared, prior = self.ranking.prepared, self.ranking.best.prior
+        return ResidualSample(prepared, best_fit(prepared.reduction, prepared.largest, prior))

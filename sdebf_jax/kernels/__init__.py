@@ -3,8 +3,8 @@
 from sdebf_jax.kernels.evidence import log_evidence
 from sdebf_jax.kernels.gaussian import integrate_out, project
 from sdebf_jax.kernels.interfaces import LogEvidence, Params, Status
+from sdebf_jax.kernels.newton import maximum_likelihood
 from sdebf_jax.kernels.noise import normals, replicate_key, stream_key
-from sdebf_jax.kernels.optimise import maximum_likelihood
 from sdebf_jax.kernels.paths import euler_paths
 from sdebf_jax.kernels.prior_draws import prior_draw_evidence
 from sdebf_jax.kernels.statistics import (

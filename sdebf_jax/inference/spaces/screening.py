@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from scipy import special
 
-from sdebf_jax.inference.effects import effects
 from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.inference.joint import Columns, Joint, joint
+from sdebf_jax.inference.maximum import fit_model
 from sdebf_jax.inference.scoring import score
 from sdebf_jax.inference.spaces.nodes import Guide, approximate, guide, shared_nodes
 from sdebf_jax.inference.spaces.space import Space, Survey, partners
@@ -188,7 +188,8 @@ def _promising(exact: _Scorer) -> np.ndarray:
     subset = space.subsets(np.ones((1, len(space))))
     with np.errstate(all="ignore"):
         ratios = [
-            np.divide(effect.estimate, effect.error) for effect in effects(exact.summary, subset)
+            np.divide(effect.estimate, effect.error)
+            for effect in fit_model(exact.summary, subset, exact.prior).effects()
         ]
     strong = np.zeros(space.columns.shape[1:], bool)
     strong[np.concatenate(subset)] = np.abs(ratios) > STANDS_OUT
