@@ -12,8 +12,6 @@ from sdebf_jax.kernels.table import Table
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.drifts import Drift
 
-REMOTE = 3.0  # standard deviations
-
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
@@ -31,6 +29,7 @@ class Summary:
     scale: np.ndarray  # (p,)
     refine: Callable[[], "Summary"] | None = None  # a non-linear drift's table on more cells
     anchored: np.ndarray | None = None  # (p,) bool: shifts whose zero the default prior keeps
+    categories: tuple[tuple[int, ...], ...] = ()  # the indicator columns of each category
 
     def __len__(self) -> int:
         return len(self.individuals)
@@ -39,20 +38,6 @@ class Summary:
         """Some of the data sets."""
         statistics = jax.tree.map(lambda value: value[index], self.statistics)
         return dataclasses.replace(self, statistics=statistics, individuals=self.individuals[index])
-
-    @property
-    def remote(self) -> np.ndarray:
-        """(p,): whether zero lies far outside each column's range, as for kelvins or years.
-
-        Zero is then no reference for a shift, so the default prior leaves its origin unknown.
-        """
-        return np.abs(self.centre) > REMOTE * self.scale
-
-    def shift_loadings(self) -> np.ndarray:
-        """`loadings` of unit size, with remote columns measured from their means."""
-        rows = self.loadings()
-        rows[1:, 0] *= ~self.remote
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     def loadings(self) -> np.ndarray:
         """(q, q): row l writes the raw column l of (1, g) in the standardised columns."""
@@ -75,38 +60,3 @@ class Subsets(NamedTuple):
 
     def take(self, index: np.ndarray | slice | int) -> "Subsets":
         return Subsets(self.multipliers[index], self.shifts[index])
-
-
-class Scores(NamedTuple):
-    """Log evidences against zero drift, in nats. All fields have one shape."""
-
-    log_evidence: np.ndarray
-    error: np.ndarray  # standard error, or an estimated bound for quadrature
-    reliable: np.ndarray
-    method: np.ndarray
-    ess: np.ndarray  # effective number of draws; NaN for quadrature
-
-    @classmethod
-    def of(
-        cls, log_evidence: object, error: object, ok: object, method: str, ess: object = np.nan
-    ) -> "Scores":
-        """Broadcast a method's results. One that is not finite is never reliable."""
-        value, spread, draws = np.broadcast_arrays(
-            *(np.asarray(field, float) for field in (log_evidence, error, ess))
-        )
-        finite = np.isfinite(value) & np.isfinite(spread)
-        return cls(
-            value.copy(),
-            np.where(finite, spread, np.inf),
-            np.array(finite & np.asarray(ok)),
-            np.full(value.shape, method, object),
-            draws.copy(),
-        )
-
-    @classmethod
-    def stack(cls, scores: "list[Scores]") -> "Scores":
-        return cls(*(np.stack(field) for field in zip(*scores, strict=True)))
-
-    def put(self, index: object, other: "Scores") -> None:
-        for mine, theirs in zip(self, other, strict=True):
-            mine[index] = theirs[()]  # type: ignore[call-overload]
