@@ -113,7 +113,7 @@ def test_interrupts_inside_a_replicate_resume_without_repeating_a_path(tmp_path,
 
 def test_a_finished_run_is_neither_simulated_nor_scored_again(tmp_path, meter, monkeypatch):
     first = run(tmp_path)
-    monkeypatch.setattr(work, "score_sound", None)
+    monkeypatch.setattr(work, "score", None)
     assert_same(run(tmp_path), first)
     assert meter.paths == 3000
 

@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-pytest.importorskip("pydantic")
-
 from sdebf_jax.model.design import Uniform
 from sdebf_jax.studies.study_file import EXAMPLES, read_study
 
