@@ -6,6 +6,7 @@ from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.fitted_diffusion import DiffusionComparison
 from sdebf_jax.inference.prepared import masks
 from sdebf_jax.inference.sigma.diffusion_choice import compare_families
+from sdebf_jax.inference.sigma.estimation import Estimation
 from sdebf_jax.model.diffusions import DiffusionLike
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
@@ -35,4 +36,4 @@ def compare_diffusions(
         raise ValueError("compare_diffusions takes a Panel, and a Model such as Model('linear').")
     increments = panel.increments(model.columns, model.transforms)
     largest = masks(increments, model.covariates, model.shifts)
-    return compare_families(increments, [model.drift], largest, families)[0]
+    return compare_families(Estimation(increments, [model.drift], largest), families)[0]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sdebf_jax.analysis.residuals import residual_table
 from sdebf_jax.checks.diagnosis import Diagnosis, check_fitted
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
@@ -14,7 +15,7 @@ from sdebf_jax.fitting.refinement import NATS, refined, shortfall, table_error
 from sdebf_jax.fitting.units import raw_columns
 from sdebf_jax.inference.fitted import Effect, Fitted
 from sdebf_jax.inference.least_squares import inverse_roots
-from sdebf_jax.inference.maximum import fit_model, highest, starts_for
+from sdebf_jax.inference.maximum import highest, starts_for
 from sdebf_jax.inference.origins import Origin
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.model.design import INTERCEPT
@@ -81,6 +82,14 @@ class Fit(Displayed):
             **{f"shift:{name}": value for name, value in self.shifts.items()},
             **{f"b{k}": value for k, value in enumerate(self.beta.tolist())},
         }
+
+    def residuals(self) -> "pd.DataFrame":
+        """A row for each increment used, under the fitted drift.
+
+        The columns are id, time, state, dt, drift, sigma and residual, which is
+        (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
+        """
+        return residual_table(self.prepared, self.fitted)
 
     def to_frame(self) -> "pd.DataFrame":
         """Each coefficient's estimate and standard error."""
@@ -168,9 +177,7 @@ def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) ->
 
 def _maximum(prepared: Prepared, model: Model, seed: int) -> tuple[Fitted, Normalised]:
     """The maximum, and its coefficients as the user wrote the drift."""
-    best = refined(
-        fit_model(prepared.summary(model.drift), prepared.subset(model), model.prior, seed)
-    )
+    best = refined(prepared.fitted(model, seed))
     terms, V = best.regression.layout.basis, best.summary.statistics.V
     if terms is not None and not inverse_roots(terms.T @ V[0, :, 0] @ terms, COLLINEAR)[1].all():
         raise ValueError(

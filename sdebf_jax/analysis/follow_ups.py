@@ -8,7 +8,6 @@ from sdebf_jax.checks.sample import ResidualSample
 from sdebf_jax.checks.sensitivity import Sensitivity, sensitivity
 from sdebf_jax.checks.stability import Accumulation, Stability, accumulation, stability
 from sdebf_jax.fitting.posterior import Posterior, averaged
-from sdebf_jax.inference.maximum import best_fit
 from sdebf_jax.inference.probabilities import Probabilities, rank
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -58,4 +57,4 @@ class FollowUps:
     @float64()
     def sample(self) -> ResidualSample:
         prepared, prior = self.ranking.prepared, self.ranking.best.prior
-        return ResidualSample(prepared, best_fit(prepared.reduction, prepared.largest, prior))
+        return ResidualSample(prepared, prepared.maxima.best(prepared.largest, prior))

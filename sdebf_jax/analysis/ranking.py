@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import logit
 
 from sdebf_jax.analysis.follow_ups import FollowUps
+from sdebf_jax.analysis.residuals import residual_table
 from sdebf_jax.checks.diagnosis import Diagnosis, diagnose
 from sdebf_jax.checks.influence import Claims
 from sdebf_jax.checks.sensitivity import FACTORS, Sensitivity, sensitivity
@@ -18,7 +19,6 @@ from sdebf_jax.checks.verdict import Check, Verdict
 from sdebf_jax.display import Displayed, views
 from sdebf_jax.fitting.posterior import Posterior, averaged
 from sdebf_jax.inference.fitted import Effect
-from sdebf_jax.inference.maximum import best_fit, fit_model
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.probabilities import Probabilities, rank
 from sdebf_jax.notices import Notice
@@ -42,14 +42,13 @@ class Ranking(Displayed, Probabilities):
 
         A multiplier's is a fraction of the drift at the covariates' means; a shift's is added.
         """
-        summary, subset = self.prepared.summary(self.best.drift), self.prepared.subset(self.best)
-        return fit_model(summary, subset, self.best.prior).effects()
+        return self.prepared.fitted(self.best).effects()
 
     @functools.cached_property
     @float64()
     def diagnosis(self) -> Diagnosis:
         """Whether the model applies, judged on the residuals of the largest model."""
-        fitted = best_fit(self.prepared.reduction, self.prepared.largest, self.best.prior)
+        fitted = self.prepared.maxima.best(self.prepared.largest, self.best.prior)
         return diagnose(self.prepared, fitted, self._claims, "ranking").including(self.notices)
 
     @property
@@ -130,6 +129,14 @@ class Ranking(Displayed, Probabilities):
             for name, chance in other.drift_probability.items():
                 claims[f"the drift {name!r}"] = _log_odds(chance)
         return claims | {"any drift": other.models[0].log_evidence}
+
+    def residuals(self) -> "pd.DataFrame":
+        """A row for each increment used, under the best model's maximum likelihood drift.
+
+        The columns are id, time, state, dt, drift, sigma and residual, which is
+        (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
+        """
+        return residual_table(self.prepared, self.prepared.fitted(self.best))
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each of `models`."""

@@ -12,8 +12,8 @@ from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, skipped, ver
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.fitted import Fitted
-from sdebf_jax.inference.maximum import fit_model
 from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.sigma.estimation import EXACT
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -81,14 +81,14 @@ def check(data: Panel | Prepared, model: Model | None = None) -> Diagnosis:
     """
     model = model or Model()
     prepared = prepared_for(data, model)
-    return check_fitted(prepared, model, _fitted(prepared, model))
+    return check_fitted(prepared, model, prepared.fitted(model))
 
 
 def check_fitted(prepared: Prepared, model: Model, fitted: Fitted) -> Diagnosis:
     """`check`, given the model's maximum."""
 
     def claims(other: Prepared) -> Claims:
-        return _schwarz(other, fitted if other is prepared else _fitted(other, model))
+        return _schwarz(other, fitted if other is prepared else other.fitted(model))
 
     return diagnose(prepared, fitted, claims, "result")
 
@@ -102,17 +102,11 @@ def diagnose(
     if prepared.increments.count < FEWEST + 2 * fitted.parameters:
         return Diagnosis(tuple(skipped(code, "Too few increments.") for code in codes), subject)
     data = ResidualSample(prepared, fitted)
-    if (
-        2 * fitted.log_likelihood >= (1 - 1e-12) * prepared.reduction.totals.variation
-        or not data.size
-    ):
+    explained = 2 * fitted.log_likelihood
+    if explained >= (1 - EXACT) * prepared.reduction.totals.variation or not data.size:
         return Diagnosis(tuple(skipped(code, "The fit is exact.") for code in codes), subject)
     checks = [run(data) for run in CHECKS.values()]
     return Diagnosis((*checks, influence(data, claims(prepared), claims)), subject)
-
-
-def _fitted(prepared: Prepared, model: Model) -> Fitted:
-    return fit_model(prepared.summary(model.drift), prepared.subset(model), model.prior)
 
 
 def _schwarz(prepared: Prepared, fitted: Fitted) -> Claims:

@@ -19,7 +19,7 @@ from sdebf_jax.checks.significance import chi_square_bound
 from sdebf_jax.checks.verdict import LEVELS, Check, Level, skipped
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.residuals import pieces
-from sdebf_jax.inference.sigma.estimation import reduce_under
+from sdebf_jax.inference.sigma.estimation import Estimation
 
 Claims = dict[str, float]  # the log odds of each conclusion, by what it is the probability of
 
@@ -82,14 +82,15 @@ def _compared(case: Case, before: Claims, after: Claims) -> Check | None:
 
 
 def _without(prepared: Prepared, case: Case) -> Prepared:
+    """The rest of the data, with only the diffusion's scale estimated again."""
     increments, diffusion = prepared.increments.without(case.start, case.stop), prepared.noise
     drifts = [summary.drift for summary in prepared.reduction.summaries]
-    diffusion, reduction = reduce_under(
-        increments, drifts, prepared.largest, diffusion, diffusion.scale_estimated
-    )
-    return dataclasses.replace(
-        prepared, increments=increments, noise=diffusion, reduction=reduction
-    )
+    rest = Estimation(increments, drifts, prepared.largest)
+    if diffusion.scale_estimated:
+        diffusion, maxima = rest.with_scale(diffusion)
+    else:
+        maxima = rest.reduced(diffusion)
+    return dataclasses.replace(prepared, increments=increments, noise=diffusion, maxima=maxima)
 
 
 def _observations(data: ResidualSample) -> Iterator[Case]:

@@ -9,10 +9,12 @@ import numpy as np
 from sdebf_jax.data.increments import Increments, Transform
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators.problems import check_names, coefficient_names
+from sdebf_jax.inference.fitted import Fitted
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
-from sdebf_jax.inference.maximum import fit_model
+from sdebf_jax.inference.maximum import Maxima
 from sdebf_jax.inference.reduction import Reduction
 from sdebf_jax.inference.sigma.diffusion_choice import fit_diffusion
+from sdebf_jax.inference.sigma.estimation import Estimation
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import diffusions, priors
 from sdebf_jax.model.bases import Basis
@@ -33,16 +35,25 @@ class Prepared:
     Attributes:
         increments: The increments that every model uses.
         noise: The diffusion, as given or estimated.
-        reduction: Each drift's statistics.
+        maxima: Each drift's statistics, with the fits that have been made to them.
         largest: Every term that any of the models may have.
         transforms: The function g_l for each covariate that has one.
     """
 
     increments: Increments
     noise: FittedDiffusion
-    reduction: Reduction
+    maxima: Maxima
     largest: Subsets
     transforms: Mapping[str, Transform]
+
+    @property
+    def reduction(self) -> Reduction:
+        """Each drift's statistics."""
+        return self.maxima.reduction
+
+    def fitted(self, model: Model, seed: int = 0) -> Fitted:
+        """One model at the maximum of its likelihood."""
+        return self.maxima.of(self.summary(model.drift), self.subset(model), model.prior, seed)
 
     def summary(self, drift: Drift) -> Summary:
         """The statistics of one drift."""
@@ -62,7 +73,7 @@ class Prepared:
         """A prior as it applies here: the paper's is centred on the drift's largest model."""
         check_names(prior, list(self.reduction.summaries))
         if isinstance(prior, priors.Paper):
-            return _centred(prior, self.summary(drift), self.largest)
+            return _centred(prior, self.maxima.of(self.summary(drift), self.largest))
         return prior
 
     @property
@@ -150,8 +161,9 @@ def prepare(panel: Panel, *models: Model) -> Prepared:
         )
     drifts = list(dict.fromkeys(model.drift for model in models))
     largest = masks(increments, covariates, shifts)
-    diffusion, reduction = fit_diffusion(increments, drifts, largest, next(iter(stated), None))
-    return Prepared(increments, diffusion, reduction, largest, transforms)
+    data = Estimation(increments, drifts, largest)
+    diffusion, maxima = fit_diffusion(data, next(iter(stated), None))
+    return Prepared(increments, diffusion, maxima, largest, transforms)
 
 
 def prepared_for(data: Panel | Prepared, *models: Model) -> Prepared:
@@ -200,14 +212,14 @@ def _redundant(summary: Summary) -> list[str]:
     return [name for name, flag in zip(summary.names, involved, strict=True) if flag]
 
 
-def _centred(prior: priors.Paper, summary: Summary, largest: Subsets) -> priors.Each:
+def _centred(prior: priors.Paper, fit: Fitted) -> priors.Each:
     """Normal laws about the estimate, at the point of its ridge with |xi| = |beta|, xi_0 > 0."""
-    if not isinstance(summary.placed, Basis) or largest.shifts.any():
+    summary = fit.summary
+    if not isinstance(summary.placed, Basis) or fit.regression.subset.shifts.any():
         raise ValueError(
             "The paper's prior needs a drift that is linear in its coefficients, and no shifts. "
             "For other models, centre normal priors on a fit with priors.each."
         )
-    fit = fit_model(summary, largest)
     xi = np.linalg.solve(summary.loadings().T, fit.multipliers)
     beta = np.linalg.lstsq(summary.placed.mixing, fit.regression.layout.basis @ fit.params.beta)[0]
     balance = np.sqrt(np.linalg.norm(beta) / np.linalg.norm(xi)) if xi.any() else 1.0

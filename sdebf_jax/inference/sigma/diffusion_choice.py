@@ -12,40 +12,32 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.fitted_diffusion import DiffusionComparison, FamilyScore, FittedDiffusion
-from sdebf_jax.inference.maximum import best_fit
-from sdebf_jax.inference.reduction import Reduction
+from sdebf_jax.inference.maximum import Maxima
 from sdebf_jax.inference.residuals import pieces, sigma
-from sdebf_jax.inference.sigma.estimation import fit_family
-from sdebf_jax.inference.summary import Subsets
+from sdebf_jax.inference.sigma.estimation import Estimation
 from sdebf_jax.model import diffusions
 from sdebf_jax.model.diffusions import Diffusion, DiffusionLike
-from sdebf_jax.model.drifts import Drift
 
 FAMILIES = ("constant", "individual", "sqrt", "proportional", "power")
 
 
-def fit_diffusion(
-    increments: Increments, drifts: Sequence[Drift], largest: Subsets, diffusion: Diffusion | None
-) -> tuple[FittedDiffusion, Reduction]:
+def fit_diffusion(data: Estimation, diffusion: Diffusion | None) -> tuple[FittedDiffusion, Maxima]:
     """The diffusion that every model will share, and the statistics under it."""
     if diffusion is None:
-        known = increments.panel.sigma is not None
+        known = data.increments.panel.sigma is not None
         diffusion = diffusions.column() if known else diffusions.constant()
     if diffusion.name != "auto":
-        return fit_family(increments, drifts, largest, diffusion)
-    comparison, reduction = compare_families(increments, drifts, largest, None)
-    return dataclasses.replace(comparison.candidates[0].fitted, comparison=comparison), reduction
+        return data.fit_family(diffusion)
+    comparison, maxima = compare_families(data, None)
+    return dataclasses.replace(comparison.candidates[0].fitted, comparison=comparison), maxima
 
 
 def compare_families(
-    increments: Increments,
-    drifts: Sequence[Drift],
-    largest: Subsets,
-    families: Sequence[DiffusionLike] | None,
-) -> tuple[DiffusionComparison, Reduction]:
+    data: Estimation, families: Sequence[DiffusionLike] | None
+) -> tuple[DiffusionComparison, Maxima]:
     """Every family's score, and the statistics under the best."""
+    increments = data.increments
     if families is None:
         families = FAMILIES if increments.panel.sigma is None else (*FAMILIES, "column")
     if isinstance(families, str) or not len(families):
@@ -55,27 +47,26 @@ def compare_families(
         try:
             if diffusion.name == "individual" and increments.individuals == 1:
                 raise ValueError("With one individual this is the diffusion 'constant'.")
-            fitted, reduction = fit_diffusion(increments, drifts, largest, diffusion)
+            fitted, maxima = fit_diffusion(data, diffusion)
         except ValueError as error:
             refused[diffusion.name] = str(error)
             continue
-        value = _euler_log_likelihood(increments, fitted, reduction, largest)
+        value = _euler_log_likelihood(data, fitted, maxima)
         # The sigmas of individuals are integrated out, which leaves their law's two parameters.
         size = (diffusion.scale is None) + (diffusion.power is None) + (fitted.factors is not None)
         score = value - size * math.log(increments.count) / 2
-        found.append((FamilyScore(diffusion, fitted, value, size, score), reduction))
+        found.append((FamilyScore(diffusion, fitted, value, size, score), maxima))
     if not found:
         raise ValueError(next(iter(refused.values())))
     found.sort(key=lambda pair: -pair[0].score)
     return DiffusionComparison(tuple(row for row, _ in found), refused), found[0][1]
 
 
-def _euler_log_likelihood(
-    increments: Increments, fitted: FittedDiffusion, reduction: Reduction, largest: Subsets
-) -> float:
+def _euler_log_likelihood(data: Estimation, fitted: FittedDiffusion, maxima: Maxima) -> float:
     """log L of the formula above, at the best drift."""
+    increments, variation = data.increments, maxima.reduction.totals.variation
     if fitted.marginal is not None:
         return fitted.marginal - sum(np.log(block.dt).sum() for block in pieces(increments)) / 2
     logs = sum(np.log(sigma(fitted, block) ** 2 * block.dt).sum() for block in pieces(increments))
-    driftless = -(increments.count * math.log(2 * math.pi) + logs + reduction.totals.variation) / 2
-    return float(driftless + best_fit(reduction, largest).log_likelihood)
+    driftless = -(increments.count * math.log(2 * math.pi) + logs + variation) / 2
+    return float(driftless + maxima.best(data.largest).log_likelihood)
