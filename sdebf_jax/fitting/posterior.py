@@ -13,9 +13,9 @@ from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.bands import Band, columns_at, finite_points, tails
+from sdebf_jax.fitting.draws import Draws, posterior_draws
 from sdebf_jax.fitting.prediction import Prediction, predict
 from sdebf_jax.fitting.units import raw_columns, raw_terms
-from sdebf_jax.inference.estimators.draws import Draws, posterior_draws
 from sdebf_jax.inference.origins import Origin, constant_weights, shift_origin
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.inference.probabilities import Probabilities

@@ -103,6 +103,7 @@ def reduce(
             centre + scale * mean,
             scale * spread,
             None if drift.linear or level + 1 == len(CELLS) else refine,
+            categories=tuple(lines for lines in increments.groups.values() if len(lines) > 1),
         )
 
     summaries = tuple(map(summary, drifts, placed, statistics))

@@ -15,8 +15,8 @@ from jax.tree_util import Partial
 
 from sdebf_jax.fitting.normalisation import normalised
 from sdebf_jax.inference import maximum
-from sdebf_jax.inference.estimators.problems import coefficient_names
 from sdebf_jax.inference.fitted import Fitted, Quantity, Regression
+from sdebf_jax.inference.joint import coefficient_names
 from sdebf_jax.inference.least_squares import inverse_roots
 from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.maximise import Bounds, Ending
