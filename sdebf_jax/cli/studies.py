@@ -105,17 +105,16 @@ def _together(coordinator: str | None, processes: int | None, rank: int | None) 
     """Join the other processes, and give this one's rank."""
     import jax
 
-    from sdebf_jax.studies.devices import start_processes
+    from sdebf_jax.studies.processes import start_processes
 
     stdout = os.dup(1)
     os.dup2(2, 1)  # the transport library prints its connections
     try:
         start_processes(coordinator, processes, rank)
         yield jax.process_index()
-    except (ValueError, OSError, jax.errors.JaxRuntimeError) as error:
+    except (OSError, jax.errors.JaxRuntimeError) as error:
+        # Not a ValueError: that is bad input, which every process meets together.
         cause = str(error).partition("\n")[0]
-        if isinstance(error, ValueError) and "Gloo" not in cause:
-            raise  # bad input, which every process meets together
         advice = "With --out, the same commands resume the run."
         print(f"error: The processes cannot go on: {cause}\n{advice}", file=sys.stderr, flush=True)
         os._exit(2)

@@ -77,6 +77,7 @@ class Status(enum.IntEnum):
     UNDEFINED_DRIFT = 7  # on the data, at every draw from the prior
     COLLINEAR_DRIFT = 8  # so the default prior does not exist
     EXPLODED = 9  # a simulated path overflowed
+    REFUSED = 10  # in a sweep: the method or the prior does not suit the model
 
 
 class Estimator(enum.IntEnum):

@@ -3,6 +3,9 @@
 Version 0.1.0 neither marked its checkpoints nor stored formulas. Such a folder is audited once.
 """
 
+import dataclasses
+import re
+import tomllib
 from pathlib import Path
 
 import jax
@@ -10,44 +13,33 @@ import numpy as np
 
 from sdebf_jax.kernels.spans import Spans, Sums
 from sdebf_jax.kernels.statistics import Statistics
-from sdebf_jax.studies.functions import Function, functions_of, other_formula
+from sdebf_jax.studies.checkpoint import Checkpoint
+from sdebf_jax.studies.identity import Function, other_formula
 from sdebf_jax.studies.ledger import pack, unpack
-from sdebf_jax.studies.stream import total
-from sdebf_jax.studies.work import Work
+from sdebf_jax.studies.simulator import Simulator
 
 _CHEAP, _AFFORDABLE = 10**7, 10**9  # steps of paths to simulate again
 _ROUNDING = 1e-4  # relative: the noise is float32, and another machine rounds it differently
 
 
-def sums_agree(work: Work) -> bool:
+def sums_agree(checkpoint: Checkpoint, simulator: Simulator) -> bool:
     """Whether some stored sums come out the same a second time. All processes must call it."""
-    kind = next((kind for kind in ("data", "expected") if kind in work.ledgers), None)
+    kind = next((kind for kind in ("data", "expected") if kind in checkpoint.sums), None)
     if kind is None:
         return True
-    ledger, candidates = work.ledgers[kind], work.candidates
+    ledger, steps = checkpoint.sums[kind], float(simulator.design.steps)
     replicate, n = unpack(ledger.key)
-    cost = n * float(work.design.steps)
-    chosen = n[cost <= _CHEAP].max(initial=n.min())
-    if (each := chosen * float(work.design.steps)) > _AFFORDABLE:
+    chosen = n[n * steps <= _CHEAP].max(initial=n.min())
+    if (each := chosen * steps) > _AFFORDABLE:
         return True
     rows = np.flatnonzero(n == chosen)[: max(int(_CHEAP // each), 1)]
-    again = total(
-        work.design,
-        work.truth,
-        candidates.placed,
-        Spans(replicate[rows], np.zeros_like(rows), n[rows]),
-        seed=work.seed,
-        centre=candidates.centre,
-        scale=candidates.scale,
-        expected=kind == "expected",
-        chunk=work.chunk,
-        devices=work.devices,
-    )
+    spans = Spans(replicate[rows], np.zeros_like(rows), n[rows])
+    again = dataclasses.replace(simulator, progress=False).sums(checkpoint.candidates, kind, spans)
     stored = ledger.get(ledger.key[rows])
     return all(map(_close, _smooth(stored), _smooth(again)))
 
 
-def results_agree(work: Work, table: Path) -> bool:
+def results_agree(checkpoint: Checkpoint, table: Path) -> bool:
     """Whether the folder's table of results, if it has one, holds the checkpoint's log I_n."""
     import pandas as pd
 
@@ -56,27 +48,31 @@ def results_agree(work: Work, table: Path) -> bool:
     except (OSError, ValueError):
         return True
     for i, (_, rows) in enumerate(results.groupby("model", sort=False)):
-        by_method = work.stored_log_in(i, pack(rows["replicate"], rows["n"]))
-        if by_method and not any(
-            np.allclose(log_in, rows["log_in"][held], equal_nan=True) for held, log_in in by_method
-        ):
+        agreement = []  # of each method that has scored model i
+        key = pack(rows["replicate"], rows["n"])
+        for scoring, ledger in checkpoint.evidences.items():
+            if i in scoring.models:
+                held = ledger.holds(key)
+                evidence = ledger.get(key[held]).value[:, scoring.models.index(i)]
+                with np.errstate(invalid="ignore"):
+                    log_in = evidence - checkpoint.sums["data"].get(key[held]).log_likelihood
+                agreement.append(np.allclose(log_in, rows["log_in"][held], equal_nan=True))
+        if agreement and not any(agreement):
             return False
     return True
 
 
 def other_formula_in(file: Path, functions: dict[str, Function]) -> str | None:
     """The first of the functions for which a study file, if it can be read, has another formula."""
-    from sdebf_jax.studies.study_file import read_study
-
     try:
-        study = read_study(file)
-    except ValueError:
+        study = tomllib.loads(file.read_text("utf-8-sig"))
+        stored = {"design.diffusion": study.get("design", {}).get("diffusion", "").strip()}
+        for name, covariate in study.get("covariates", {}).items():
+            text = covariate.get("transform", "")
+            stored[f"design.transforms.{name}"] = re.sub(r"\bz\b", "x", text)
+    except (OSError, ValueError, AttributeError, TypeError, RecursionError):
         return None
-    found = (
-        other_formula(place, stored.formula, functions[place])
-        for place, stored in functions_of(study.design, study.truth, ()).items()
-        if place in functions
-    )
+    found = (other_formula(place, stored.get(place), one) for place, one in functions.items())
     return next(filter(None, found), None)
 
 

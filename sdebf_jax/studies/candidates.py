@@ -20,6 +20,7 @@ from sdebf_jax.wording import find
 
 CELLS = 48  # of a non-linear drift's table, which cannot be refined once the paths are gone
 MARGIN = 1.5  # room in a table for the states that a pilot is too small to reach
+ANCHOR_REACH = 3.0  # standard deviations from a mean within which version 0.1.0 kept zero
 
 
 def checked(design: Design, models: Model | str | Sequence[Model | str]) -> tuple[Model, ...]:
@@ -76,6 +77,7 @@ class Candidates:
     placed: tuple[Basis | Curve, ...]
     centre: np.ndarray
     scale: np.ndarray
+    anchored: np.ndarray | None = None  # (p,) bool, as in `Summary`
 
     @classmethod
     def place(
@@ -93,6 +95,16 @@ class Candidates:
             check_names(model.prior, [candidates.summary(model)])
         return candidates
 
+    def with_anchors(self) -> "Candidates":
+        """Under the default prior of version 0.1.0: a shift whose zero is near starts from it."""
+        return dataclasses.replace(self, anchored=np.abs(self.centre) <= ANCHOR_REACH * self.scale)
+
+    def anchored_shifts(self, model: Model) -> list[str]:
+        """The shifts for which the model's prior is not that of a new study."""
+        if self.anchored is None or not isinstance(model.prior, priors.Default):
+            return []
+        return [self.names[j] for j in self.columns(model.shifts) if self.anchored[j]]
+
     def summary(self, model: Model, sums: Sums | None = None, individuals: Any = ()) -> Summary:
         """What inference needs of `sums` for the model's drift."""
         which = self.drifts.index(model.drift)
@@ -105,6 +117,7 @@ class Candidates:
             self.names,
             self.centre,
             self.scale,
+            anchored=self.anchored,
         )
 
     def columns(self, names: Sequence[str]) -> list[int]:
@@ -118,8 +131,8 @@ class Candidates:
             masks[1, row, self.columns(model.shifts)] = True
         return Subsets(*masks)
 
-    def groups(self) -> list[list[int]]:
+    def groups(self) -> list[tuple[int, ...]]:
         """The positions of models that share a drift and a prior, and so are scored together."""
         kinds = [(model.drift, model.prior, bool(model.shifts)) for model in self.models]
         first = [kinds.index(kind) for kind in kinds]
-        return [[i for i, j in enumerate(first) if j == head] for head in dict.fromkeys(first)]
+        return [tuple(i for i, j in enumerate(first) if j == head) for head in dict.fromkeys(first)]

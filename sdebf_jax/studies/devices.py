@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sdebf_jax.kernels._cpu import compiler_options
 from sdebf_jax.runtime import concurrently, float64
+from sdebf_jax.studies.processes import gather
 from sdebf_jax.threads import cores
 
 Share = TypeVar("Share")
@@ -64,65 +64,6 @@ def capacity(device: Any = None) -> Capacity:
 def whole_vectors(size: int) -> int:
     """Round a batch size down to fill vector registers, and up to 1."""
     return size - size % 16 if size > 16 else max(size, 1)
-
-
-def start_processes(
-    coordinator: str | None = None, count: int | None = None, rank: int | None = None
-) -> None:
-    """Join the processes that share a study. Call it before anything else that uses JAX.
-
-    Args:
-        coordinator: "host:port" of process 0, which listens on that address only. If it is None,
-            all three come from a cluster launcher that JAX knows, such as Slurm or Open MPI.
-        count: The number of processes.
-        rank: This one's number, from 0.
-    """
-    # That service catches SIGTERM, and leaves the program running.
-    jax.config.update("jax_enable_preemption_service", False)
-    if coordinator is None and count is None and rank is None:
-        address = _launchers_coordinator()
-        bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
-        jax.distributed.initialize(address, coordinator_bind_address=bind)
-        return
-    if coordinator is None or count is None or rank is None or not 0 <= rank < count:
-        raise ValueError(
-            "Give the coordinator's address, the number of processes and a rank below that "
-            f"number, got {coordinator!r}, {count!r} and {rank!r}."
-        )
-    jax.distributed.initialize(
-        coordinator,
-        count,
-        rank,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator,
-    )
-
-
-def _launchers_coordinator() -> str:
-    """The address that JAX would choose. It has no public way to ask before it starts to listen."""
-    from jax._src.clusters import ClusterEnv
-
-    address, *_ = ClusterEnv.auto_detect_unset_distributed_params(
-        coordinator_address=os.environ.get("JAX_COORDINATOR_ADDRESS"),
-        num_processes=None,
-        process_id=None,
-        local_device_ids=None,
-        cluster_detection_method=None,
-        initialization_timeout=300,
-    )
-    if address is None:
-        raise ValueError(
-            "No launcher that JAX knows has started this process. Start it with srun or mpirun, "
-            "or give --coordinator, --processes and --rank in place of --cluster."
-        )
-    return address
-
-
-def from_first_process(values: Any) -> Any:
-    """Process 0's arrays, in every process. Each must pass arrays of the same shapes."""
-    if jax.process_count() == 1:
-        return values
-    return jax.tree.map(lambda every: every[0], _gather(values))
 
 
 def distribute(
@@ -186,16 +127,9 @@ def _sharded(kernel: Callable[..., Any], mesh: Mesh, settings: tuple[Any, ...]) 
 def _from_all_processes(results: Iterable[Any]) -> Iterator[Any]:
     """Join each result (devices, ...) with the other processes', several to a message."""
     for batch in _batched(results, 4):
-        gathered = jax.tree.map(lambda a: a.swapaxes(0, 1), _gather(_stack(batch)))
+        gathered = jax.tree.map(lambda a: a.swapaxes(0, 1), gather(_stack(batch)))
         for i in range(len(batch)):
             yield jax.tree.map(np.concatenate, _row(gathered, i))
-
-
-@float64()
-def _gather(values: Any) -> Any:
-    from jax.experimental import multihost_utils
-
-    return multihost_utils.process_allgather(values)
 
 
 def _batched(items: Iterable[Share], size: int) -> Iterator[list[Share]]:

@@ -1,4 +1,4 @@
-"""Values by replicate and n: running sums or finished scores, which later runs build on."""
+"""Values by replicate and n: running sums or finished evidences, which later runs build on."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -49,7 +49,25 @@ class Ledger(NamedTuple):
         return Ledger(key, jax.tree.map(lambda a: a[index], rows))
 
 
-class Extension:
+class NewRows:
+    """Rows on their way into a ledger, which is costly to extend for each batch."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._batches: list[Ledger] = []
+
+    def add(self, batch: Ledger) -> None:
+        self._batches.append(batch)
+
+    def ledger(self) -> Ledger:
+        """The ledger with the rows so far."""
+        if self._batches:
+            joined = jax.tree.map(lambda *parts: np.concatenate(parts), *self._batches)
+            self._ledger, self._batches = self._ledger.extended(*joined), []
+        return self._ledger
+
+
+class NewSums:
     """The work that takes a ledger of sums over individuals [0, n) to a grid of replicates and n.
 
     Each n continues from the largest one below it, stored or on the grid. A stop between two
@@ -67,21 +85,19 @@ class Extension:
         replicate, start = unpack(self._from.ravel())
         self.spans = Spans(replicate, start, unpack(wanted.ravel())[1])
         self._reached, self._totals = start.copy(), None
-        self._between_units = True
+        self._adding, self._latest = False, ledger
 
-    def add(self, unit: Chunk) -> None:
-        """Take the next unit of a stream of `spans`."""
-        self._between_units = False
-        self._totals = add(self._totals, unit, len(self._reached))  # type: ignore[assignment]
-        self._reached[unit.index] = unit.spans.stop
-        self._between_units = True
+    def add(self, chunk: Chunk) -> None:
+        """Take the next chunk of a stream of `spans`."""
+        self._adding = True
+        self._totals = add(self._totals, chunk, len(self._reached))  # type: ignore[assignment]
+        self._reached[chunk.index] = chunk.spans.stop
+        self._adding = False
 
-    def ledger(self) -> Ledger | None:
-        """The ledger with the work so far, or None if an interrupt cut `add` short."""
-        if not self._between_units:
-            return None
-        if self._totals is None:
-            return self._ledger
+    def ledger(self) -> Ledger:
+        """The ledger with the work so far. If an interrupt cut `add` short, the last one given."""
+        if self._adding or self._totals is None:
+            return self._latest
         shape = self._from.shape
         sums = jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]).copy(), self._totals)
         begun = (self._reached > self.spans.start).reshape(shape)
@@ -92,4 +108,5 @@ class Extension:
             rows = np.flatnonzero(begun[:, j] & self._chained[:, j])
             add_rows(sums, (rows, j), jax.tree.map(lambda a, at=(rows, j - 1): a[at], sums))
         key = self._origin | self._reached.reshape(shape).astype(np.uint64)
-        return self._ledger.extended(key[begun], jax.tree.map(lambda a: a[begun], sums))
+        self._latest = self._ledger.extended(key[begun], jax.tree.map(lambda a: a[begun], sums))
+        return self._latest

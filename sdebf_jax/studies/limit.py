@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
@@ -17,7 +16,8 @@ from sdebf_jax.notices import Notice
 from sdebf_jax.studies.candidates import Candidates, checked
 from sdebf_jax.studies.closest import Closest, closest
 from sdebf_jax.studies.rates import jackknife_error
-from sdebf_jax.studies.work import Work
+from sdebf_jax.studies.simulator import Simulator
+from sdebf_jax.studies.stream import segments
 
 BATCHES = 32
 STEP_TOLERANCE = 0.01  # share of delta by which halving the step may move it unremarked
@@ -121,8 +121,11 @@ def kl_rate(
     if isinstance(model, list | tuple):
         raise ValueError("kl_rate takes one model. Call it for each, or use sweep.")
     candidates = Candidates.place(design, truth, checked(design, model), seed)
-    work = Work(design, truth, candidates, seed, chunk, devices, progress)
-    (limit,) = limits(work, usual_paths(design) if paths is None else paths, step_check)
+    simulator = Simulator(design, truth, seed, chunk, devices, progress)
+    size = batch_size(design, usual_paths(design) if paths is None else paths)
+    spans = segments(range(BATCHES), [size])
+    runs = [simulator.sums(candidates, kind, spans) for kind in kinds(step_check)]
+    (limit,) = limits(candidates, truth, runs, size)
     if math.isnan(limit.delta):
         raise ValueError(limit.warnings[0].message)
     return limit
@@ -132,16 +135,20 @@ def usual_paths(design: Design) -> int:
     return min(max(50_000_000 // design.steps, 2 * BATCHES), 100_000)
 
 
-def limits(work: Work, paths: int, step_check: bool) -> list[Limit]:
-    """The limit of each candidate, from one simulation of at least `paths` individuals."""
-    check_count(paths, "paths", 1)
-    cycle = _cycle(work.design)
-    size = cycle * -(-paths // (BATCHES * cycle))
-    runs = [
-        jax.tree.map(lambda a: a[:, 0], work.sums(kind, BATCHES, [size]))
-        for kind in ("expected", "halved")[: 1 + step_check]
-    ]
-    return [_limit(work, model, runs, size) for model in work.candidates.models]
+def batch_size(design: Design, paths: int) -> int:
+    """The individuals in each of the jackknife's batches, for `paths` or more in all."""
+    cycle = _cycle(design)
+    return cycle * -(-check_count(paths, "paths", 1) // (BATCHES * cycle))
+
+
+def kinds(step_check: bool) -> tuple[str, ...]:
+    """The simulations that `limits` needs."""
+    return ("expected", "halved") if step_check else ("expected",)
+
+
+def limits(candidates: Candidates, truth: Truth, runs: list[Sums], size: int) -> list[Limit]:
+    """The limit of each candidate, from each kind's sums (BATCHES,) over `size` individuals."""
+    return [_limit(candidates, truth, model, runs, size) for model in candidates.models]
 
 
 def _cycle(design: Design) -> int:
@@ -155,12 +162,14 @@ def _cycle(design: Design) -> int:
     return common if common <= _LONGEST_CYCLE else max(lengths)
 
 
-def _limit(work: Work, model: Model, runs: list[Sums], size: int) -> Limit:
+def _limit(
+    candidates: Candidates, truth: Truth, model: Model, runs: list[Sums], size: int
+) -> Limit:
     exploded = max(int(sums.exploded.sum()) for sums in runs)
     if exploded:
         found = [Closest.unknown(model, BATCHES)]
     else:
-        found = [closest(work.candidates, model, work.truth, sums, size) for sums in runs]
+        found = [closest(candidates, model, truth, sums, size) for sums in runs]
     best = found[0]
     delta, error = _corrected(best.divergence)
     delta = float(best.divergence[0]) if delta < 0 else delta

@@ -9,67 +9,81 @@ from typing import Any
 
 import jax
 
-from sdebf_jax.studies import audit, store
-from sdebf_jax.studies.functions import Function, functions_of, other_function, portray
-from sdebf_jax.studies.identity import describe, difference
-from sdebf_jax.studies.messages import exchange
-from sdebf_jax.studies.work import Work
+from sdebf_jax.studies import audit
+from sdebf_jax.studies.candidates import Candidates
+from sdebf_jax.studies.checkpoint import Checkpoint
+from sdebf_jax.studies.folder import SOURCE, TABLE, Folder, mark_of, not_its_checkpoint
+from sdebf_jax.studies.identity import (
+    Function,
+    describe,
+    difference,
+    functions_of,
+    other_function,
+    portray,
+)
+from sdebf_jax.studies.processes import exchange, from_first_process, refusing_together
+from sdebf_jax.studies.simulator import Simulator
 
 
 @contextlib.contextmanager
-def kept(
-    work: Work,
+def resumed(
+    simulator: Simulator,
+    candidates: Candidates,
     out: str | os.PathLike[str] | None,
     source: bytes | None,
     force: bool,
-    settings: dict[str, str],
-) -> Iterator[store.Store | None]:
-    """Resume `work` from the folder `out`, and save it there however the block ends.
+    settings: dict[str, Any],
+) -> Iterator[tuple[Checkpoint, Folder | None]]:
+    """The checkpoint to continue from and, in process 0, the folder. A failure saves it there.
 
     Args:
-        work: With nothing computed yet.
+        simulator: The study's design, truth and seed.
+        candidates: Its models.
         out: The folder, if there is one.
         source: A study file's content, to be copied there.
         force: Replace results there that are read-only or not ours.
         settings: What else the processes must agree on.
     """
     if out is None and jax.process_count() == 1:
-        yield None
+        yield Checkpoint(candidates), None
         return
-    study = describe(work.design, work.truth, work.candidates.models, work.seed)
-    functions = functions_of(work.design, work.truth, work.candidates.models)
-    portrait = portray(functions, work.design, work.truth, work.seed)
+    design, truth, seed = simulator.design, simulator.truth, simulator.seed
+    study = describe(design, truth, candidates.models, seed)
+    functions = functions_of(design, truth, candidates.models)
+    portrait = portray(functions, design, truth, seed)
     if jax.process_count() > 1:
-        _check_agreement(study | settings, portrait, functions)
+        _check_agreement(study | {k: str(v) for k, v in settings.items()}, portrait, functions)
 
     with contextlib.ExitStack() as stack:
-        path, folder, checkpoint = Path(out or "").expanduser(), None, b""
-        with _refusing_together():
+        path, folder, stored = Path(out or "").expanduser(), None, b""
+        with refusing_together():
             if out is not None and jax.process_index() == 0:
-                folder = store.Store(path, study, source, force)
+                folder = Folder(path, study, source, force)
                 stack.callback(folder.close)
                 _check_functions(folder, functions)
-                checkpoint = folder.state(portrait)
+                stored = folder.state(portrait)
         # Process 0's bases serve everybody, since another machine might round its own differently.
-        shared = exchange(checkpoint or work.checkpoint())[0]
+        shared = exchange(stored or Checkpoint(candidates).to_bytes())[0]
         try:
-            work.restore(shared)
+            checkpoint = Checkpoint.from_bytes(shared, candidates)
         except ValueError:
-            raise store.not_its_checkpoint(path) from None
-        unmarked = not store.mark_of(shared)
-        if unmarked and not audit.sums_agree(work):
-            raise store.not_its_checkpoint(path, ": its sums are those of other paths or functions")
-        with _refusing_together():
+            raise not_its_checkpoint(path) from None
+        if from_first_process(folder is not None and folder.anchored):
+            checkpoint.candidates = checkpoint.candidates.with_anchors()
+        unmarked = not mark_of(shared)
+        if unmarked and not audit.sums_agree(checkpoint, simulator):
+            raise not_its_checkpoint(path, ": its sums are those of other paths or functions")
+        with refusing_together():
             if folder:
-                if unmarked and not audit.results_agree(work, path / store.TABLE):
-                    raise store.not_its_checkpoint(path, f": {store.TABLE} has other values")
-                folder.claim(portrait, checkpoint)
-                work.write = folder.keep_state
+                if unmarked and not audit.results_agree(checkpoint, path / TABLE):
+                    raise not_its_checkpoint(path, f": {TABLE} has other values")
+                folder.claim(portrait, stored, checkpoint)
         try:
-            yield folder
+            yield checkpoint, folder
         except BaseException:
-            with contextlib.suppress(OSError):  # the first error is the one to report
-                work.save()
+            if folder:
+                with contextlib.suppress(OSError):  # the first error is the one to report
+                    folder.save(checkpoint)
             raise
 
 
@@ -85,23 +99,9 @@ def _check_agreement(
             )
 
 
-def _check_functions(folder: store.Store, functions: dict[str, Function]) -> None:
+def _check_functions(folder: Folder, functions: dict[str, Function]) -> None:
     if "functions" in folder.manifest:
         if found := other_function(folder.manifest["functions"], functions):
             raise folder.different(found)
-    elif not folder.is_new and (
-        found := audit.other_formula_in(folder.folder / store.SOURCE, functions)
-    ):
-        raise folder.different(f"{found}, by its {store.SOURCE} (if you edited that, move it away)")
-
-
-@contextlib.contextmanager
-def _refusing_together() -> Iterator[None]:
-    """If process 0 refuses in this block, every process does."""
-    refusal = None
-    try:
-        yield
-    except (ValueError, OSError) as error:
-        refusal = error
-    if message := exchange(str(refusal or "").encode(errors="backslashreplace"))[0]:
-        raise refusal or ValueError(message.decode())
+    elif not folder.is_new and (found := audit.other_formula_in(folder.path / SOURCE, functions)):
+        raise folder.different(f"{found}, by its {SOURCE} (if you edited that, move it away)")

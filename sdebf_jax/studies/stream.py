@@ -22,10 +22,10 @@ from sdebf_jax.studies.devices import (
     Capacity,
     capacity,
     distribute,
-    from_first_process,
     local_devices,
 )
 from sdebf_jax.studies.planning import Share
+from sdebf_jax.studies.processes import from_first_process
 from sdebf_jax.studies.recording import record
 from sdebf_jax.studies.system import build_system
 

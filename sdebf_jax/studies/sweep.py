@@ -1,31 +1,31 @@
 """Sweeps: log I_n of several models, over a grid of n and many replicates of a known truth."""
 
-import io
 import numbers
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.inference.estimators import methods
-from sdebf_jax.kernels.spans import Sums
-from sdebf_jax.kernels.table import ORDER, Table
+from sdebf_jax.inference.estimators import methods, results
+from sdebf_jax.kernels.table import ORDER
 from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.notices import Notice
-from sdebf_jax.strict_json import strict_json
-from sdebf_jax.studies import store
+from sdebf_jax.studies import limit
 from sdebf_jax.studies.candidates import Candidates, checked, refuse_paper_prior
-from sdebf_jax.studies.ledger import keys, unpack
-from sdebf_jax.studies.limit import Limit, limits, usual_paths
+from sdebf_jax.studies.checkpoint import FAILURES, Checkpoint, method_key
+from sdebf_jax.studies.extending import extend_evidences, extend_sums
+from sdebf_jax.studies.ledger import Ledger, keys, unpack
 from sdebf_jax.studies.result import Sweep, Trajectories, check_goal, tidy
-from sdebf_jax.studies.resuming import kept
-from sdebf_jax.studies.work import FAILED, Work
+from sdebf_jax.studies.resuming import resumed
+from sdebf_jax.studies.simulator import Simulator
+from sdebf_jax.studies.sweep_warnings import Failures, sweep_warnings
 
-MAX_BYTES = 2**31  # of the sums and scores of all replicates and n
+MAX_BYTES = 2**31  # of the sums and evidences of all replicates and n
+_MOST_DELTA_PATHS = 10**9  # by default
 
 
 def sweep(
@@ -89,33 +89,46 @@ def sweep(
     check_count(replicates, "replicates", 1)
     check_goal(bayes_factor, probability)
     if delta_paths is None:
-        delta_paths = min(max(usual_paths(design), int(replicates) * int(grid[-1]) // 10), 10**9)
+        tenth = int(replicates) * int(grid[-1]) // 10
+        delta_paths = min(max(limit.usual_paths(design), tenth), _MOST_DELTA_PATHS)
     check_count(delta_paths, "delta_paths", 1)
     if chunk is not None:
         check_count(chunk, "chunk", 1)
     show = os.isatty(2) if progress is None else progress
     placed = Candidates.place(design, truth, candidates, seed)
     _refuse_if_too_large(placed, replicates, len(grid))
-    work = Work(design, truth, placed, seed, chunk, devices, show)
-    settings = [grid.tolist(), replicates, repr(estimator), delta_paths, step_check, chunk]
-    names = "n", "replicates", "method", "delta_paths", "step_check", "chunk"
-    agreed = dict(zip(names, map(str, settings), strict=True))
+    simulator = Simulator(design, truth, seed, chunk, devices, show)
+    settings = {
+        "n": grid.tolist(),
+        "replicates": replicates,
+        "method": method_key(estimator),
+        "delta_paths": delta_paths,
+        "step_check": step_check,
+        "chunk": chunk,
+    }
 
-    with kept(work, out, source, force, agreed) as folder:
-        found = limits(work, delta_paths, step_check)
-        sums = work.sums("data", replicates, grid.tolist())
-        values = _trajectories(work, keys(replicates, grid), estimator, found, grid)
-        if all(text.startswith(FAILED) for model in values for text in model.method.flat):
-            raise ValueError(values[0].method[0, -1].removeprefix(FAILED))
-        warnings = dict.fromkeys(
-            [*_warnings(values, sums, placed), *(folder.notices if folder else ())]
-        )
-        result = Sweep(grid, values, seed, sums.exploded, (*warnings,), bayes_factor, probability)
+    with resumed(simulator, placed, out, source, force, settings) as (checkpoint, folder):
+        size, runs = limit.batch_size(design, delta_paths), []
+        for kind in limit.kinds(step_check):
+            batches = extend_sums(checkpoint, folder, simulator, kind, limit.BATCHES, [size])
+            runs.append(jax.tree.map(lambda a: a[:, 0], batches))
+        limits = limit.limits(checkpoint.candidates, truth, runs, size)
+
+        sums = extend_sums(checkpoint, folder, simulator, "data", replicates, grid.tolist())
+        key = keys(replicates, grid)
+        extend_evidences(checkpoint, folder, key, estimator, seed, show)
+        values, failures = _trajectories(checkpoint, key, estimator, limits, grid)
+        if all(failed.where.all() for failed in failures):
+            raise ValueError(failures[0].reason)
+
+        warnings = [*sweep_warnings(values, failures, sums, checkpoint.candidates)]
+        distinct = tuple(dict.fromkeys(warnings + (folder.notices if folder else [])))
+        result = Sweep(grid, values, seed, sums.exploded, distinct, bayes_factor, probability)
         if folder:
-            work.save()
-            key = work.scored(estimator)
-            everything = _trajectories(work, key, estimator, found, grid)
-            _publish(folder, result, tidy(everything, *unpack(key)))
+            folder.save(checkpoint)
+            key = checkpoint.scored(estimator)
+            everything, _ = _trajectories(checkpoint, key, estimator, limits, grid)
+            folder.publish(result, tidy(everything, *unpack(key)))
     return result
 
 
@@ -146,84 +159,24 @@ def _refuse_if_too_large(candidates: Candidates, replicates: int, points: int) -
 
 
 def _trajectories(
-    work: Work, key: np.ndarray, method: methods.Method, found: list[Limit], grid: np.ndarray
-) -> tuple[Trajectories, ...]:
-    scores, truth = work.scores(key, method), work.ledgers["data"].get(key).log_likelihood
-    labels, which = np.unique(scores.method, return_inverse=True)
-    text = np.array([label.decode() for label in labels], object)[
-        which.reshape(scores.method.shape)
-    ]
-    with np.errstate(invalid="ignore"):
-        log_in = scores.log_evidence - truth[..., None]
-    fields = (np.moveaxis(a, -1, 0) for a in (log_in, scores.error, scores.reliable, text))
-    return tuple(Trajectories(grid, *model) for model in zip(*fields, found, strict=True))
-
-
-def _warnings(
-    models: tuple[Trajectories, ...], sums: Sums, candidates: Candidates
-) -> Iterator[Notice]:
-    if (spoiled := sums.exploded[:, -1] > 0).any():
-        first = spoiled.argmax()
-        yield Notice(
-            "exploded",
-            f"{sums.exploded[:, -1].sum():,} paths exploded, in {spoiled.sum()} of {len(spoiled)} "
-            f"replicates; the first is individual {sums.first_exploded[first, -1]} of replicate "
-            f"{first}. log I_n is NaN from there on, and the rates describe only the replicates "
-            "that survive. Take more steps or a shorter horizon, or check where each drift is "
-            "finite.",
-        )
-    if reflections := sums.reflections[:, -1].sum():
-        yield Notice(
-            "reflected",
-            f"{reflections:,} steps ended below zero and were reflected. The likelihood does not "
-            "model that, so log I_n / n may miss -delta. More steps make it rarer.",
-        )
-    for drift, table in zip(candidates.drifts, sums.statistics, strict=True):
-        if isinstance(table, Table) and (outside := np.nansum(table.outside[:, -1])):
-            yield Notice(
-                "extrapolated",
-                f"{outside:,.0f} steps began beyond the range of states on which the drift "
-                f"{drift.name!r} is tabulated, so its log I_n may be inaccurate.",
-            )
-    for model in models:
-        yield from model.limit.warnings
-        yield from _model_warnings(model, sums.exploded == 0)
-    if len(sums.exploded) < 3:
-        yield Notice("few-replicates", "Intervals need three or more replicates.")
-
-
-def _model_warnings(model: Trajectories, sound: np.ndarray) -> Iterator[Notice]:
-    reasons = [text for text in dict.fromkeys(model.method.ravel()) if text.startswith(FAILED)]
-    failed = np.isin(model.method, reasons)
-    if reasons:
-        yield Notice(
-            "not-scored",
-            f"Model {model.name!r} could not be scored on {failed.sum():,} of {failed.size:,} data "
-            f"sets, up to n = {model.n[failed.any(axis=0)][-1]:,}. "
-            + reasons[0].removeprefix(FAILED),
-        )
-    if (doubtful := sound & ~failed & ~model.reliable).any():
-        yield Notice(
-            "unreliable",
-            f"{doubtful.sum():,} of the {doubtful.size:,} values of log I_n of model "
-            f"{model.name!r} are not reliable; their errors reach "
-            f"{model.error[doubtful].max():.2g} nats, and the rates use them as they are.",
-        )
-    if model.delta > 0 and len(model.n) > 1 and not model.rates.asymptotic:
-        yield Notice(
-            "short-grid",
-            f"On this grid the term in log n is still a large part of log I_n / n + delta for "
-            f"model {model.name!r}, so its exponent need not be -1/2 yet. Add larger n.",
-        )
-
-
-def _publish(folder: store.Store, result: Sweep, table: Any) -> None:
-    contents = {
-        store.TABLE: table.to_parquet(index=False),
-        store.SUMMARY: strict_json(result.to_dict()).encode(),
-    }
-    figure = result.plot()
-    for name in store.PLOTS:
-        figure.savefig(picture := io.BytesIO(), format=name.rpartition(".")[2], dpi=150)
-        contents[name] = picture.getvalue()
-    folder.publish(contents)
+    checkpoint: Checkpoint,
+    key: np.ndarray,
+    method: methods.Method,
+    limits: list[limit.Limit],
+    grid: np.ndarray,
+) -> tuple[tuple[Trajectories, ...], list[Failures]]:
+    """Each model's values and failures on the data sets under `key`."""
+    log_truth = checkpoint.sums["data"].get(key).log_likelihood
+    scorings = {i: scoring for scoring in checkpoint.scorings(method) for i in scoring.models}
+    values, failures = [], []
+    for i, scoring in sorted(scorings.items()):
+        stored, rows = checkpoint.evidences[scoring]
+        found = Ledger(stored, results.take(rows, (..., scoring.models.index(i)))).get(key)
+        with np.errstate(invalid="ignore"):
+            log_in = found.value - log_truth
+        labels = checkpoint.labels(scoring, found)
+        values.append(Trajectories(grid, log_in, found.error, found.reliable, labels, limits[i]))
+        failed = np.isin(found.status, FAILURES)
+        reason = checkpoint.reason(scoring, found.status[failed][0]) if failed.any() else ""
+        failures.append(Failures(failed, reason))
+    return tuple(values), failures

@@ -14,6 +14,7 @@ from sdebf_jax.model import drifts
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.runtime import concurrently
 from sdebf_jax.studies import devices, recording
+from sdebf_jax.studies.processes import gather, start_processes
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import pilot, segments, total
 
@@ -57,34 +58,61 @@ def test_agrees_with_one_device(tmp_path, processes, each):
 
 
 @pytest.fixture
-def launcher(monkeypatch):
-    """Stands in for JAX's search for a cluster and for its coordinator, so neither runs."""
-    from jax._src.clusters import ClusterEnv
-
-    for name in ("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"):
-        monkeypatch.delenv(name, raising=False)
+def launcher():
+    """An empty environment, and a stand-in for JAX's coordinator, so that nothing listens."""
     before = jax.config.jax_enable_preemption_service
     with (
-        mock.patch.object(jax.distributed, "initialize", autospec=True),
-        mock.patch.object(ClusterEnv, "auto_detect_unset_distributed_params", autospec=True) as ask,
+        mock.patch.dict(os.environ, clear=True),
+        mock.patch.object(socket, "gethostname", return_value="localhost"),
+        mock.patch.object(jax.distributed, "initialize", autospec=True) as initialize,
     ):
-        yield ask
+        yield initialize
     jax.config.update("jax_enable_preemption_service", before)
 
 
-def test_under_a_launcher_the_coordinator_binds_its_own_address(launcher):
-    launcher.return_value = ("127.0.0.1:7001", 2, 0, [0])
-    devices.start_processes()
-    jax.distributed.initialize.assert_called_once_with(
-        "127.0.0.1:7001", coordinator_bind_address="127.0.0.1:7001"
-    )
+@pytest.mark.parametrize(
+    ("environment", "address"),
+    [
+        ({"JAX_COORDINATOR_PORT": "7001"}, "localhost:7001"),
+        ({"JAX_COORDINATOR_PORT": "7001", "SLURMD_NODENAME": "127.0.0.1"}, "127.0.0.1:7001"),
+        ({"JAX_COORDINATOR_ADDRESS": "127.0.0.1:7002", "SLURM_JOB_ID": "5"}, "127.0.0.1:7002"),
+        (
+            {"JAX_COORDINATOR_ADDRESS": "localhost:1", "JAX_COORDINATOR_BIND_ADDRESS": "[::1]:1"},
+            "[::1]:1",
+        ),
+    ],
+)
+def test_under_a_launcher_the_coordinator_binds_its_own_address(launcher, environment, address):
+    os.environ.update(environment)
+    start_processes()
+    launcher.assert_called_once_with(coordinator_bind_address=address)
     assert not jax.config.jax_enable_preemption_service  # which would catch SIGTERM
 
 
+@pytest.mark.parametrize("variable", ["SLURM_JOB_ID", "OMPI_MCA_orte_hnp_uri"])
+def test_the_processes_of_one_job_agree_on_a_port(launcher, variable):
+    def port(job):
+        with mock.patch.dict(os.environ, {variable: job}):
+            start_processes()
+            dialled = os.environ["JAX_COORDINATOR_PORT"]
+        launcher.assert_called_with(coordinator_bind_address=f"localhost:{dialled}")
+        return int(dialled)
+
+    assert 1024 < port("41") == port("41") != port("42") < 65536
+
+
 def test_cluster_without_a_launcher_names_the_other_flags(launcher):
-    launcher.return_value = (None, None, None, None)
     with pytest.raises(ValueError, match="--coordinator"):
-        devices.start_processes()
+        start_processes()
+    launcher.assert_not_called()
+
+
+def test_a_failure_of_the_transport_is_told_from_bad_input(monkeypatch):
+    from jax.experimental import multihost_utils
+
+    monkeypatch.setattr(multihost_utils, "process_allgather", mock.Mock(side_effect=ValueError))
+    with pytest.raises(ConnectionError):
+        gather(np.ones(1))
 
 
 def test_worker_threads_keep_the_callers_default_device(monkeypatch):
@@ -106,7 +134,7 @@ def test_worker_threads_keep_the_callers_default_device(monkeypatch):
 )
 def test_an_incomplete_group_is_refused(given, launcher):
     with pytest.raises(ValueError, match="coordinator's address"):
-        devices.start_processes(*given)
+        start_processes(*given)
 
 
 def test_an_accelerator_gets_wide_blocks_within_its_memory():
@@ -123,7 +151,7 @@ def test_an_accelerator_gets_wide_blocks_within_its_memory():
 if __name__ == "__main__":
     file, address, processes, rank = sys.argv[1:]
     if int(processes) > 1:
-        devices.start_processes(address, int(processes), int(rank))
+        start_processes(address, int(processes), int(rank))
     with jax.default_device(last := jax.local_devices()[-1]):
         assert devices.local_devices() == [last]
         assert set(concurrently(lambda _: jax.numpy.ones(1).device.id, range(4))) == {last.id}

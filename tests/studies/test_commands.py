@@ -1,6 +1,7 @@
 """The commands as real processes: on several devices, in pairs, and killed."""
 
 import contextlib
+import io
 import json
 import os
 import signal
@@ -15,7 +16,7 @@ from typer.testing import CliRunner
 
 from sdebf_jax.cli.main import app
 from sdebf_jax.data.reading import read_panel
-from sdebf_jax.studies import ledger, messages
+from sdebf_jax.studies import ledger
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.study_file import read_study
 
@@ -85,7 +86,7 @@ def wait_for_data(process, folder):
     """The n that the checkpoint reaches, once it lies between the grid's points."""
     while process.poll() is None:
         if (folder / "state.npz").exists():
-            state = messages.unpack((folder / "state.npz").read_bytes())
+            state = np.load(io.BytesIO((folder / "state.npz").read_bytes()))
             if "data/0" in state and (reached := ledger.unpack(state["data/0"])[1].max()) > 10:
                 return reached
         time.sleep(0.05)

@@ -8,7 +8,7 @@ import pytest
 from sdebf_jax.model import drifts
 from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.studies.functions import functions_of, other_function, portray
+from sdebf_jax.studies.identity import functions_of, other_function, portray
 from sdebf_jax.studies.spelling import canonical
 
 

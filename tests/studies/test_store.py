@@ -16,7 +16,8 @@ import pytest
 from sdebf_jax.model import drifts
 from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.studies import result, store, work
+from sdebf_jax.studies import extending, result
+from sdebf_jax.studies import folder as store
 from sdebf_jax.studies.identity import describe, difference
 from sdebf_jax.studies.study_file import read_study
 from sdebf_jax.studies.sweep import sweep
@@ -55,15 +56,17 @@ def meter(monkeypatch):
     class Meter:
         paths, limit, error = 0, np.inf, KeyboardInterrupt
 
-    def stream(*arguments, original=work.stream, **options):
-        for unit in original(*arguments, **options):
-            if not options["expected"]:
-                if Meter.paths >= Meter.limit:
-                    raise Meter.error
-                Meter.paths += unit.individuals
-            yield unit
+    def counted(chunks):
+        for chunk in chunks:
+            if Meter.paths >= Meter.limit:
+                raise Meter.error
+            Meter.paths += chunk.individuals
+            yield chunk
 
-    monkeypatch.setattr(work, "stream", stream)
+    def gather(pieces, new, ledgers, name, *rest, original=extending._gather):
+        original(counted(pieces) if name == "data" else pieces, new, ledgers, name, *rest)
+
+    monkeypatch.setattr(extending, "_gather", gather)
     return Meter
 
 
@@ -113,7 +116,7 @@ def test_interrupts_inside_a_replicate_resume_without_repeating_a_path(tmp_path,
 
 def test_a_finished_run_is_neither_simulated_nor_scored_again(tmp_path, meter, monkeypatch):
     first = run(tmp_path)
-    monkeypatch.setattr(work, "score", None)
+    monkeypatch.setattr(extending, "score", None)
     assert_same(run(tmp_path), first)
     assert meter.paths == 3000
 
@@ -148,8 +151,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, meter, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(work, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(work, "CHECKPOINT_SHARE", np.inf)
+        patch.setattr(store, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(store, "CHECKPOINT_SHARE", np.inf)
         patch.setattr(pathlib.Path, "write_bytes", write_bytes)
         with pytest.raises(OSError, match=r"state\.npz: No space left"):
             run(tmp_path)
@@ -187,7 +190,7 @@ def test_another_version_is_refused(tmp_path, monkeypatch, name):
 
 
 def test_a_second_writer_is_refused(tmp_path):
-    writer = store.Store(tmp_path, {}, None)
+    writer = store.Folder(tmp_path, {}, None)
     with pytest.raises(ValueError, match="Another run is writing"):
         run(tmp_path)
     writer.close()
@@ -343,14 +346,14 @@ def test_results_that_were_edited_or_made_read_only_need_force(tmp_path):
 
 
 def test_a_run_that_ends_between_two_results_resumes(tmp_path, monkeypatch):
-    def write(self, name, content, original=store.Store._write):
+    def write(self, name, content, original=store.Folder._write):
         if name == "summary.json":
             raise KeyboardInterrupt
         original(self, name, content)
 
     run(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(store.Store, "_write", write)
+        patch.setattr(store.Folder, "_write", write)
         run(tmp_path, replicates=4)
     assert_same(run(tmp_path, replicates=5), run(replicates=5))
 

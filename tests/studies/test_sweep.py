@@ -115,6 +115,15 @@ def test_a_data_set_that_cannot_be_scored_spares_the_others():
     assert "collinear" in dict(found.warnings)["not-scored"]
 
 
+def test_a_model_that_does_not_suit_the_method_spares_the_others():
+    bounded = Model("constant", prior="uniform:-1,1", name="bounded")
+    study = {"n": [10], "replicates": 3, "seed": 2, "method": "quadrature"}
+    found = sweep(DESIGN, TRUTH, [*MODELS, bounded], **study)
+    assert found[0].reliable.all() and np.isnan(found["bounded"].log_in).all()
+    assert found["bounded"].method[0, 0].startswith("failed: Quadrature needs")
+    assert "3 of 3 data sets, up to n = 10. Quadrature" in dict(found.warnings)["not-scored"]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -7,6 +7,7 @@ import importlib.metadata
 import io
 import json
 import platform
+import time
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -18,23 +19,30 @@ import filelock
 from sdebf_jax import output_files as files
 from sdebf_jax.kernels.noise import NOISE_VERSION
 from sdebf_jax.notices import Notice
+from sdebf_jax.strict_json import strict_json
+from sdebf_jax.studies.checkpoint import Checkpoint
 from sdebf_jax.studies.identity import difference
+from sdebf_jax.studies.ledger import Ledger
+from sdebf_jax.studies.result import Sweep
 
 FORMAT_VERSION = 1
 MANIFEST, STATE, SOURCE = "study.json", "state.npz", "study.toml"
 TABLE, SUMMARY, PLOTS = "results.parquet", "summary.json", ("convergence.png", "convergence.pdf")
+CHECKPOINT_SECONDS = 2.0
+CHECKPOINT_SHARE = 0.05  # of the time, at most; large checkpoints are rarer
 _RESULTS = (TABLE, SUMMARY, *PLOTS)
 _PACKAGES = ("sdebf_jax", "jax", "jaxlib", "numpy")
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 _ADVICE = "Nothing was changed. Choose another folder."
 
 
-class Store:
+class Folder:
     """The folder of one study, locked until `close`. Nothing in it changes before `claim`.
 
     Beside the study, the manifest holds:
-        functions: What `functions.portray` gave when the folder was first claimed.
-        mark: A checksum of the study and its functions. The checkpoint has it as its zip comment.
+        functions: What `identity.portray` gave when the folder was first claimed.
+        anchored: Whether the default prior is that of version 0.1.0, which wrote no such key.
+        mark: A checksum of the study and those two keys, which is the checkpoint's zip comment.
         written: By name, checksums that show a result or the study file to be as we left it.
     """
 
@@ -42,13 +50,16 @@ class Store:
         self, folder: Path, study: dict[str, Any], source: bytes | None, force: bool = False
     ) -> None:
         """Open `folder` for a study from `identity.describe`, or refuse."""
-        self.folder, self._study, self._source, self._force = folder, study, source, force
+        self.path, self._study, self._source, self._force = folder, study, source, force
         self.notices: list[Notice] = []
+        self._saved: list[Ledger] = []
+        self._due = time.monotonic() + CHECKPOINT_SECONDS
         folder.mkdir(parents=True, exist_ok=True)
         self._lock = _locked(folder, force)
         try:
             self.is_new = not (folder / MANIFEST).exists()
             self.manifest = self._new_manifest() if self.is_new else self._own_manifest()
+            self.anchored = bool(self.manifest.setdefault("anchored", True))
             for name in (MANIFEST, STATE):
                 files.check_destination(folder / name, lambda _: True, force)
             self._check_results()
@@ -60,11 +71,11 @@ class Store:
         self._lock.release()
 
     def different(self, where: str) -> ValueError:
-        return ValueError(f"{self.folder} holds a different study: {where}. {_ADVICE}")
+        return ValueError(f"{self.path} holds a different study: {where}. {_ADVICE}")
 
     def state(self, portrait: dict[str, Any]) -> bytes:
         """The last checkpoint, which is empty if there is none."""
-        path = self.folder / STATE
+        path = self.path / STATE
         if not path.exists():
             return b""
         checkpoint = path.read_bytes()
@@ -73,37 +84,59 @@ class Store:
                 f"{path} is damaged. Delete it, and the study will be computed afresh."
             )
         if mark_of(checkpoint) not in (b"", self._mark(portrait).encode()):
-            raise not_its_checkpoint(self.folder)
+            raise not_its_checkpoint(self.path)
         return checkpoint
 
-    def claim(self, portrait: dict[str, Any], checkpoint: bytes) -> None:
-        """Make the folder this study's, once its checkpoint has been found to be so."""
+    def claim(self, portrait: dict[str, Any], stored: bytes, checkpoint: Checkpoint) -> None:
+        """Make the folder this study's, once `checkpoint`, read from `stored`, is found to be."""
         for name in (MANIFEST, STATE, SOURCE, *_RESULTS):
-            for leftover in self.folder.glob(f".partial-[0-9]*-{name}"):
+            for leftover in self.path.glob(f".partial-[0-9]*-{name}"):
                 leftover.unlink()
         self.manifest["mark"] = self._mark(portrait)
         self.manifest.setdefault("functions", portrait)
         if "written" not in self.manifest:  # version 0.1.0 kept none, so its results pass as found
-            found = (name for name in _RESULTS if (self.folder / name).exists())
-            self.manifest["written"] = {name: [files.digest(self.folder / name)] for name in found}
+            found = (name for name in _RESULTS if (self.path / name).exists())
+            self.manifest["written"] = {name: [files.digest(self.path / name)] for name in found}
         if (versions := _versions()) not in self.manifest["versions"]:
             self.manifest["versions"].append(versions)
         self._write_manifest()
-        if checkpoint and not mark_of(checkpoint):
-            self.keep_state(checkpoint)
+        if stored and not mark_of(stored):
+            self._write_state(stored)
+        self._saved = _ledgers(checkpoint)
         self._keep_source()
 
-    def keep_state(self, checkpoint: bytes) -> None:
-        with zipfile.ZipFile(marked := io.BytesIO(checkpoint), "a") as archive:
+    def save_is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Write the checkpoint, if it has anything new."""
+        start, ledgers = time.monotonic(), _ledgers(checkpoint)
+        if list(map(id, ledgers)) != list(map(id, self._saved)):
+            self._write_state(checkpoint.to_bytes())
+            self._saved = ledgers
+        now = time.monotonic()
+        self._due = now + max(CHECKPOINT_SECONDS, (now - start) / CHECKPOINT_SHARE)
+
+    def publish(self, result: Sweep, table: Any) -> None:
+        """Write a run's summary and figure, and the data frame of all that the folder holds."""
+        contents = {
+            TABLE: table.to_parquet(index=False),
+            SUMMARY: strict_json(result.to_dict()).encode(),
+        }
+        figure = result.plot()
+        for name in PLOTS:
+            figure.savefig(picture := io.BytesIO(), format=name.rpartition(".")[2], dpi=150)
+            contents[name] = picture.getvalue()
+        self._check_results()  # again, since a run can be long
+        self._write_recorded(contents)
+
+    def _write_state(self, content: bytes) -> None:
+        with zipfile.ZipFile(marked := io.BytesIO(content), "a") as archive:
             archive.comment = self.manifest["mark"].encode()
         self._write(STATE, marked.getvalue())
 
-    def publish(self, results: Mapping[str, bytes]) -> None:
-        self._check_results()  # again, since a run can be long
-        self._write_recorded(results)
-
     def _keep_source(self) -> None:
-        copy = self.folder / SOURCE
+        copy = self.path / SOURCE
         if self._source is None or (copy.is_file() and copy.read_bytes() == self._source):
             return
         if not copy.exists() or (self._is_ours(copy) and not files.is_read_only(copy)):
@@ -118,7 +151,7 @@ class Store:
     def _write_recorded(self, contents: Mapping[str, bytes]) -> None:
         """Both the old and the new content are recorded first, as a run can end between them."""
         for name, content in contents.items():
-            path = self.folder / name
+            path = self.path / name
             old = [files.digest(path)] if self._is_ours(path) else []
             self.manifest["written"][name] = [*old, hashlib.sha256(content).hexdigest()]
         self._write_manifest()
@@ -131,7 +164,7 @@ class Store:
         self._write(MANIFEST, json.dumps(self.manifest, indent=1, allow_nan=False).encode())
 
     def _write(self, name: str, content: bytes) -> None:
-        with files.replacing(self.folder / name) as partial:
+        with files.replacing(self.path / name) as partial:
             partial.write_bytes(content)
 
     def _is_ours(self, path: Path) -> bool:
@@ -141,14 +174,14 @@ class Store:
 
     def _check_results(self) -> None:
         for name in _RESULTS:
-            files.check_destination(self.folder / name, self._is_ours, self._force)
+            files.check_destination(self.path / name, self._is_ours, self._force)
 
     def _mark(self, portrait: dict[str, Any]) -> str:
-        described = json.dumps([self._study, portrait], sort_keys=True).encode()
+        described = json.dumps([self._study, portrait, self.anchored], sort_keys=True).encode()
         return self.manifest.get("mark") or hashlib.sha256(described).hexdigest()
 
     def _new_manifest(self) -> dict[str, Any]:
-        state, copy = self.folder / STATE, self.folder / SOURCE
+        state, copy = self.path / STATE, self.path / SOURCE
         other_source = copy.exists() and self._source not in (None, copy.read_bytes())
         if state.exists() or (other_source and not self._force):
             raise ValueError(
@@ -156,23 +189,23 @@ class Store:
                 "Move it, or choose another folder."
             )
         head = {"format": FORMAT_VERSION, "noise": NOISE_VERSION, "versions": [], "written": {}}
-        return head | self._study
+        return head | {"anchored": False} | self._study
 
     def _own_manifest(self) -> dict[str, Any]:
         try:
-            manifest = json.loads((self.folder / MANIFEST).read_bytes())
+            manifest = json.loads((self.path / MANIFEST).read_bytes())
             version, noise = manifest["format"], manifest["noise"]
             manifest["versions"] = list(manifest["versions"])
         except (ValueError, KeyError, TypeError, RecursionError):
-            raise ValueError(f"{self.folder / MANIFEST} is not a sweep's. {_ADVICE}") from None
+            raise ValueError(f"{self.path / MANIFEST} is not a sweep's. {_ADVICE}") from None
         if version != FORMAT_VERSION:
             raise ValueError(
-                f"{self.folder} has format version {version}, and this program reads version "
+                f"{self.path} has format version {version}, and this program reads version "
                 f"{FORMAT_VERSION}. {_ADVICE}"
             )
         if noise != NOISE_VERSION:
             raise ValueError(
-                f"{self.folder} was simulated with noise version {noise}, and this program has "
+                f"{self.path} was simulated with noise version {noise}, and this program has "
                 f"version {NOISE_VERSION}, so the same seed gives other paths. {_ADVICE}"
             )
         if found := difference({key: manifest.get(key) for key in self._study}, self._study):
@@ -191,6 +224,10 @@ def not_its_checkpoint(folder: Path, reason: str = "") -> ValueError:
         f"{folder / STATE} is not a checkpoint of this study{reason}. Nothing was changed. "
         "Choose another folder, or move that file away and the study will be computed afresh."
     )
+
+
+def _ledgers(checkpoint: Checkpoint) -> list[Ledger]:
+    return [*checkpoint.sums.values(), *checkpoint.evidences.values()]
 
 
 def _is_whole(checkpoint: bytes) -> bool:

@@ -1,0 +1,62 @@
+"""The simulations behind a study, with the settings that they share."""
+
+import dataclasses
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from sdebf_jax.kernels.spans import Spans, Sums
+from sdebf_jax.model.design import Design, Truth
+from sdebf_jax.studies.candidates import Candidates
+from sdebf_jax.studies.chunks import Chunk, add
+from sdebf_jax.studies.progress import stage
+from sdebf_jax.studies.stream import stream
+
+# The kinds of simulation, as a checkpoint names them and as progress does: the data sets,
+# independent paths for the expectations in delta, and those paths at half the time step.
+KINDS = {"data": "simulating", "expected": "delta", "halved": "half step"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Simulator:
+    """A design and a truth, and how to run them. The fields are arguments of `sweep`."""
+
+    design: Design
+    truth: Truth
+    seed: int
+    chunk: int | None = None
+    devices: Sequence[Any] | None = None
+    progress: bool = False
+
+    def chunks(
+        self, candidates: Candidates, kind: str, spans: Spans
+    ) -> Generator[Chunk, None, None]:
+        """The sums of `spans` for the candidates' drifts, a piece at a time."""
+        if not (paths := int(np.sum(spans.stop - spans.start))):
+            return
+        show = self.progress and jax.process_index() == 0
+        with stage(KINDS[kind], paths, "paths", show) as advance:
+            for chunk in stream(
+                self.design,
+                self.truth,
+                candidates.placed,
+                spans,
+                seed=self.seed,
+                centre=candidates.centre,
+                scale=candidates.scale,
+                expected=kind != "data",
+                halved=kind == "halved",
+                chunk=self.chunk,
+                devices=self.devices,
+            ):
+                yield chunk
+                advance(chunk.individuals)
+
+    def sums(self, candidates: Candidates, kind: str, spans: Spans) -> Sums:
+        """All the chunks added up, with one row for each span."""
+        totals: Any = None
+        for chunk in self.chunks(candidates, kind, spans):
+            totals = add(totals, chunk, len(spans.start))
+        return totals
