@@ -12,7 +12,7 @@ from sdebf_jax.inference.scoring import score
 from sdebf_jax.kernels.interfaces import LogEvidence, Method, Status
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.studies import processes
-from sdebf_jax.studies.checkpoint import FAILURES, Checkpoint, Scoring
+from sdebf_jax.studies.checkpoint import Checkpoint, Scoring
 from sdebf_jax.studies.folder import Folder
 from sdebf_jax.studies.ledger import Ledger, NewRows, NewSums, keys, unpack
 from sdebf_jax.studies.progress import Advance, stage
@@ -114,5 +114,4 @@ def _scored(
             results.put(found, sound, score(summary, subsets, model.prior, method, seed))
         except ValueError as error:
             found.status[sound], checkpoint.refusals[scoring] = Status.REFUSED, str(error)
-    found.error[np.isin(found.status, (*FAILURES, Status.EXPLODED))] = np.nan
     return found

@@ -102,9 +102,10 @@ def test_curves_samplers_failures_and_explosions_open_and_extend(released, tmp_p
         patch.setattr(extending, "score", None)
         assert_stored(study.run(out=tmp_path), table)
         refused = study.run(out=tmp_path, method="quadrature")
-    assert "Quadrature needs" in refused[1].method[0, 0] and "Quadrature needs" in str(refused)
+    assert "Quadrature needs" in refused[1].method[0, 0]
+    assert "Quadrature needs" in str(refused.warnings)
     extended, afresh = (study.run(out=out, replicates=3) for out in (tmp_path, None))
     for model, again in zip(extended.models, afresh.models, strict=True):
         assert model.log_in == pytest.approx(again.log_in, abs=0.03, nan_ok=True)
         assert model.method.tolist() == again.method.tolist()
-        assert np.array_equal(np.isnan(model.error), np.isnan(model.log_in))
+        assert np.array_equal(np.isinf(model.error), np.isnan(model.log_in))
