@@ -4,15 +4,20 @@ import os
 import socket
 import subprocess
 import sys
+import types
 
 import jax
 import numpy as np
 import pytest
 
+from sdebf_jax.kernels.spans import StreamTask, reduce_spans
 from sdebf_jax.model import drifts
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
-from sdebf_jax.studies import devices
+from sdebf_jax.runtime import float64
+from sdebf_jax.studies import devices, planning
 from sdebf_jax.studies.stream import pilot, segments, total
+from sdebf_jax.studies.system import build_system
+from sdebf_jax.threads import cores
 
 
 def study():
@@ -61,15 +66,21 @@ def test_an_incomplete_group_is_refused(given):
         devices.start_processes(*given)
 
 
-def test_an_accelerator_gets_wide_blocks_within_its_memory():
-    class Card:
-        platform = "gpu"
+@float64()
+def test_an_accelerator_gets_wide_blocks_within_its_memory(monkeypatch):
+    """By the compiler's own count of the bytes that the planned call needs."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    limit = 2**28 * cores()  # too little for the widest block, whatever the number of calls at once
+    card = types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": limit})
+    system = build_system(Design(4, covariates={"z": CovariateSDE()}), Truth("zero"), seed=0)
+    placed = [drifts.get(name).place(np.linspace(-1, 1, 9)) for name in ("linear", "tanh(b0*x)")]
+    plan = planning.plan(system, placed, segments([0], [10**8]), devices.capacity(card), None)
 
-        def memory_stats(self):
-            return {"bytes_limit": 2**34}
-
-    room = devices.capacity(Card())
-    assert room.lanes >= 10**6 and room.memory <= 2**32
+    reducers = tuple(drift.reducer for drift in placed)
+    task = StreamTask(system, reducers, np.zeros(1), np.ones(1), np.False_, None)
+    call = jax.jit(lambda *arrays: reduce_spans(*arrays, plan.members, plan.groups, native=False))
+    used = call.lower(task, planning.idle_share(plan).spans).compile().memory_analysis()
+    assert limit / 20 < cores() * (used.temp_size_in_bytes + used.output_size_in_bytes) < limit
 
 
 if __name__ == "__main__":

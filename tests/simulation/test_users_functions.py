@@ -99,8 +99,9 @@ def test_every_entry_point(role, way):
     options = {"diffusion": design.diffusion} if role == "diffusion" else {}
     ranking = sb.select(panel, drifts=[drift], **options)
     assert np.isfinite(ranking.to_frame()["log_evidence"]).all()
-    fit = sb.fit(panel, sb.Model(drift, ["z"], transforms=design.transforms, **options))
-    predicted = fit.posterior().predict([0, 0.5], 1.5, covariates={"z": 1.0}, paths=20)
+    model = sb.Model(drift, ["z"], transforms=design.transforms, **options)
+    assert np.isfinite(sb.fit(panel, model).log_likelihood)
+    predicted = sb.posterior(panel, model).predict([0, 0.5], 1.5, covariates={"z": 1.0}, paths=20)
     assert np.isfinite(predicted.paths).all()
 
 
