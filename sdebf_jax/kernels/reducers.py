@@ -15,11 +15,11 @@ class Increment(NamedTuple):
     Without an `owner` all belong to one data set, and the arrays may be flat.
     """
 
-    x: jax.Array  # (members, groups)
-    dx: jax.Array  # (members, groups)
-    dt: jax.Array  # (members, groups), or a scalar
-    g: jax.Array  # (p, members, groups), or (p,) if all share their covariates
-    weight: jax.Array  # (members, groups): 1 / sigma^2, or 0 for a step that does not count
+    x: Any  # (members, groups)
+    dx: Any  # (members, groups)
+    dt: Any  # (members, groups), or a scalar
+    g: Any  # (p, members, groups), or (p,) if all share their covariates
+    weight: Any  # (members, groups): 1 / sigma^2, or 0 for a step that does not count
     owner: jax.Array | None = None  # (groups,) the data set of each group
 
 

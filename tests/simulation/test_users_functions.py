@@ -1,6 +1,7 @@
 """Any JAX function can be a drift, a basis, a diffusion or a transform.
 
-XLA aborts the interpreter on the first four below if they are compiled into one native function.
+XLA aborts the interpreter if any of `WAYS_TO_PULL` is compiled into one native function, as the
+drift, basis or diffusion of a design without covariates.
 """
 
 import jax
@@ -13,6 +14,7 @@ import sdebf_jax as sb
 from sdebf_jax.model import formula
 from sdebf_jax.model.whitelist import built_in
 from sdebf_jax.studies.stream import segments, total
+from sdebf_jax.studies.system import build_system
 
 K = np.linspace(-3, 3, 9)
 
@@ -55,11 +57,11 @@ def study(role, f):
         STEPS,
         x0=1.5,
         diffusion=(lambda x: jnp.exp(f(x))) if role == "diffusion" else "constant",
-        covariates={"z": [[1.0], [2.0]]},
+        covariates={"z": [[1.0], [2.0]]} if role == "transform" else {},
         transforms={"z": jnp.vectorize(f)} if role == "transform" else {},
     )
     drift = own.get(role, sb.drifts.constant())
-    return design, sb.Truth(drift, [0.7], {"z": 0.5}), drift
+    return design, sb.Truth(drift, [0.7], dict.fromkeys(design.names, 0.5)), drift
 
 
 def cases(*quick):
@@ -72,12 +74,13 @@ def cases(*quick):
 
 
 @pytest.mark.parametrize(("role", "way"), cases(*zip(ROLES, WAYS_TO_PULL, strict=True)))
-def test_paths_and_their_sums(role, way):
+def test_paths_and_their_sums(monkeypatch, role, way):
+    for loop in ("paths", "spans"):  # whether XLA aborts also depends on the rest of the loop
+        monkeypatch.setattr(f"sdebf_jax.kernels.{loop}.one_function", pytest.fail)
     design, truth, _ = study(role, WAYS[way])
     paths = sb.simulate(design, truth, N, seed=0).state.reshape(N, -1)
     x, dx, z = paths[:, :-1], np.diff(paths), np.resize([1.0, 2.0], N)[:, None]
-    drift = 0.7 * (1 + 0.5 * (pull(z) if role == "transform" else z))
-    drift = drift * (pull(x) if role in ("drift", "basis") else 1)
+    drift = 0.7 * {"transform": 1 + 0.5 * pull(z), "diffusion": 1}.get(role, pull(x))
     sigma = np.exp(pull(x)) if role == "diffusion" else 1
 
     key = sb.kernels.replicate_key(sb.kernels.stream_key(0, "state"), 0)
@@ -90,7 +93,7 @@ def test_paths_and_their_sums(role, way):
 @pytest.mark.parametrize(("role", "way"), cases())
 def test_every_entry_point(role, way):
     design, truth, drift = study(role, WAYS[way])
-    model = sb.Model(drift, ["z"], prior="normal:0.5,1")
+    model = sb.Model(drift, design.names, prior="normal:0.5,1")
     study_ = sb.sweep(design, truth, [model], [N], replicates=2, delta_paths=2000)
     assert np.isfinite(study_.models[0].log_in).all()
     assert sb.kl_rate(design, truth, model, paths=2000).delta == pytest.approx(0, abs=1e-4)
@@ -99,9 +102,10 @@ def test_every_entry_point(role, way):
     options = {"diffusion": design.diffusion} if role == "diffusion" else {}
     ranking = sb.select(panel, drifts=[drift], **options)
     assert np.isfinite(ranking.to_frame()["log_evidence"]).all()
-    model = sb.Model(drift, ["z"], transforms=design.transforms, **options)
+    model = sb.Model(drift, design.names, transforms=design.transforms, **options)
     assert np.isfinite(sb.fit(panel, model).log_likelihood)
-    predicted = sb.posterior(panel, model).predict([0, 0.5], 1.5, covariates={"z": 1.0}, paths=20)
+    covariates = dict.fromkeys(design.names, 1.0)
+    predicted = sb.posterior(panel, model).predict([0, 0.5], 1.5, covariates=covariates, paths=20)
     assert np.isfinite(predicted.paths).all()
 
 
@@ -141,3 +145,23 @@ def test_a_formula_of_every_function_runs_as_one_native_function():
         drift = np.asarray(jax.jit(truth.drift.function())(x[:, :-1], truth.beta))
     found = total(design, truth, [], segments([0], [4]), seed=0).log_likelihood
     assert found[0] == pytest.approx(np.sum(drift * (np.diff(x) - drift / 6)) / 0.01**2, rel=1e-10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("diffusion", ["constant", "proportional", sb.diffusions.power(0.3)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("zero", "constant", "poly:7", "logistic", "gompertz", "double-well", "michaelis-menten"),
+        *("piecewise:3:free", "piecewise:knots=1,2", "spline:knots=1,2,3", "b0", "2", "-x"),
+        "b0*exp(-(x-1)^2)/(exp(-(x-1)^2) + exp(-(x+1)^2)) + b1*max(x, 2)",
+    ],
+)
+def test_every_built_in_family_runs_as_one_native_function(name, diffusion):
+    drift = sb.drifts.get(name)
+    design = sb.Design(4, x0=1.5, sigma=0.1, diffusion=diffusion)
+    truth = sb.Truth(drift, np.full(drift.size, 0.001))
+    assert built_in(build_system(design, truth, seed=0))
+    states = sb.simulate(design, truth, N, seed=0).state
+    sums = total(design, truth, [drift.place(states)], segments([0], [N]), seed=0)
+    assert not sums.exploded.any()
