@@ -102,14 +102,17 @@ class Ranking(Displayed, Probabilities):
         """
         return views().plot(self, name)
 
-    def report(self, path: str | os.PathLike[str], command: str | None = None) -> Path:
+    def report(
+        self, path: str | os.PathLike[str], command: str | None = None, *, force: bool = False
+    ) -> Path:
         """Write one self-contained HTML page, and return its path.
 
         Args:
             path: A name that ends in .html. The page replaces an earlier one once it is complete.
             command: What reproduces the result. By default, the call of `select`.
+            force: Also replace a file that is read-only, has been edited or is not a report.
         """
-        return views().write_page(self, Path(path).expanduser(), command)
+        return views().write_page(self, Path(path).expanduser(), command, force)
 
     @functools.cached_property
     def follow_ups(self) -> FollowUps:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from sdebf_jax.counts import LARGEST, check_count
+from sdebf_jax.kernels.sde import System
 from sdebf_jax.kernels.spans import Spans, StreamTask, Sums, reduce_spans
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.design import Design, Truth
@@ -22,6 +23,7 @@ from sdebf_jax.studies.devices import (
     capacity,
     distribute,
     from_first_process,
+    local_devices,
 )
 from sdebf_jax.studies.planning import Share
 from sdebf_jax.studies.recording import record
@@ -57,8 +59,7 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
         ValueError: If all of them explode.
     """
     system = build_system(design, truth, seed, purpose="pilot")
-    affordable = _PILOT_POINTS // int(system.grid.steps.mean() * (1 + len(design.names)))
-    offsets, states, g = record(system, 0, min(max(affordable, 1), _PILOT_INDIVIDUALS))[:3]
+    offsets, states, g = record(system, 0, pilot_size(design, system))[:3]
     states, g = from_first_process((states, g))
     sound = np.repeat(np.isfinite(states[offsets[1:] - 1]), np.diff(offsets))
     if not sound.any():
@@ -78,6 +79,12 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
         g.mean(axis=1),
         np.where(np.ptp(g, axis=1) > 0, g.std(axis=1), 1.0),
     )
+
+
+def pilot_size(design: Design, system: System) -> int:
+    """The number of individuals in a pilot."""
+    affordable = _PILOT_POINTS // int(system.grid.steps.mean() * (1 + len(design.names)))
+    return min(max(affordable, 1), _PILOT_INDIVIDUALS)
 
 
 def stream(
@@ -123,7 +130,7 @@ def stream(
     centre, scale = (
         np.broadcast_to(np.asarray(v, float), len(design.names)) for v in (centre, scale)
     )
-    device = (devices or jax.local_devices())[0]
+    device = (devices or local_devices())[0]
     room = Capacity(*map(int, from_first_process(np.array(capacity(device)))))
     plan = planning.plan(system, distinct, spans, room, chunk)
     cohorts = planning.cohorts(system.grid.steps)
