@@ -21,21 +21,21 @@ from sdebf_jax.checks.significance import (
 from sdebf_jax.checks.verdict import Check, skipped
 
 
-class Limits(NamedTuple):
+class Thresholds(NamedTuple):
     """The sizes at which an effect is a caution, and a failure."""
 
     caution: float
     fail: float
 
 
-AUTOCORRELATION = Limits(0.05, 0.15)
-KURTOSIS = Limits(1.0, 20.0)
-SPREAD_RATIO = Limits(1.25, 2.5)
-SIGMA_RATIO = Limits(1.1, 1.5)
-RATE_STEP = Limits(0.25, 0.5)
-ERROR_RATIO = Limits(1.3, 3.0)
-OWN_LEVEL = Limits(0.2, 0.5)
-SIGMA_VARIATION = Limits(0.15, 0.6)
+AUTOCORRELATION = Thresholds(0.05, 0.15)
+KURTOSIS = Thresholds(1.0, 20.0)
+SPREAD_RATIO = Thresholds(1.25, 2.5)
+SIGMA_RATIO = Thresholds(1.1, 1.5)
+RATE_STEP = Thresholds(0.25, 0.5)
+ERROR_RATIO = Thresholds(1.3, 3.0)
+OWN_LEVEL = Thresholds(0.2, 0.5)
+SIGMA_VARIATION = Thresholds(0.15, 0.6)
 
 FEWEST = 10  # increments, or pairs of them, in anything that is compared
 CLEAR = 3.0  # standard errors, at which an estimated rate is taken to be real
@@ -51,7 +51,7 @@ QUANTILE_POINTS = 2048
 def _graded(
     code: str,
     value: float,
-    limits: Limits,
+    thresholds: Thresholds,
     significant: object,
     finding: str,
     remedy: str,
@@ -59,11 +59,13 @@ def _graded(
 ) -> Check:
     """The check of an effect `value`, which is judged by `size` if that is given."""
     size = value if size is None else size
-    if not size >= limits.caution:
+    if not size >= thresholds.caution:
         return Check(code, "ok", float(value), finding)
     if not significant:
         return Check(code, "ok", float(value), f"{finding} That may be chance.")
-    return Check(code, "fail" if size >= limits.fail else "caution", float(value), finding, remedy)
+    return Check(
+        code, "fail" if size >= thresholds.fail else "caution", float(value), finding, remedy
+    )
 
 
 def autocorrelation(data: ResidualSample) -> Check:

@@ -1,4 +1,4 @@
-"""Results as HTML: the report, and fragments for a notebook. Every value is escaped."""
+"""Results as HTML: a ranking's report, and any result in a notebook. Every value is escaped."""
 
 import base64
 import functools
@@ -40,19 +40,19 @@ def render(ranking: Ranking, command: str | None) -> str:
     optional: dict[str, Callable[[], dict[str, Any]]] = {
         "drift": lambda: {
             "plot": picture("drift"),
-            "cells": estimates.posterior_table(more.posterior),
+            "table": estimates.posterior_table(more.posterior),
             "notices": [n for n in more.posterior.warnings if n not in ranking.warnings],
         },
         "accumulation": lambda: {"plot": picture("accumulation")},
         "stability": lambda: {
             "plot": picture("stability"),
-            "cells": checks.stability_table(more.stability),
+            "table": checks.stability_table(more.stability),
             "summary": checks.stability_summary(more.stability),
             "notices": more.stability.warnings,
         },
         "sensitivity": lambda: {
             "plot": picture("sensitivity"),
-            "cells": checks.sensitivity_table(more.sensitivity),
+            "table": checks.sensitivity_table(more.sensitivity),
             "notices": more.sensitivity.warnings,
         },
     }

@@ -59,11 +59,11 @@ def plot(result: "Ranking | Sweep", name: str | None = None) -> "Figure":
     return convergence_plot.figure(result)
 
 
-def write_page(result: Ranking, path: Path, *options: Any) -> Path:
-    """`page.write`."""
+def write_page(result: Ranking, path: Path, command: str | None, force: bool) -> Path:
+    """A ranking's report, as one HTML file."""
     from sdebf_jax.report import page
 
-    return page.write(result, path, *options)
+    return page.write(result, path, command, force)
 
 
 def _sections(result: Displayed) -> list[Section]:
