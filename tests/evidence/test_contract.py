@@ -2,7 +2,6 @@
 
 import functools
 import math
-from importlib.util import find_spec
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,8 +13,7 @@ import sdebf_jax as sb
 from sdebf_jax import priors
 from sdebf_jax.kernels import Statistics
 
-NEEDS_BLACKJAX = pytest.mark.skipif(not find_spec("blackjax"), reason="BlackJAX is not installed")
-SAMPLERS = ["auto", "importance", "prior", pytest.param("smc", marks=NEEDS_BLACKJAX)]
+SAMPLERS = ["auto", "importance", "prior", "smc"]
 ONE_PATH = sb.Panel.from_arrays([0, 1], [0, 1], sigma=1)
 DRIFTS = {
     "linear": (2, lambda x, b: b[0] + b[1] * x),

@@ -42,7 +42,6 @@ def test_default_prior_is_the_documented_one(n):
 
 def test_exchanging_the_blocks_changes_nothing():
     """A cubic with one covariate is integrated over the covariates' directions."""
-    pytest.importorskip("blackjax")
     data = oracles.paths(1, 30, [1, 0.5])
     for prior in ("default", "normal:0.3,1"):
         model = sb.Model("poly:3", data.names, prior=prior)

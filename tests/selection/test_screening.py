@@ -30,7 +30,7 @@ def ranked(strategy):
     """A space with a category, a forced term, a covariate in both roles and two drifts."""
     data = data_with(3)
     columns = {**dict(zip(data.names, data.z, strict=True)), "kind": np.resize(list("abc"), 100)}
-    columns["z2"] = columns["z2"] + 50  # so that its shift has an origin
+    columns["z2"] = columns["z2"] + 50
     panel = sb.Panel.from_arrays(data.time, data.x, covariates=columns, sigma=1)
     drifts = ["linear", "double-well"]
     return sb.select(

@@ -159,7 +159,7 @@ def test_bad_arguments(options, message):
         sb.select(DATA.panel(), **options)
 
 
-def test_a_shift_is_measured_from_zero_unless_that_is_remote():
+def test_a_shift_has_an_unknown_origin():
     """Measured from its mean, `treated` would leave a constant for shift:z to patch up."""
     covariates = {"z": sb.CovariateSDE((0, -1), 1, 0), "treated": [[0], [1]]}
     design = sb.Design(steps=40, x0=sb.Uniform(-2, 2), covariates=covariates)
@@ -173,7 +173,7 @@ def test_a_shift_is_measured_from_zero_unless_that_is_remote():
         for c in (273, 2000)
     )
     assert kelvin == pytest.approx(years, abs=1e-6)
-    assert abs(kelvin - float(sb.evidence(panel, model))) < 6  # the price of one more coefficient
+    assert abs(kelvin - float(sb.evidence(panel, model))) < 1e-6
 
 
 def test_nested_polynomials_share_their_sums(monkeypatch):
