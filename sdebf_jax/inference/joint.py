@@ -104,9 +104,11 @@ def coefficient_names(summary: Summary) -> dict[str, list[str]]:
 
 def check_names(prior: priors.Prior, summaries: list[Summary]) -> None:
     """Refuse a prior that names a coefficient which no model has."""
+    if not (isinstance(prior, priors.Each) and prior.named):
+        return
     blocks = [names for summary in summaries for names in coefficient_names(summary).values()]
     known = {part for names in blocks for name in names for part in (name, name.partition("=")[0])}
-    for name, _ in prior.named if isinstance(prior, priors.Each) else ():
+    for name, _ in prior.named:
         if name not in known:
             spelling = find(name, sorted(known), "coefficient")
             raise ValueError(f"The prior names {name!r}; write it {spelling!r}.")
@@ -120,6 +122,10 @@ def free_terms(summary: Summary, prior: priors.Prior) -> np.ndarray:
 
 
 def _laws(prior: priors.Each, summary: Summary) -> dict[str, list[priors.Law]]:
+    """The law of each of `coefficient_names`."""
+    if not prior.named:
+        q, k = 1 + len(summary.names), summary.drift.size
+        return {"xi": [prior.xi] * q, "shift": [prior.shift] * q, "beta": [prior.beta] * k}
     blocks = coefficient_names(summary).items()
     return {block: [prior.law(name, block) for name in names] for block, names in blocks}
 

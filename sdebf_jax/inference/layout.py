@@ -77,6 +77,8 @@ def chosen_columns(masks: np.ndarray, padded: bool = True) -> np.ndarray:
     width, p = int(masks.sum(axis=-1).max(initial=0)), masks.shape[-1]
     if padded and (width > NARROWEST_PADDING or (width and p > FEW_COVARIATES)):
         width = min(max(width | 3, NARROWEST_PADDING), p)
+    if not width:
+        return np.zeros((*masks.shape[:-1], 0), int)
     order = np.argsort(~masks, axis=-1, kind="stable")[..., :width]
     return np.where(np.take_along_axis(masks, order, axis=-1), order + 1, -1)
 

@@ -1,13 +1,12 @@
 """The evidence as the mean likelihood of draws from the prior."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.nn import logsumexp, softmax
+from jax.nn import logsumexp
 
 from sdebf_jax.kernels.interfaces import Estimator, LogEvidence, Status
 
@@ -78,34 +77,31 @@ def weight_sums(
     key: jax.Array, likelihood: Callable[[Any], jax.Array], prior: Any, draws: Any, batch_size: int
 ) -> WeightSums:
     """The sums behind `prior_draw_evidence`. Here `draws` may be traced, at the price of `grad`."""
-    draw, params, axis = _sampler(prior, batch_size)
-    log_likelihoods = jax.vmap(lambda point: likelihood(params(point)), axis)
+
+    def log_likelihoods(index: jax.Array) -> jax.Array:
+        return _log_likelihoods(jax.random.fold_in(key, index), likelihood, prior, batch_size)
 
     @jax.checkpoint
-    def add_batch(index: jax.Array, state: tuple[WeightSums, Any]) -> tuple[WeightSums, Any]:
-        sums, batch = state
-        log_w = log_likelihoods(batch)
+    def add_batch(index: jax.Array, sums: WeightSums) -> WeightSums:
+        log_w = log_likelihoods(index)
         wanted = jnp.arange(batch_size) < draws - index * batch_size
         log_w = jnp.where(wanted & jnp.isfinite(log_w), log_w, _floor(log_w))
-        first = logsumexp(log_w)
-        second = 2 * first + jnp.log(jnp.sum(softmax(log_w) ** 2))
-        # Each batch is drawn a turn ahead, so it is made once and not in each of its readers.
-        following = draw(jax.random.fold_in(key, index + 1))
-        return sums.merged(WeightSums(first, second, log_w.max())), following
+        return sums.merged(WeightSums(logsumexp(log_w), logsumexp(2 * log_w), log_w.max()))
 
-    batch = draw(jax.random.fold_in(key, 0))
-    nothing = jnp.full((), -jnp.inf, jax.eval_shape(log_likelihoods, batch).dtype)
-    start = WeightSums(nothing, nothing, nothing), batch
-    return lax.fori_loop(0, -(-draws // batch_size), add_batch, start)[0]
+    nothing = jnp.full((), -jnp.inf, jax.eval_shape(log_likelihoods, 0).dtype)
+    start = WeightSums(nothing, nothing, nothing)
+    return lax.fori_loop(0, -(-draws // batch_size), add_batch, start)
 
 
-def _sampler(prior: Any, count: int) -> tuple[Callable[..., Any], Callable[..., Any], int]:
-    """A function from a key to `count` points, one from a point to a draw, and the points' axis."""
+def _log_likelihoods(
+    key: jax.Array, likelihood: Callable[[Any], jax.Array], prior: Any, count: int
+) -> jax.Array:
+    """(count,): at draws from any of the three kinds of prior."""
     if hasattr(prior, "draw"):
-        return functools.partial(prior.draw, count=count), prior.params, 1
+        return jax.vmap(lambda z: likelihood(prior.params(z)), 1)(prior.draw(key, count))
     if hasattr(prior, "sample"):
-        return lambda key: prior.sample(key, (count,)), lambda point: point, 0
-    return lambda key: jax.vmap(prior)(jax.random.split(key, count)), lambda point: point, 0
+        return jax.vmap(likelihood)(prior.sample(key, (count,)))
+    return jax.vmap(lambda key: likelihood(prior(key)))(jax.random.split(key, count))
 
 
 def _floor(like: jax.Array) -> float:

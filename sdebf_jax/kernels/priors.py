@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.scipy.special import ndtr, ndtri
 
 from sdebf_jax.kernels import noise
@@ -99,7 +100,7 @@ class Independent:
         return [*self.bounded, *(j for user in self.users for j in user.positions)]
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
-        own, *others = jax.random.split(key, 1 + len(self.users))
+        own, *others = jax.random.split(key, 1 + len(self.users)) if self.users else [key]
         z = standard_normals(own, len(self.laws.mean), count)
         for user, user_key in zip(self.users, others, strict=True):
             at = np.array(user.positions)
@@ -142,9 +143,9 @@ class Independent:
     def split(self, theta: jax.Array) -> Params:
         """What the likelihood takes, from theta (d,)."""
         M, S = self.sizes
-        beta = sum(
-            (self.mixing[:, j] * b for j, b in enumerate(theta[M + S :])), theta[M + S :] * 0
-        )
+        beta = jnp.zeros_like(theta[M + S :])
+        for column, coefficient in zip(self.mixing.T, theta[M + S :], strict=True):
+            beta += column * coefficient  # written out, so that it fuses with a small likelihood
         return Params(theta[:M], theta[M : M + S], beta)
 
     def log_prob(self, theta: jax.Array) -> jax.Array:
@@ -173,9 +174,10 @@ class Independent:
 
 def standard_normals(key: jax.Array, size: int, count: int) -> jax.Array:
     """(size, count) draws from the simulator's generator, which is much faster than JAX's."""
-    words, pairs = jax.random.bits(key, (2,), jnp.uint32), np.arange((size + 1) // 2)[:, None]
-    draws = noise.normal_pairs(words, jnp.arange(count, dtype=jnp.uint32)[None], pairs)
-    return jnp.concatenate([draws.real, draws.imag])[:size].astype(float)
+    words, numbers = jax.random.key_data(key)[-2:], jnp.arange(count, dtype=jnp.uint32)
+    rows = jnp.arange((size + 1) // 2, dtype=jnp.uint32)
+    pairs = lax.map(lambda row: noise.normal_pairs(words, numbers, row), rows)
+    return jnp.concatenate([pairs.real, pairs.imag])[:size].astype(float)
 
 
 def centre_and_spread(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

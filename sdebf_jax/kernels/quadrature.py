@@ -70,15 +70,14 @@ def integrate(form: Polar) -> SphereIntegral:
         radial_error = _relative(logsumexp(rays.log_error), value)
         return SphereIntegral(value, 0 * value, radial_error, jnp.asarray(SIGNS), jnp.zeros(2))
 
-    arcs = _adapted_arcs(form)
-    value = logsumexp(arcs.log_value)
+    arcs, (value, log_error, log_radial_error) = _adapted_arcs(form)
     heaviest = lax.top_k(arcs.log_value, HEAVIEST)[1]
     used = arcs.log_value[heaviest] > -jnp.inf
     start, length = (jnp.where(used, field[heaviest], 0) for field in (arcs.start, arcs.length))
     return SphereIntegral(
         log_value=value + np.log(2) if form.centred else value,
-        angular_error=_relative(logsumexp(arcs.log_error), value),
-        radial_error=_relative(logsumexp(arcs.log_radial_error), value),
+        angular_error=_relative(log_error, value),
+        radial_error=_relative(log_radial_error, value),
         omega=_directions(start, length),
         log_weight=jnp.log(length[:, None] * _WEIGHTS[None]).ravel(),
     )
@@ -94,30 +93,35 @@ def _directions(start: jax.Array, length: jax.Array) -> jax.Array:
     return jnp.stack([jnp.cos(angle), jnp.sin(angle)])
 
 
-def _adapted_arcs(form: Polar) -> _Arcs:
-    """Measure `PARTS` arcs at each turn: first those that cover the circle, then the worst's parts.
+def _adapted_arcs(form: Polar) -> tuple[_Arcs, jax.Array]:
+    """The arcs, and the logs of the sums of their values, errors and radial errors.
 
+    Each turn measures `PARTS` arcs: first those that cover the circle, then the parts of the worst.
     The arcs are columns of one table, in which -inf marks those that are not in use.
     """
     first, room = _first_edges(form), PARTS * MAX_SPLITS
     covering = len(first) // PARTS
 
-    def unfinished(state: tuple[jax.Array, jax.Array]) -> jax.Array:
-        turn, arcs = state[0], _Arcs(*state[1])
-        rough = arcs.log_error.max() > logsumexp(arcs.log_value) + np.log(ARC_TOLERANCE)
+    def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
+        turn, table, worst, (log_value, _, _) = state
+        rough = _Arcs(*table[:, worst]).log_error > log_value + np.log(ARC_TOLERANCE)
         return (turn < covering) | (rough & (turn < MAX_SPLITS))
 
-    def split(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        turn, table = state
-        worst = jnp.where(turn < covering, room - 1, jnp.argmax(_Arcs(*table).log_error))
+    def split(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        turn, table, worst, _ = state
+        worst = jnp.where(turn < covering, room - 1, worst)
         edges = lax.dynamic_slice_in_dim(first, PARTS * turn, PARTS + 1)
         edges = jnp.where(turn < covering, edges, _cuts(_Arcs(*table[:, worst])))
-        parts = _measure(form, edges[:-1], jnp.diff(edges))
-        table = table.at[:, worst].set(-jnp.inf)
-        return turn + 1, lax.dynamic_update_slice_in_dim(table, jnp.stack(parts), PARTS * turn, 1)
+        parts = jnp.stack(_measure(form, edges[:-1], jnp.diff(edges)))
+        table = jnp.where(jnp.arange(room)[None] == worst, -jnp.inf, table)
+        table = lax.dynamic_update_slice_in_dim(table, parts, PARTS * turn, 1)
+        arcs = _Arcs(*table)
+        logs = jnp.stack([arcs.log_value, arcs.log_error, arcs.log_radial_error])
+        return turn + 1, table, jnp.argmax(arcs.log_error), logsumexp(logs, axis=1)
 
     empty = jnp.full((len(_Arcs._fields), room), -jnp.inf, first.dtype)
-    return _Arcs(*lax.while_loop(unfinished, split, (jnp.int32(0), empty))[1])
+    _, table, _, totals = lax.while_loop(unfinished, split, (0, empty, 0, empty[:3, 0]))
+    return _Arcs(*table), totals
 
 
 def _first_edges(form: Polar) -> jax.Array:

@@ -24,8 +24,8 @@ class Model:
     Args:
         drift: The family b: a name, a formula or a `drifts.Drift`.
         covariates: Columns that multiply the drift.
-        shifts: Columns that add to the drift. If zero is over 3 standard deviations from a
-            column's mean, the default prior measures it from an unknown origin instead.
+        shifts: Columns that add to the drift. Under the default prior they bring a free constant,
+            so that it does not matter where their zeros lie.
         prior: A text form such as "normal:0,1", anything from `priors`, or an object with
             `sample` and `log_prob`.
         diffusion: A known number or function of x, a family's name, or a `diffusions.Diffusion`.

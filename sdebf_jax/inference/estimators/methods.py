@@ -123,7 +123,7 @@ class PriorDraws:
         return prior_draws.MAX_ERROR
 
     def __call__(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> LogEvidence:
-        batch, batches = (2**11, 2**6) if on_cpu() else (2**18, 2**4)
+        batch, batches = (2**12, 2**5) if on_cpu() else (2**18, 2**4)
         problem = jax.device_put((as_pytree(likelihood), prior))
 
         def part(start: int) -> prior_draws.WeightSums:
