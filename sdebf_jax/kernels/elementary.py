@@ -1,14 +1,11 @@
-"""Logarithms and reductions that vectorise on a CPU, where XLA's own take one number at a time."""
+"""Polynomials, and a logarithm that vectorises on a CPU, unlike XLA's own."""
 
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-
-from sdebf_jax.runtime import on_cpu
 
 _SERIES = 2 / np.arange(1, 20, 2)  # log((1 + s) / (1 - s)) / s, in powers of s^2
 
@@ -43,22 +40,3 @@ def log(x: jax.Array) -> jax.Array:
 
 
 log.defjvps(lambda tangent, _, x: tangent / x)
-
-
-def _down_rows(
-    combine: Callable[[jax.Array, jax.Array], jax.Array], reduce: Callable[..., jax.Array]
-) -> Callable[[jax.Array], jax.Array]:
-    def reduction(values: jax.Array) -> jax.Array:
-        def add(row: jax.Array, total: jax.Array) -> jax.Array:
-            return combine(total, lax.dynamic_index_in_dim(values, row, keepdims=False))
-
-        if not on_cpu():
-            return reduce(values, axis=0)
-        return lax.fori_loop(np.uint32(1), np.uint32(len(values)), add, values[0])
-
-    return jax.jit(reduction)
-
-
-# Each reduces the first axis.
-highest = _down_rows(jnp.maximum, jnp.max)
-total = _down_rows(jnp.add, jnp.sum)

@@ -23,7 +23,7 @@ _FEW = 2**20  # points so cheap that a narrower block is not worth compiling
 _IDLE = 2**24  # likewise, idle steps that are cheaper than compiling for a cohort
 _NEIGHBOURS = 32  # most blocks in one thread's task
 _ROUNDED = 2**17  # longest paths whose room is rounded up to one of a few sizes
-_PER_LANE = 256  # with `Capacity.paths`, bounds the individuals in one call
+_MOST_TURNS = 256  # in one call, each of which steps one row of `lanes` individuals
 
 
 class Recording(NamedTuple):
@@ -90,12 +90,13 @@ def _in_blocks(
 ) -> int:
     """The sum of `keep` over blocks of `members`, whose paths are overwritten once it returns."""
     longest, device, native = int(lengths.max()), capacity(), built_in(system)
-    # Few sizes, so that few are compiled, and no power of two, whose rows collide in a cache.
+    # `room` is the points in a row of the buffer. It takes few values, so that few are compiled,
+    # and is no power of two, whose rows collide in a cache.
     room = bucket(longest, 8, max(longest, _ROUNDED)) + 8
     fitting = device.memory // (8 * room * (1 + len(system.covariates)))
     widest = whole_vectors(min(device.paths, fitting))
     lanes = bucket(len(members), whole_vectors(min(_FEW // room, widest)), widest)
-    size = lanes * max(min(fitting // 8, device.paths * _PER_LANE) // widest, 1)
+    size = lanes * max(min(fitting // 8, device.paths * _MOST_TURNS) // widest, 1)
     spare: queue.SimpleQueue[Paths] = queue.SimpleQueue()  # reused: fresh memory is slow
 
     def run(individual: np.ndarray, points: int, into: Paths) -> Paths:
