@@ -6,6 +6,7 @@ Every process must make the same calls here in the same order.
 import contextlib
 import io
 import os
+import re
 import socket
 import zlib
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ from sdebf_jax.runtime import bucket, float64
 
 Tree = TypeVar("Tree")
 
-_JOB_VARIABLES = ("SLURM_JOB_ID", "OMPI_MCA_orte_hnp_uri")  # the same in all of a job's processes
+_OPEN_MPI = "OMPI_MCA_orte_hnp_uri"  # as in "1531576320.0;tcp://10.96.0.1,10.148.0.1:34911"
+_JOB_VARIABLES = (_OPEN_MPI, "SLURM_JOB_ID")  # the same in all of a job's processes
 _PORTS = range(61440, 65536)  # those from which JAX itself would choose
 
 
@@ -65,7 +67,9 @@ def _own_address() -> str:
                 "--coordinator, --processes and --rank in place of --cluster."
             )
         os.environ["JAX_COORDINATOR_PORT"] = str(_PORTS[zlib.crc32(job.encode()) % len(_PORTS)])
-    host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    # The others connect to the first address of mpirun's host, or to Slurm's name for this one.
+    mpirun = re.search(r"tcp://([\d.]+)", os.environ.get(_OPEN_MPI, ""))
+    host = mpirun[1] if mpirun else os.environ.get("SLURMD_NODENAME") or socket.gethostname()
     return f"{host}:{os.environ['JAX_COORDINATOR_PORT']}"
 
 

@@ -21,8 +21,10 @@ def stage(name: str, total: int, unit: str, show: bool) -> Iterator[Advance]:
     console, printed = Console(stderr=True), time.monotonic()
     live = console.is_terminal or console.is_jupyter
     status = f"{{task.percentage:3.0f}}% of {total:,} {unit}, {{task.fields[rate]:,.0f}}/s,"
-    columns = f"{name:<10}", *([BarColumn(20)] if live else []), status, TimeRemainingColumn()
-    bar = Progress(*columns, "left", console=console, redirect_stdout=False)
+    label, line = f"{name:<10}", [BarColumn(20)] if live else []
+    bar = Progress(
+        label, *line, status, TimeRemainingColumn(), "left", console=console, redirect_stdout=False
+    )
     bar.add_task(name, total=total, rate=0)
     (task,) = bar.tasks
 

@@ -79,6 +79,13 @@ def launcher():
     [
         ({"JAX_COORDINATOR_PORT": "7001"}, "localhost:7001"),
         ({"JAX_COORDINATOR_PORT": "7001", "SLURMD_NODENAME": "127.0.0.1"}, "127.0.0.1:7001"),
+        (
+            {
+                "JAX_COORDINATOR_PORT": "7",
+                "OMPI_MCA_orte_hnp_uri": "1.0;tcp://127.0.0.1,127.0.0.2:9",
+            },
+            "127.0.0.1:7",
+        ),
         ({"JAX_COORDINATOR_ADDRESS": "127.0.0.1:7002", "SLURM_JOB_ID": "5"}, "127.0.0.1:7002"),
         (
             {"JAX_COORDINATOR_ADDRESS": "localhost:1", "JAX_COORDINATOR_BIND_ADDRESS": "[::1]:1"},

@@ -93,6 +93,7 @@ def wait_for_data(process, folder):
     raise AssertionError(process.communicate())
 
 
+@pytest.mark.slow
 def test_four_devices(tmp_path, start):
     process = start(write(tmp_path), "--chunk", 70, devices=4)
     assert "paths" in assert_gives_the_plain_answer(process, tmp_path / "plan.toml")

@@ -302,6 +302,7 @@ def test_formulas_are_compared_as_formulas(tmp_path, meter):
     assert meter.paths == 300
 
 
+@pytest.mark.slow
 def test_an_old_folder_is_protected_by_its_study_file_and_its_sums(tmp_path, meter):
     first, folder = run_hinged(tmp_path), tmp_path / "run"
     as_version_0_1_0(folder)
