@@ -17,8 +17,10 @@ from jax.flatten_util import ravel_pytree
 from sdebf_jax.kernels.interfaces import ConditionallyGaussian, Likelihood, Params
 from sdebf_jax.kernels.newton import whitener
 
-MAX_ROUNDS = 10
-ROUND_STEPS = 30
+MAX_ROUNDS = 30
+ROUND_STEPS = 20
+MAX_BACKTRACKS = 12
+DAMPINGS = (0.0, *(10.0**power for power in range(-8, 5)))
 MEMORY = 10  # the most pairs of gradients that L-BFGS keeps
 
 
@@ -134,24 +136,25 @@ def _climb(likelihood: Likelihood, start: Params, bounds: Bounds | None) -> Opti
             coupling = jnp.matmul(root, hessian[:linear], precision="highest")
             curvature -= jnp.matmul(coupling.T, coupling, precision="highest")
         # Damping in proportion to the slope keeps steps short along ridges, and ends at the top.
+        # Where the likelihood is not concave, take the least further damping that makes it so.
+        dampings = jnp.linalg.norm(unit * slope) + jnp.asarray(DAMPINGS, theta.dtype) + eps**0.75
         identity = jnp.eye(len(unit), dtype=theta.dtype)
-        damping = jnp.linalg.norm(unit * slope) + eps**0.75
-        root = whitener(curvature * jnp.outer(unit, unit) + damping * identity)
-        concave = jnp.all(jnp.diagonal(root) > 0)
-        return jnp.where(concave, root, identity) * unit[None]
+        curvature = jnp.where(jnp.outer(free, free), curvature * jnp.outer(unit, unit), identity)
+        roots = jax.vmap(lambda damping: whitener(curvature + damping * identity))(dampings)
+        concave = jnp.all(jnp.diagonal(roots, 0, 1, 2) > 0, axis=1)
+        return roots[jnp.argmax(concave)] * unit[None]
 
     def one_round(state: _Progress) -> _Progress:
         nats = jnp.maximum(2 * jnp.abs(state.value), 1)
         rows = directions(state.point, nats)
 
-        def moved(z: jax.Array) -> jax.Array:
-            return completed(state.point.at[first:].add(_times(rows.T, z)))
+        def height(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+            point = completed(state.point.at[first:].add(_times(rows.T, z)))
+            return log_likelihood(point) / nats, point
 
-        end = _lbfgs(lambda z: log_likelihood(moved(z)) / nats, jnp.zeros_like(theta[first:]))
-        point = moved(end.point)
-        value = log_likelihood(point)
-        rising = value - state.value > eps**0.8 * nats
-        return _Progress(point, value, end.slope, rising, state.count + 1)
+        end = _lbfgs(height, len(rows), state._replace(value=state.value / nats))
+        rising = end.value - state.value / nats > eps**0.8
+        return _Progress(end.point, end.value * nats, end.slope, rising, state.count + 1)
 
     theta = completed(theta)
     value = log_likelihood(theta)
@@ -175,41 +178,48 @@ class _Progress(NamedTuple):
     count: Any  # of rounds or of steps
 
 
-def _lbfgs(height: Callable[[jax.Array], jax.Array], start: jax.Array) -> _Progress:
-    """Optax's L-BFGS with a stopping rule, for a function whose curvature is of order 1."""
-    import optax  # slow to import, and drifts that are linear in beta do without it
+def _lbfgs(
+    height: Callable[[jax.Array], tuple[jax.Array, jax.Array]], size: int, start: _Progress
+) -> _Progress:
+    """Optax's L-BFGS from z = 0, with a stopping rule.
 
-    def loss(point: jax.Array) -> jax.Array:
-        return -height(point)
+    Args:
+        height: From z (size,) to a value whose curvature is of order 1, and the point for that z.
+        size: The length of z.
+        start: The point and the value at z = 0.
+    """
+    import optax  # drifts that are linear in beta do without it
 
-    solver = optax.lbfgs(memory_size=min(len(start) + 1, MEMORY))
-    eps = jnp.finfo(start.dtype).eps
+    # Backtracking compiles much faster than Optax's default line search.
+    backtracking = optax.scale_by_backtracking_linesearch(
+        MAX_BACKTRACKS, decrease_factor=0.3, increase_factor=100.0
+    )
+    solver = optax.lbfgs(memory_size=min(size + 1, MEMORY), linesearch=backtracking)
+    dtype = start.value.dtype
+    eps = jnp.finfo(dtype).eps
 
     def step(carry: tuple[_Progress, jax.Array, Any]) -> tuple[_Progress, jax.Array, Any]:
-        now, grad, state = carry
-        move, state = solver.update(
-            grad, state, now.point, value=-now.value, grad=grad, value_fn=loss
-        )
-        new_loss, new_grad = (optax.tree_utils.tree_get(state, name) for name in ("value", "grad"))
-        gain, slope = -new_loss - now.value, jnp.linalg.norm(new_grad)
-        rising = (gain > eps) & (slope > eps**0.5) & (now.count + 1 < ROUND_STEPS)
-        taken = jnp.isfinite(gain + slope) & (gain >= -eps)
+        before, z, state = carry
+        (value, point), grad = jax.value_and_grad(height, has_aux=True)(z)
+        gain, slope = value - before.value, jnp.linalg.norm(grad)
+        rising = (gain > eps) & (slope > eps**0.5) & (before.count < ROUND_STEPS)
+        after = _Progress(point, value, slope, rising | (before.count == 0), before.count + 1)
+        taken = jnp.isfinite(gain + slope) & ((gain >= -eps) | (before.count == 0))
         after = jax.tree.map(
-            lambda new, old: jnp.where(taken, new, old),
-            _Progress(now.point + move, -new_loss, slope, rising, now.count + 1),
-            now._replace(rising=False),
+            lambda new, old: jnp.where(taken, new, old), after, before._replace(rising=False)
         )
-        return after, new_grad, state
+        move, state = solver.update(
+            -grad, state, z, value=-value, grad=-grad, value_fn=lambda z: -height(z)[0]
+        )
+        return after, z + move, state
 
-    first_loss, grad = jax.value_and_grad(loss)(start)
-    slope = jnp.linalg.norm(grad)
-    first = _Progress(start, -first_loss, slope, slope > eps**0.75, 0)
+    z = jnp.zeros(size, dtype)
     # Optax makes some of its state in the default float type, whatever that of the point.
     state = jax.tree.map(
-        lambda x: x.astype(start.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x,
-        solver.init(start),
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, solver.init(z)
     )
-    return lax.while_loop(lambda carry: carry[0].rising, step, (first, grad, state))[0]
+    first = start._replace(slope=jnp.full_like(start.slope, jnp.inf), count=0)
+    return lax.while_loop(lambda carry: carry[0].rising, step, (first, z, state))[0]
 
 
 def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:

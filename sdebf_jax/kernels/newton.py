@@ -1,4 +1,4 @@
-"""Maximum likelihood of a drift that is linear in its coefficients, from several starts at once.
+"""Maximum likelihood of the paper's model, by Newton's method, for many data sets at once.
 
 The likelihood is quadratic in xi, so xi is solved for exactly and only the drift's own
 coefficients are searched, by Newton's method. That removes the ridge (c xi, beta / c) and most of
@@ -48,19 +48,13 @@ def whitener(A: jax.Array) -> jax.Array:
     return lax.fori_loop(0, size, eliminate, rows, unroll=size <= 2)[:, size:]
 
 
-def profile(a: jax.Array, A: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The maximum of a.xi - xi'A xi / 2, and the xi that attains it.
-
-    The gradient in xi is zero there, so derivatives of the maximum need not pass through it.
-    """
-    W = whitener(lax.stop_gradient(A))
-    xi = _times(W.T, _times(W, lax.stop_gradient(a)))
-    return jnp.sum(xi * (a - _times(A, xi) / 2)), xi
-
-
 @jax.jit
 def maximum_likelihood(stats: Statistics, starts: jax.Array | None = None) -> BilinearFit:
     """Maximise `bilinear_log_likelihood` over xi and beta. Use `vmap` for many data sets.
+
+    Derivatives in `stats` are exact: those of the log likelihood by the envelope theorem, and those
+    of xi and beta by implicit differentiation. The latter are NaN where the point has none, as
+    when two covariates repeat each other, or the search did not converge.
 
     Args:
         stats: One data set's `(u, V)`, in any units.
@@ -71,6 +65,11 @@ def maximum_likelihood(stats: Statistics, starts: jax.Array | None = None) -> Bi
     >>> round(float(found.log_likelihood), 4), round(float(found.xi[1] / found.xi[0]), 4)
     (2.5, 0.5)
     """
+    return _maximum(stats, starts)
+
+
+@jax.custom_jvp
+def _maximum(stats: Statistics, starts: jax.Array | None) -> BilinearFit:
     u, V = stats
     k = u.shape[1]
     # Whiten both factors, and scale the likelihood to order 1.
@@ -102,6 +101,33 @@ def maximum_likelihood(stats: Statistics, starts: jax.Array | None = None) -> Bi
     balance = jnp.where(size > 0, jnp.copysign(balance, xi[0]), 1)
     converged = settled[best] & jnp.isfinite(size + jnp.sum(stats.V))
     return BilinearFit(xi * balance, beta / balance, value * size**2, converged)
+
+
+@_maximum.defjvp
+def _maximum_jvp(
+    primals: tuple[Statistics, jax.Array | None], tangents: tuple[Statistics, jax.Array | None]
+) -> tuple[BilinearFit, BilinearFit]:
+    """The score stays zero, so theta = (xi, beta) moves by (-Hessian)^-1 times the score's change."""
+    stats, found = primals[0], _maximum(*primals)
+    theta, q = jnp.concatenate([found.xi, found.beta]), len(found.xi)
+
+    def height(theta: jax.Array, stats: Statistics) -> jax.Array:
+        w = jnp.outer(theta[:q], theta[q:]).ravel()
+        return _times(w, stats.u.ravel() - _times(stats.V.reshape(len(w), len(w)), w) / 2)
+
+    # Both are linear in the statistics.
+    gain, pull = jax.value_and_grad(height)(theta, tangents[0])
+    curvature = -jax.hessian(height)(theta, stats)
+    # Stiffen the ridge (c xi, beta / c). Afterwards leave out the move along it, so |xi| = |beta|.
+    ridge, diagonal = jnp.concatenate([found.xi, -found.beta]), jnp.diagonal(curvature)
+    stiff = diagonal * ridge
+    root = whitener(curvature + jnp.outer(stiff, stiff) / _times(stiff, ridge))
+    move = _times(root.T, _times(root, pull))
+    move -= ridge * (_times(ridge, move) / _times(ridge, ridge))
+    # A column of zeros, which pads a smaller model, keeps its coefficient of zero.
+    regular = found.converged & jnp.all((jnp.diagonal(root) > 0) | (diagonal == 0))
+    move *= jnp.where(regular, 1, jnp.nan)
+    return found, BilinearFit(move[:q], move[q:], gain, np.zeros((), jax.dtypes.float0))
 
 
 class _Local(NamedTuple):
