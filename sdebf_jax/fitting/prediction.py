@@ -10,7 +10,7 @@ import numpy as np
 from sdebf_jax.data.columns import Categories
 from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.bands import Band, columns_at, finite_points
-from sdebf_jax.inference.estimators.draws import Draws
+from sdebf_jax.fitting.draws import Draws
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.kernels.noise import stream_key

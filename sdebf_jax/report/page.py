@@ -15,20 +15,21 @@ from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.checks.verdict import raised
 from sdebf_jax.notices import Notice
-from sdebf_jax.output_files import check_page, replacing
+from sdebf_jax.output_files import replacing
 from sdebf_jax.report import checks, estimates
 from sdebf_jax.report import ranking as tables
 from sdebf_jax.report.recipe import recipe
+from sdebf_jax.report.seal import check_page, sealed
 from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import printable
 
 
-def write(ranking: Ranking, path: Path, command: str | None) -> Path:
+def write(ranking: Ranking, path: Path, command: str | None, force: bool) -> Path:
     """Write the report of a ranking."""
-    check_page(path)
+    check_page(path, force)
     text = render(ranking, command)
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        partial.write_bytes(sealed(text.encode("utf-8", "backslashreplace")))
     return path
 
 

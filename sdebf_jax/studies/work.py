@@ -3,14 +3,15 @@
 import dataclasses
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from sdebf_jax.inference.estimators import results
 from sdebf_jax.inference.estimators.methods import Method
-from sdebf_jax.inference.estimators.scoring import score_sound
-from sdebf_jax.inference.summary import Scores
+from sdebf_jax.inference.scoring import score
+from sdebf_jax.kernels.interfaces import Status
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.kernels.table import Table
@@ -25,9 +26,20 @@ from sdebf_jax.studies.stream import stream
 CHECKPOINT_SECONDS = 2.0
 CHECKPOINT_SHARE = 0.05  # of the time, at most; large checkpoints are rarer
 EXPLODED = "exploded"  # stands as the method of a data set that holds an exploded path
+FAILED = "failed: "
 
 _STAGES = {"data": "simulating", "expected": "delta", "halved": "half step"}
 _LARGEST_BATCH = 2048
+
+
+class Scores(NamedTuple):
+    """Evidences as a checkpoint holds them."""
+
+    log_evidence: np.ndarray
+    error: np.ndarray
+    reliable: np.ndarray
+    method: np.ndarray  # UTF-8: the estimator's name, `EXPLODED`, or `FAILED` and the reason
+    ess: np.ndarray
 
 
 @dataclasses.dataclass
@@ -103,6 +115,19 @@ class Work:
         key = ledgers[0].key
         return key[np.all([ledger.holds(key) for ledger in ledgers], axis=0)]
 
+    def stored_log_in(self, model: int, key: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each method that has scored a model: which keys it has, and log I_n under those."""
+        found = []
+        for group in (group for group in self.candidates.groups() if model in group):
+            for name, ledger in self.ledgers.items():
+                if name.startswith(_score_prefix(group)):
+                    held = ledger.holds(key)
+                    evidence = ledger.get(key[held]).log_evidence[:, group.index(model)]
+                    truth = self.ledgers["data"].get(key[held]).log_likelihood
+                    with np.errstate(invalid="ignore"):
+                        found.append((held, evidence - truth))
+        return found
+
     def save(self) -> None:
         """Write a checkpoint, if there is anything new and somewhere to keep it."""
         new = any(ledger is not self._saved.get(name) for name, ledger in self.ledgers.items())
@@ -121,17 +146,26 @@ class Work:
         )
 
     def restore(self, checkpoint: bytes) -> None:
-        """Continue from a checkpoint, in its bases and scalings: its sums hold in no others."""
+        """Continue from a checkpoint, in its bases and scalings: its sums hold in no others.
+
+        Raises:
+            ValueError: If its arrays are not laid out as this study's.
+        """
         leaves: dict[str, list[np.ndarray]] = {}
         for label, array in messages.unpack(checkpoint).items():
             leaves.setdefault(label.rpartition("/")[0], []).append(array)
-        placed, centre, scale = _like(self._frame(), leaves.pop("frame"))
+        frame = leaves.pop("frame", [])
+        if list(map(np.shape, frame)) != list(map(np.shape, jax.tree.leaves(self._frame()))):
+            raise ValueError("The checkpoint has other drifts or covariates.")
+        placed, centre, scale = _like(self._frame(), frame)
         self.candidates = dataclasses.replace(
             self.candidates, placed=placed, centre=centre, scale=scale
         )
         kinds = (Statistics if isinstance(drift, Basis) else Table for drift in placed)
         sums = _blank(Sums)._replace(statistics=tuple(map(_blank, kinds)))
         for name, (key, *rows) in leaves.items():
+            if np.ndim(key) != 1 or any(np.shape(row)[:1] != key.shape for row in rows):
+                raise ValueError(f"The checkpoint's {name!r} is not a ledger.")
             self.ledgers[name] = Ledger(
                 key, _like(sums if name in _STAGES else _blank(Scores), rows)
             )
@@ -178,15 +212,34 @@ class Work:
         model, subsets = self.candidates.models[group[0]], self.candidates.subsets(group)
         sums = self.ledgers["data"].get(key)
         summary = self.candidates.summary(model, sums, unpack(key)[1])
-        scores = Scores.of(np.full((len(key), len(group)), np.nan), np.nan, False, EXPLODED)
+        found = results.failed(Status.EXPLODED, (len(key), len(group)))
         if len(sound := np.flatnonzero(sums.exploded == 0)):
-            found = score_sound(summary.take(sound), subsets, model.prior, method, self.seed)
-            scores.put(sound, found)
-        return scores._replace(method=np.char.encode(scores.method.astype(str), "utf-8"))
+            results.put(
+                found, sound, score(summary.take(sound), subsets, model.prior, method, self.seed)
+            )
+
+        def label(status: int, estimator: int) -> bytes:
+            if reason := results.failure(status, model.drift.name):
+                return f"{FAILED}{reason}".encode()
+            return (
+                EXPLODED if status == Status.EXPLODED else results.estimator_name(estimator)
+            ).encode()
+
+        codes, which = np.unique(
+            [found.status.ravel(), found.estimator.ravel()], axis=1, return_inverse=True
+        )
+        text = np.array([label(*pair) for pair in codes.T], bytes)[which].reshape(
+            found.status.shape
+        )
+        return Scores(found.value, found.error, found.reliable, text, found.ess)
 
 
 def _score_name(method: Method, group: list[int]) -> str:
-    return f"scores of models {group} by {method!r}"
+    return f"{_score_prefix(group)}{method!r}"
+
+
+def _score_prefix(group: list[int]) -> str:
+    return f"scores of models {group} by "
 
 
 def _like(tree: Any, leaves: list[np.ndarray]) -> Any:
