@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import sdebf_jax as sb
 
@@ -158,3 +158,17 @@ def random_statistics(rng, q, size, n):
     w += rng.choice([0, 0.5]) * rng.standard_normal((q, size))
     u = root.T @ (root @ w.ravel() + rng.standard_normal(30))
     return u.reshape(q, size), (root.T @ root).reshape(q, size, q, size)
+
+
+def regression(data, drift, start):
+    """Estimates, errors and log likelihood by SciPy on the raw increments, for sigma = 1."""
+    x, dx, dt, g = data.flat()
+    found = optimize.least_squares(
+        lambda theta: (dx - drift(x, g[1:], theta) * dt) / np.sqrt(dt),
+        start,
+        jac="3-point",
+        xtol=1e-14,
+        ftol=1e-14,
+    )
+    errors = np.sqrt(np.diag(np.linalg.inv(found.jac.T @ found.jac)))
+    return found.x, errors, np.sum(dx**2 / dt) / 2 - found.cost

@@ -241,7 +241,8 @@ def individual_drifts(data: ResidualSample) -> Check:
     if len(data.starts) < 2 or not data.root.size:
         return skipped("individual_drifts", "This needs two individuals and a fitted drift.")
     # Each line is how one coefficient's estimate responds to the residuals, scaled to unit length.
-    responses = data.root @ data.root.T @ data.design
+    names, contrasts = data.fitted.contrasts()
+    responses = contrasts @ data.root @ data.root.T @ data.design
     lengths = np.linalg.norm(responses, axis=1, keepdims=True)
     responses /= np.where(lengths > 0, lengths, np.inf)
     scatter = np.sum(data.by_individual(responses * data.z) ** 2, axis=1)
@@ -254,7 +255,7 @@ def individual_drifts(data: ResidualSample) -> Check:
     ratios = np.sqrt(np.where(significant, 1 + (scatter - 1) * whole, scatter))
     worst = int(np.argmax(ratios * significant if significant.any() else ratios))
     finding = (
-        f"Clustered by individual, the standard error of {data.fitted.names[worst]} is "
+        f"Clustered by individual, the standard error of {names[worst]} is "
         f"{ratios[worst]:.1f} times the model's."
     )
     remedy = (

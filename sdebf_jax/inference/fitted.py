@@ -233,15 +233,32 @@ class Fitted:
         own = self.multipliers @ columns * (rows[1:] if self.regression.b is None else rows)
         return np.vstack([own, layout.multipliers[1:] @ columns * rows[0], layout.shifts @ columns])
 
-    @property
-    def names(self) -> list[str]:
-        """What each of the `tangents` belongs to, in words."""
-        regression, columns = self.regression, np.array(self.summary.names, object)
-        own = ["the drift"] * (len(self.params.beta) + (regression.b is not None))
-        effects = [
-            f"the effect of {name!r}" for mask in regression.subset for name in columns[mask]
-        ]
-        return own + effects + (["the drift"] if regression.origin is Origin.FREE else [])
+    def contrasts(self) -> tuple[list[str], np.ndarray]:
+        """Quantities in words, and their weights (quantities, rows) on the rows of `tangents`.
+
+        Each is one coefficient, except that a category has every level's distance from the mean
+        over its levels. So its first level plays no special part.
+        """
+        summary, subset, layout = self.summary, self.regression.subset, self.regression.layout
+        own = len(self.params.beta) + (self.regression.b is not None)
+        M = len(layout.multipliers) - 1
+        units = np.eye(own + M + len(layout.shifts))
+        found = [("the drift", row) for row in units[:own]]
+        roles = [(subset.multipliers, layout.multipliers[1:]), (subset.shifts, layout.shifts)]
+        for (mask, rows), coefficients in zip(roles, np.split(units[own:], [M]), strict=True):
+            effects = (rows[:, 1:] / summary.scale[None]).T @ coefficients  # (p, rows)
+            for j in np.flatnonzero(mask):
+                name = summary.names[j]
+                levels = next((list(lines) for lines in summary.categories if j in lines), [])
+                if not levels:
+                    found.append((f"the effect of {name!r}", effects[j]))
+                elif j == levels[0]:
+                    mean = summary.centre[levels] @ effects[levels]
+                    words = f"the effect of {name.partition('=')[0]!r}"
+                    found += [(words, row - mean) for row in (0 * mean, *effects[levels])]
+        if self.regression.origin is Origin.FREE:
+            found.append(("the drift", units[-1]))
+        return [words for words, _ in found], np.array([row for _, row in found])
 
     def columns(self, g: np.ndarray) -> np.ndarray:
         """(q, m): ones, and then the standardised covariates."""

@@ -107,7 +107,7 @@ def _maximum(stats: Statistics, starts: jax.Array | None) -> BilinearFit:
 def _maximum_jvp(
     primals: tuple[Statistics, jax.Array | None], tangents: tuple[Statistics, jax.Array | None]
 ) -> tuple[BilinearFit, BilinearFit]:
-    """The score stays zero, so theta = (xi, beta) moves by (-Hessian)^-1 times the score's change."""
+    """The score stays zero, so theta = (xi, beta) moves by -Hessian^-1 times its change."""
     stats, found = primals[0], _maximum(*primals)
     theta, q = jnp.concatenate([found.xi, found.beta]), len(found.xi)
 

@@ -5,25 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
-from scipy import optimize
 from typer.testing import CliRunner
 
 import sdebf_jax as sb
 from sdebf_jax.cli.main import app
-
-
-def regression(data, drift, start):
-    """Estimates, errors and log likelihood by SciPy on the raw increments, for sigma = 1."""
-    x, dx, dt, g = data.flat()
-    found = optimize.least_squares(
-        lambda theta: (dx - drift(x, g[1:], theta) * dt) / np.sqrt(dt),
-        start,
-        jac="3-point",
-        xtol=1e-14,
-        ftol=1e-14,
-    )
-    errors = np.sqrt(np.diag(np.linalg.inv(found.jac.T @ found.jac)))
-    return found.x, errors, np.sum(dx**2 / dt) / 2 - found.cost
 
 
 def assert_matches(fit, expected, names):
@@ -46,7 +31,9 @@ def data():
 
 def test_linear_drift_matches_a_direct_regression(data):
     fit = sb.fit(data.panel(), sb.Model("linear", data.names))
-    expected = regression(data, lambda x, z, t: (1 + t[:2] @ z) * (t[2] + t[3] * x), [0, 0, 1, -1])
+    expected = oracles.regression(
+        data, lambda x, z, t: (1 + t[:2] @ z) * (t[2] + t[3] * x), [0, 0, 1, -1]
+    )
     assert_matches(fit, expected, ["xi:z0", "xi:z1", "b0", "b1"])
     assert (fit.xi["intercept"], fit.errors["xi:intercept"]) == (1, 0)
     assert list(fit.to_frame().index) == list(fit.estimates)
@@ -55,7 +42,7 @@ def test_linear_drift_matches_a_direct_regression(data):
 def test_shifts_and_transforms_mean_what_they_do_in_the_log_likelihood(data):
     model = sb.Model("linear", "z0", shifts="z1", transforms={"z0": np.tanh})
     fit = sb.fit(data.panel(), model)
-    expected = regression(
+    expected = oracles.regression(
         data,
         lambda x, z, t: (1 + t[0] * np.tanh(z[0])) * (t[2] + t[3] * x) + t[1] * z[1] + t[4],
         [1, 0, 1, -1, 0],
@@ -105,7 +92,9 @@ def test_a_zero_intercept_is_said_and_a_weak_one_is_warned_of():
 def test_repeated_covariates_have_no_errors_but_the_drift_keeps_its_own(data):
     twins = data._replace(z=np.stack([data.z[0], 2 * data.z[0]]))
     fit = sb.fit(twins.panel(), sb.Model("linear", twins.names))
-    expected = regression(data, lambda x, z, t: (1 + t[0] * z[0]) * (t[1] + t[2] * x), [0, 1, -1])
+    expected = oracles.regression(
+        data, lambda x, z, t: (1 + t[0] * z[0]) * (t[1] + t[2] * x), [0, 1, -1]
+    )
     assert np.isnan([fit.errors["xi:z0"], fit.errors["xi:z1"]]).all()
     assert fit.xi["z0"] + 2 * fit.xi["z1"] == pytest.approx(expected[0][0], rel=1e-5)
     assert fit.errors["b1"] == pytest.approx(expected[1][2], rel=1e-3)
@@ -114,7 +103,7 @@ def test_repeated_covariates_have_no_errors_but_the_drift_keeps_its_own(data):
 
 def test_a_non_linear_drift_far_from_zero_keeps_its_own_coefficients():
     data = oracles.paths(1, 300, [3.0, 0.8], lambda x: np.tanh(0.5 - x))
-    values, errors, height = regression(
+    values, errors, height = oracles.regression(
         data, lambda x, z, t: (t[0] + t[1] * z[0]) * np.tanh(t[2] + t[3] * x), [3, 1, 0.5, -1]
     )
     model = sb.Model("tanh(b0 + b1*x)", "z0")
@@ -139,7 +128,7 @@ def test_a_non_linear_drift_far_from_zero_keeps_its_own_coefficients():
 def test_a_drift_that_can_take_its_own_size_has_the_intercept_one(name, b, beta, offset):
     data = oracles.paths(2, 1000, [1.0, 0.4], lambda x: b(x + offset, beta))
     data = data._replace(x=data.x + offset)
-    values, errors, height = regression(
+    values, errors, height = oracles.regression(
         data, lambda x, z, t: (1 + t[0] * z[0]) * b(x, t[1:]), [0.4, *beta]
     )
     fit = sb.fit(data.panel(), sb.Model(name, "z0"))
@@ -193,7 +182,9 @@ def test_the_command_prints_the_fit_as_json(data, tmp_path):
     data.panel(None).to_frame().to_csv(tmp_path / "panel.csv", index=False)
     arguments = ["fit", str(tmp_path / "panel.csv"), "--covariates", "z0,z1", "--json"]
     printed = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
-    values = regression(data, lambda x, z, t: (1 + t[:2] @ z) * (t[2] + t[3] * x), [0, 0, 1, -1])[0]
+    values = oracles.regression(
+        data, lambda x, z, t: (1 + t[:2] @ z) * (t[2] + t[3] * x), [0, 0, 1, -1]
+    )[0]
     assert [*printed["xi"].values(), *printed["beta"]] == pytest.approx([1, *values], rel=1e-5)
     assert printed["converged"] and printed["data"]["increments"] == 8000
     assert printed["diffusion"]["scale"] == pytest.approx(1, abs=0.03)

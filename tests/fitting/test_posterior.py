@@ -1,4 +1,7 @@
+import dataclasses
 import json
+import sys
+import types
 
 import numpy as np
 import oracles
@@ -121,12 +124,40 @@ def test_categories_and_transforms_are_given_as_the_data_hold_them():
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_arviz_reads_the_draws(linear):
-    arviz = pytest.importorskip("arviz")
+    import arviz
+
     found, mean, covariance = linear
     summary = arviz.summary(found.to_arviz(), kind="stats", round_to="none")
     assert float(summary.loc["b1", "mean"]) == pytest.approx(
         mean[1], abs=0.1 * covariance[1, 1] ** 0.5
     )
+
+
+def test_arviz_1_gets_names_that_its_tree_can_hold(linear, monkeypatch):
+    import xarray
+
+    def from_dict(groups):  # as ArviZ 1 builds its result
+        variables = {name: (("chain", "draw"), a) for name, a in groups["posterior"].items()}
+        return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables)})
+
+    newer = types.SimpleNamespace(__version__="1.0.0", from_dict=from_dict)
+    monkeypatch.setitem(sys.modules, "arviz", newer)
+    draws = {"effect:wind m/s": np.ones(3), "xi:a/b": np.full(3, 2.0), "xi:a_b": np.full(3, 3.0)}
+    tree = dataclasses.replace(linear[0], draws=draws).to_arviz()
+    means = {name: float(values.mean()) for name, values in tree["posterior"].data_vars.items()}
+    assert means == {"effect:wind m_s": 1, "xi:a_b_": 2, "xi:a_b": 3}
+
+
+def test_time_as_a_covariate_advances_unless_it_is_given():
+    """The drift is 1 + 2 t^2, whose Euler sums have a closed form."""
+    time = np.linspace(3, 5, 21)
+    x = np.append(0, np.cumsum((1 + 2 * time[:-1] ** 2) * 0.1))
+    panel = sb.Panel.from_arrays(time, x, covariates={"age": time}, sigma=1e-4)
+    found = sb.posterior(panel, sb.Model("constant", "age", transforms={"age": np.square}))
+    path = found.predict([3, 4, 5], 0, paths=10, sigma=0).band().median
+    np.testing.assert_allclose(path, x[[0, 10, 20]], atol=1e-3)
+    held = found.predict([3, 4, 5], 0, {"age": 3}, paths=10, sigma=0).band().median
+    np.testing.assert_allclose(held, [0, 19, 38], atol=2e-3)
 
 
 def test_sensitivity_follows_the_closed_form(data, ranking):

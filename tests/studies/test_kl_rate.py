@@ -1,5 +1,7 @@
 """delta against closed forms. Moments of the Euler scheme follow exact recursions."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import optimize
 from sdebf_jax.model import priors
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
+from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.limit import kl_rate
 
 REVERTING = Truth("linear", [0.5, -1.0])
@@ -116,6 +119,43 @@ def test_the_default_prior_gives_a_remote_shift_an_origin():
     limit = kl_rate(design, Truth("constant", [1.5], {"z": 0.4}), Model("zero", shifts=["z"]))
     assert (limit.delta, limit.dimension) == (0, 2)
     assert limit.closest.shifts == pytest.approx({"z": 0.6, "intercept": 1.5})
+
+
+@pytest.mark.parametrize("origin", [1.0, 300.0])
+def test_a_shift_holds_the_truth_whatever_its_origin(origin):
+    """The truth is -(1 + 0.2 w) x + 0.6 z, and the model sees only z + origin."""
+    covariates = {"z": DOSES[:, None], "seen": origin + DOSES[:, None], "w": [[0.0], [1.0]]}
+    design = Design(steps=4, x0=1.0, covariates=covariates)
+    truth = Truth("linear", [0, -1], {"w": 0.2}, {"z": 0.6})
+    limit = kl_rate(design, truth, Model("linear", ["w"], shifts=["seen"]), paths=600)
+    assert (limit.delta, limit.dimension, limit.regular) == (0, 5, True)
+    assert limit.closest.xi == pytest.approx({"intercept": 1, "w": 0.2})
+    assert limit.closest.shifts == pytest.approx(
+        {"seen": 0.6, "intercept": -0.6 * origin}, abs=1e-6
+    )
+
+
+def test_only_the_default_prior_gives_shifts_a_constant(monkeypatch):
+    """Through zero, the best slope leaves 1.5 (1 - z E z / E z^2) of the truth 1.5 + 0.6 z."""
+    truth, model = Truth("constant", [1.5], {"z": 0.4}), Model("zero", shifts=["z"])
+    missed = 1.5**2 * (1 - DOSES.mean() ** 2 / np.mean(DOSES**2)) * np.mean(1 / SIGMAS**2)
+    assert kl_rate(DOSED, truth, model, paths=6).delta == 0
+    explicit = kl_rate(DOSED, truth, Model("zero", shifts=["z"], prior="normal:0,1"), paths=6)
+    assert explicit.delta == pytest.approx(missed) and list(explicit.closest.shifts) == ["z"]
+
+    summary = Candidates.summary
+    monkeypatch.setattr(
+        Candidates, "summary", lambda *given: replace(summary(*given), anchored=np.ones(1, bool))
+    )
+    assert kl_rate(DOSED, truth, model, paths=6).delta == pytest.approx(missed)
+
+
+def test_a_multiplier_only_approaches_a_shift():
+    """(1 + xi z)(b0 + b1 x) + gamma_0 nears the truth as xi falls and b0 = -gamma_0 grows."""
+    design = Design(steps=4, x0=1.0, covariates={"z": DOSES[:, None], "w": [[0.0], [1.0]]})
+    truth = Truth("linear", [0, -1], shifts={"z": 0.6})
+    limit = kl_rate(design, truth, Model("linear", ["z"], shifts=["w"]), paths=600)
+    assert limit.delta < 1e-9 and [notice.code for notice in limit.warnings] == ["no-minimum"]
 
 
 def test_a_tiny_effect_is_not_taken_for_none():
