@@ -123,19 +123,28 @@ class Fitted:
         """(q,): those that are added to it."""
         return self.params.shifts @ self.regression.layout.shifts
 
-    @property
+    @functools.cached_property
+    @np.errstate(all="ignore")
     def log_likelihood(self) -> float:
-        return self._expansion[0]
+        value = float(np.sum(self.weights * (self._sums[0] + self._residual)) / 2)
+        return value if math.isfinite(value) else -math.inf
 
     @property
     def score(self) -> np.ndarray:
         """(d,): the gradient of the log likelihood."""
-        return self._expansion[1]
+        return self._jacobian @ (self._functions @ self._residual).ravel()
 
-    @property
+    @functools.cached_property
+    @np.errstate(all="ignore")
     def information(self) -> np.ndarray:
-        """(d, d): Fisher's."""
-        return self._expansion[2]
+        """(d, d): Fisher's. Zero where it overflows."""
+        f, V, jacobian = self._functions, self._sums[1], self._jacobian
+        pairs = (
+            f @ V @ f.T if self.regression.b is None else np.tensordot(V, f[:, None] * f, (0, 2))
+        )
+        pairs = pairs.transpose(2, 0, 3, 1).reshape(jacobian.shape[1], -1)  # of (f x column of c)
+        information = jacobian @ pairs @ jacobian.T
+        return information if np.isfinite(information).all() else np.zeros_like(information)
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:
@@ -205,12 +214,13 @@ class Fitted:
         """
         if self.regression.b is None:
             return np.zeros(1)
-        sums, W = self.summary.statistics, self.weights()
-        u, V = map(np.subtract, table.node_weights(sums), table.node_weights(sums, table.ORDER - 2))
+        coarse, W = table.node_weights(self.summary.statistics, table.ORDER - 2), self.weights
+        u, V = map(np.subtract, self._sums, coarse)
         with np.errstate(all="ignore"):
             terms = np.sum(W * (u - np.einsum("nlm,nm->nl", V, W) / 2), axis=1)
         return terms.reshape(-1, table.ORDER).sum(axis=1)
 
+    @functools.cached_property
     def weights(self) -> np.ndarray:
         """(k, q): the drift's weights on each function of the state times each column of c.
 
@@ -294,27 +304,29 @@ class Fitted:
         return np.vstack([rows, np.ones(len(occupied))])
 
     @functools.cached_property
-    @np.errstate(all="ignore")
-    def _expansion(self) -> tuple[float, np.ndarray, np.ndarray]:
-        """The log likelihood, the score and the information."""
-        sums, functions = self.summary.statistics, self._functions
-        # The statistics of the features (column of c) x (one of `functions`).
+    def _sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """u (k, q) for the `weights`, and V: (q, q, k, k) for a basis, (k, q, q) for a table."""
+        sums = self.summary.statistics
         if self.regression.b is None:
-            u, V = sums.u @ functions.T, (functions @ sums.V.swapaxes(1, 2) @ functions.T)
-        else:
-            u, V = table.node_weights(sums)
-            u, V = (functions @ u).T, np.tensordot(V, functions[:, None] * functions, (0, 2))
-        u, V = u.ravel(), V.swapaxes(1, 2).reshape(u.size, u.size)
+            return sums.u.T, sums.V.swapaxes(1, 2)
+        return table.node_weights(sums)
 
-        layout, unit = self.regression.layout, np.eye(len(functions))
-        by_xi, by_shifts = np.kron(layout.multipliers, unit[0]), np.kron(layout.shifts, unit[-1])
-        jacobian = np.vstack([by_xi, by_shifts, np.kron(self.multipliers, unit[1:-1])])
-        w = self.params.xi @ by_xi + self.params.shifts @ by_shifts
-        value, score = float(w @ (u - V @ w / 2)), jacobian @ (u - V @ w)
-        information = jacobian @ V @ jacobian.T
-        if not np.isfinite(information.sum() + value):
-            return -math.inf, np.zeros_like(score), np.zeros_like(information)
-        return value, score, information
+    @functools.cached_property
+    def _residual(self) -> np.ndarray:
+        """(k, q): u - V `weights`, the score of the weights."""
+        u, V = self._sums
+        product = "lmkj,jm->kl" if self.regression.b is None else "klm,km->kl"
+        return u - np.einsum(product, V, self.weights)
+
+    @functools.cached_property
+    def _jacobian(self) -> np.ndarray:
+        """(d, (2 + size) q): the drift's derivatives, as weights on `_functions` times c."""
+        layout, (M, S) = self.regression.layout, (len(self.params.xi), len(self.params.shifts))
+        size = len(self.params.beta)
+        jacobian = np.zeros((M + S + size, 2 + size, len(self.multipliers)))
+        jacobian[:M, 0], jacobian[M : M + S, -1] = layout.multipliers, layout.shifts
+        jacobian[M + S + np.arange(size), 1 + np.arange(size)] = self.multipliers
+        return jacobian.reshape(len(jacobian), -1)
 
 
 def _terms(summary: Summary) -> np.ndarray:

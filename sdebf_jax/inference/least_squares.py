@@ -43,6 +43,8 @@ def maximise_bilinear(
     This is the package's one optimiser outside JAX. Every ranking fits such drifts, for sigma, the
     effects and the checks, and each fit takes milliseconds. Importing Optax, and tracing and
     compiling a search for each size of model, would take longer than all the rest of the command.
+
+    The likelihood may have a first axis, with a data set for each start.
     """
     theta = np.hstack([starts.xi, starts.shifts, starts.beta])  # (starts, d)
     endless = np.full(theta.shape[1], np.inf)
@@ -52,13 +54,16 @@ def maximise_bilinear(
     M, linear = starts.xi.shape[1], starts.xi.shape[1] + starts.shifts.shape[1]
     solved = np.isinf(low) & np.isinf(high) & (np.arange(len(low)) < linear)
 
+    shared = likelihood.u.ndim == 2
+    likelihood = Bilinear(*(field[None] for field in likelihood)) if shared else likelihood
     here = _expand(likelihood, np.clip(theta, low, high), solved, low, high)
     length, rising = np.ones(len(theta)), here.gain > 0
     for _ in range(MAX_STEPS):
         if not len(rows := np.flatnonzero(rising)):
             break
         trial = np.clip(here.theta[rows] + length[rows, None] * here.step[rows], low, high)
-        there = _expand(likelihood, trial, solved, low, high)
+        own = likelihood if shared else Bilinear(*(field[rows] for field in likelihood))
+        there = _expand(own, trial, solved, low, high)
         noise = ROUNDING * np.maximum(np.abs(here.value[rows]), 1)
         # The step that gains only rounding is still taken, since it doubles the correct digits.
         rising[rows] = length[rows] * here.gain[rows] > noise
@@ -80,33 +85,41 @@ class _Expansion(NamedTuple):
 def _expand(
     likelihood: Bilinear, theta: np.ndarray, solved: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> _Expansion:
-    """Move the `solved` entries of each theta to their maximum, and find the next step."""
+    """Move the `solved` entries of each theta to their maximum, and find the next step.
+
+    The likelihood has a first axis, of length 1 if the starts share it.
+    """
     u, V, shift_u, cross, shift_V = likelihood
-    (M, k), S, count = u.shape, len(shift_u), len(theta)
+    (M, k), S, count = u.shape[1:], shift_u.shape[1], len(theta)
     of_xi, of_shifts, of_beta, linear = slice(M), slice(M, M + S), slice(M + S, None), slice(M + S)
     xi, shifts, beta = theta[:, of_xi], theta[:, of_shifts], theta[:, of_beta]  # views
 
     # Fisher's information, filled in its upper blocks and then mirrored.
     information = np.zeros((count, M + S + k, M + S + k))
-    V_beta = (beta @ V.reshape(M * k * M, k).T).reshape(count, M, k, M)
+    V_beta = _times(V.reshape(len(V), M * k * M, k), beta).reshape(count, M, k, M)
     information[:, of_xi, of_xi] = np.einsum("sk,slkm->slm", beta, V_beta)
-    information[:, of_xi, of_shifts] = np.einsum("sk,lkt->slt", beta, cross)
+    information[:, of_xi, of_shifts] = np.einsum("sk,slkt->slt", beta, cross)
     information[:, of_shifts, of_xi] = information[:, of_xi, of_shifts].mT
     information[:, of_shifts, of_shifts] = shift_V
-    A, a = information[:, linear, linear], np.hstack([beta @ u.T, np.tile(shift_u, (count, 1))])
+    A, a = (
+        information[:, linear, linear],
+        np.hstack([_times(u, beta), np.broadcast_to(shift_u, (count, S))]),
+    )
     free, searched = np.flatnonzero(solved), np.flatnonzero(~solved)
     root = inverse_roots(A[:, free[:, None], free])[0]
     theta[:, free] = 0
     theta[:, free] = _times(root, _times(root.mT, (a - _times(A, theta[:, linear]))[:, free]))
     linear_slope = a - _times(A, theta[:, linear])
     value = np.sum(theta[:, linear] * (a + linear_slope), axis=1) / 2
+    # Terms that cancel leave rounding errors. Charge for those, or the search would seek them out.
+    value -= np.finfo(float).eps * np.sum(theta[:, linear] ** 2 * np.diagonal(A, 0, 1, 2), axis=1)
 
-    V_xi = (xi @ V.reshape(M, k * M * k)).reshape(count, k, M, k)
+    V_xi = _times(V.reshape(len(V), M, k * M * k).mT, xi).reshape(count, k, M, k)
     information[:, of_beta, of_beta] = np.einsum("sm,skmj->skj", xi, V_xi)
     information[:, of_xi, of_beta] = np.einsum("sl,slkm->smk", xi, V_beta)
-    information[:, of_shifts, of_beta] = np.einsum("sl,lkt->stk", xi, cross)
+    information[:, of_shifts, of_beta] = np.einsum("sl,slkt->stk", xi, cross)
     information[:, of_beta, linear] = information[:, linear, of_beta].mT
-    residual = u - np.einsum("slkm,sm->slk", V_beta, xi) - np.einsum("lkt,st->slk", cross, shifts)
+    residual = u - np.einsum("slkm,sm->slk", V_beta, xi) - np.einsum("slkt,st->slk", cross, shifts)
     slope = np.hstack([linear_slope, _times(residual.mT, xi)])
     curvature = information.copy()
     curvature[:, of_xi, of_beta] -= residual

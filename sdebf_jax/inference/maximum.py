@@ -78,8 +78,10 @@ def starts_for(regression: Regression, seed: int, bounds: Bounds | None = None) 
     """Random points from which to search."""
     rng, layout = np.random.default_rng(seed), regression.layout
     size = regression.summary.drift.size
-    if regression.b is None:  # only beta's direction matters
-        beta = rng.standard_normal((STARTS if size > 1 else 1, size))
+    if regression.b is None:
+        # Only beta's direction matters, and without covariates to multiply there is one peak.
+        single = size <= 1 or len(layout.multipliers) == 1
+        beta = rng.standard_normal((1 if single else STARTS, size))
     else:
         centre, scale = regression.frame
         beta = _random_betas(size, (typical_states(regression.summary) - centre) / scale, rng)
@@ -119,11 +121,19 @@ def climb(regression: Regression, starts: Params, bounds: Bounds | None = None) 
     return ends._replace(params=_unpadded(regression, ends.params))
 
 
-def climb_from(regression: Regression, start: Params, bounds: Bounds | None = None) -> Optimum:
-    """Search from one point. The result has no first axis."""
-    count = 1 if regression.b is None else STARTS  # the shape that is already compiled
-    starts = jax.tree.map(lambda block: np.tile(block, (count, 1)), start)
-    return climb(regression, starts, bounds).take(0)
+def climb_on_each(
+    regression: Regression, summaries: Summary, start: Params, bounds: Bounds | None = None
+) -> Optimum:
+    """Search from one point on each data set of `summaries`, in place of the regression's own."""
+    if regression.b is None:
+        likelihoods = regression.layout.bilinear(summaries)
+        return maximise_bilinear(likelihoods, _repeated(start, len(summaries)), bounds)
+    starts = _repeated(start, STARTS)  # the shape that is already compiled
+    ends = [
+        climb(regression._replace(summary=summaries.take(j)), starts, bounds).take(0)
+        for j in range(len(summaries))
+    ]
+    return jax.tree.map(lambda *fields: np.stack(fields), *ends)
 
 
 def highest(regression: Regression, starts: Params, bounds: Bounds | None = None) -> Fitted:
@@ -201,6 +211,10 @@ def _padded(
             shifts=np.pad(points.shifts, ((0, 0), (0, more_shifts))),
         )
     return layout.tabulated(regression.summary, regression.b), points
+
+
+def _repeated(point: Params, count: int) -> Params:
+    return jax.tree.map(lambda block: np.tile(block, (count, 1)), point)
 
 
 def _rows(points: Params, index: Any) -> Params:

@@ -36,8 +36,9 @@ ROUGHEST = 1e-3  # the largest share that a table's error may excuse
 CAUTION = 3.0  # multiplies the estimate of a table's error
 RARE = 1e-4  # share of the data in the tails, where a drift need not be defined
 BOUNDED_STARTS = 96  # for a drift that is linear in beta, in a box
+FEW = 4  # of them, at which its dimension is counted
 RUNAWAY = 30.0  # times the usual size of the coefficients, for a drift of the same size
-NEARLY_FLAT = 1e-7  # an eigenvalue of the information, as a correlation matrix
+NEARLY_FLAT = 1e-6  # an eigenvalue of the information, as a correlation matrix
 
 
 class Closest(NamedTuple):
@@ -101,12 +102,12 @@ def closest(
 
     whole, starts, bounds, _ = search
     top = maximum.highest(whole, starts, bounds).params
-    ends = [
-        maximum.climb_from(whole._replace(summary=summaries.take(sample)), top, bounds)
-        for sample in range(count + 1)
+    ends = maximum.climb_on_each(whole, summaries, top, bounds)
+    best, *_ = fits = [
+        Fitted(whole._replace(summary=summaries.take(j)), ends.take(j).params)
+        for j in range(count + 1)
     ]
-    best = Fitted(whole, ends[0].params)
-    divergence = weights @ sums.log_likelihood - [end.log_likelihood for end in ends]
+    divergence = weights @ sums.log_likelihood - [fitted.log_likelihood for fitted in fits]
     error = CAUTION * float(np.abs(best.table_errors()).sum())
     tolerance = ROUNDING * NATS + min(error, ROUGHEST * NATS)
     if (rest := abs(divergence[0])) <= tolerance:
@@ -117,8 +118,8 @@ def closest(
     # Where the infimum lies at infinity, the coefficients run away along a nearly flat valley.
     usual = np.median([_extravagance(point) for point in generic])
     runaway = _extravagance(best) > RUNAWAY * usual and _rank(best, bounds, NEARLY_FLAT) < dimension
-    settled = not runaway and ends[0].status != Ending.STILL_RISING
-    moves = np.array([Fitted(whole, end.params).theta for end in ends]) - best.theta
+    settled = not runaway and ends.status[0] != Ending.STILL_RISING
+    moves = np.array([fitted.theta for fitted in fits]) - best.theta
     return Closest(
         divergence * unit,
         *_coefficients(candidates, model, best, moves),
@@ -206,7 +207,7 @@ def _zero_if_undefined(
 def _generic_points(search: _Search) -> list[Fitted]:
     """The starts' shapes with arbitrary linear coefficients, at which no rank is lost by chance."""
     rng, points = np.random.default_rng(0), []
-    for beta in search.starts.beta[: maximum.STARTS]:
+    for beta in search.starts.beta[: FEW if search.regression.b is None else None]:
         xi, shifts = (
             rng.standard_normal(b.shape[1]) for b in (search.starts.xi, search.starts.shifts)
         )

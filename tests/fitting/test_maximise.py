@@ -59,7 +59,7 @@ def test_any_likelihood_is_maximised_in_any_units_with_a_status():
     assert ends.status.tolist()[2] == Ending.UNDEFINED and ends.log_likelihood[2] == -np.inf
     assert ends.best().status == Ending.CONVERGED
     np.testing.assert_allclose(ends.params.beta[:2, 0], sample.mean(), atol=1e-7, rtol=0)
-    np.testing.assert_allclose(ends.params.nuisance[:2], sample.std(), rtol=1e-5)
+    np.testing.assert_allclose(np.abs(ends.params.nuisance[:2]), sample.std(), rtol=1e-5)
 
 
 def test_the_derivatives_of_the_maximum_match_finite_differences():

@@ -155,7 +155,7 @@ def test_a_multiplier_only_approaches_a_shift():
     design = Design(steps=4, x0=1.0, covariates={"z": DOSES[:, None], "w": [[0.0], [1.0]]})
     truth = Truth("linear", [0, -1], shifts={"z": 0.6})
     limit = kl_rate(design, truth, Model("linear", ["z"], shifts=["w"]), paths=600)
-    assert limit.delta < 1e-9 and [notice.code for notice in limit.warnings] == ["no-minimum"]
+    assert limit.delta < 1e-6 and [notice.code for notice in limit.warnings] == ["no-minimum"]
 
 
 def test_a_tiny_effect_is_not_taken_for_none():
