@@ -15,7 +15,7 @@ from sdebf_jax.fitting.refinement import NATS, refined, shortfall, table_error
 from sdebf_jax.fitting.units import raw_columns
 from sdebf_jax.inference.fitted import Effect, Fitted
 from sdebf_jax.inference.least_squares import inverse_roots
-from sdebf_jax.inference.maximum import highest, starts_for
+from sdebf_jax.inference.maximum import ROUNDING, highest, starts_for
 from sdebf_jax.inference.origins import Origin
 from sdebf_jax.inference.prepared import Prepared, prepared_for
 from sdebf_jax.model.design import INTERCEPT
@@ -152,7 +152,7 @@ def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) ->
     }
     errors = {name: best.error(one) for name, one in quantities.items()}
     gain = shortfall(best)
-    converged = bool(gain <= NATS + 1e-13 * abs(best.log_likelihood))
+    converged = bool(gain <= NATS + ROUNDING * abs(best.log_likelihood))
     notices = [*prepared.notices(), *_notices(converged, gain, table_error(best), errors)]
     if len(own.xi) > 1 and own.pivot == INTERCEPT and _has_weak_intercept(best):
         notices.append(WEAK_INTERCEPT)

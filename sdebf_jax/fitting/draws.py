@@ -44,7 +44,8 @@ def posterior_draws(
     """Draw from the posterior of model `index` of `subset` on the only data set of `summary`."""
     sampler = methods.Importance(max(2**17, 8 * count), TOLERANCE)
 
-    def sample(*problem: Any) -> Sample:
+    def sample(key: jax.Array, likelihood: Any, prior: Any) -> Sample:
+        problem = key, likelihood, prior
         drawn = sampler.sample(*problem, least=max(4 * count, methods.FEWEST_DRAWS))
         if not drawn.sound and (tempered := methods.SMC().sample(*problem)).sound:
             return tempered
@@ -59,7 +60,7 @@ def posterior_draws(
         function = model.likelihood.b
         xi = xi * in_batches(Partial(_factors, model.likelihood), beta)[None]
     else:
-        function, beta = Partial(families.combine, summary.placed.psi), model.layout.basis @ beta
+        function, beta = Partial(families.combine, summary.basis.psi), model.layout.basis @ beta
     multipliers, shifts = xi.T @ model.layout.multipliers, shifts.T @ model.layout.shifts
     return Draws(multipliers, shifts, beta.T, function, float(drawn.evidence.ess), drawn.sound)
 

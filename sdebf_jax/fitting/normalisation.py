@@ -67,8 +67,8 @@ def _rewritten_basis(
     fitted: Fitted, weight: Quantity, offset: Quantity | None
 ) -> tuple[None, list[Quantity]]:
     """The user's beta for the curve: weight x the fitted b + offset."""
-    basis = fitted.summary.placed
-    terms = raw_terms(basis, fitted.regression.layout.basis.T).T
+    basis = fitted.summary.basis
+    terms = raw_terms(basis, np.asarray(fitted.regression.layout.basis).T).T
     beta = [fitted.linear(row).times(weight) for row in terms @ _beta_gradients(fitted)]
     if offset is not None:
         constant = raw_terms(basis, constant_weights(fitted.summary))
@@ -86,7 +86,7 @@ def _rewritten_curve(
 
     The size is None, for 1, if beta can take it. A gradient is NaN if the curve leaves it open.
     """
-    b, states = fitted.summary.placed.b, typical_states(fitted.summary)
+    b, states = fitted.summary.curve.b, typical_states(fitted.summary)
     centre, scale = fitted.regression.frame
     raw = continuation.unstandardised(b, fitted.params.beta, states, centre, scale)
     if raw is None:

@@ -86,7 +86,7 @@ class Regression(NamedTuple):
 
     def in_frame(self, centre: float, scale: float) -> "Regression":
         """The same, with the user's non-linear b applied to (x - centre) / scale."""
-        b = Partial(_in_frame, self.summary.placed.b, centre, scale)
+        b = Partial(_in_frame, self.summary.curve.b, centre, scale)
         return self._replace(b=b, frame=(centre, scale))
 
     def likelihood(self) -> Bilinear | Tabulated:
@@ -214,7 +214,7 @@ class Fitted:
         """
         if self.regression.b is None:
             return np.zeros(1)
-        coarse, W = table.node_weights(self.summary.statistics, table.ORDER - 2), self.weights
+        coarse, W = self._node_weights(table.ORDER - 2), self.weights
         u, V = map(np.subtract, self._sums, coarse)
         with np.errstate(all="ignore"):
             terms = np.sum(W * (u - np.einsum("nlm,nm->nl", V, W) / 2), axis=1)
@@ -283,33 +283,38 @@ class Fitted:
 
     def _b_and_tangents(self, x: np.ndarray) -> np.ndarray:
         """(1 + size, m): b and its derivatives in beta, or zero where they are undefined."""
-        b, placed = self.regression.b, self.summary.placed
-        if b is not None:
+        if (b := self.regression.b) is not None:
             rows = in_pieces(functools.partial(with_tangents, b, self.params.beta), x)
             return np.where(np.isfinite(rows), rows, 0.0)
+        psi = self.summary.basis.psi
         if self.summary.drift.polynomial:  # which NumPy evaluates, with nothing to compile
-            return self._functions[:-1] @ placed.psi(x)
-        return self._functions[:-1] @ in_pieces(functools.partial(bases.evaluate, placed.psi), x)
+            return self._functions[:-1] @ psi(x)
+        return self._functions[:-1] @ in_pieces(functools.partial(bases.evaluate, psi), x)
 
     @functools.cached_property
     def _functions(self) -> np.ndarray:
         """(2 + size, k): b, its derivatives in beta, and 1, as weights on psi or at the nodes."""
-        regression, placed, beta = self.regression, self.summary.placed, self.params.beta
-        if isinstance(placed, Basis):
-            terms = regression.layout.basis
-            return np.vstack([terms @ beta, terms.T, np.nan_to_num(placed.constant)])
-        rows = np.asarray(with_tangents(regression.b, beta, table.nodes(placed.grid).ravel()))
-        occupied = np.repeat(self.summary.statistics.V[:, 0, 0, 0] != 0, table.ORDER)
+        regression, summary, beta = self.regression, self.summary, self.params.beta
+        if (terms := regression.layout.basis) is not None:
+            return np.vstack([terms @ beta, terms.T, np.nan_to_num(summary.basis.constant)])
+        rows = np.asarray(
+            with_tangents(regression.b, beta, table.nodes(summary.curve.grid).ravel())
+        )
+        occupied = np.repeat(summary.statistics.V[:, 0, 0, 0] != 0, table.ORDER)
         rows = np.where(occupied & np.isfinite(rows), rows, 0)
         return np.vstack([rows, np.ones(len(occupied))])
 
     @functools.cached_property
     def _sums(self) -> tuple[np.ndarray, np.ndarray]:
         """u (k, q) for the `weights`, and V: (q, q, k, k) for a basis, (k, q, q) for a table."""
+        if self.regression.b is not None:
+            return self._node_weights(table.ORDER)
         sums = self.summary.statistics
-        if self.regression.b is None:
-            return sums.u.T, sums.V.swapaxes(1, 2)
-        return table.node_weights(sums)
+        return np.transpose(sums.u), np.swapaxes(sums.V, 1, 2)
+
+    def _node_weights(self, order: int) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(self.summary.statistics, table.Table)
+        return table.node_weights(self.summary.statistics, order)
 
     @functools.cached_property
     def _residual(self) -> np.ndarray:
@@ -331,7 +336,7 @@ class Fitted:
 
 def _terms(summary: Summary) -> np.ndarray:
     """(k, size): weights on psi for terms that span b's family, each with unit information."""
-    span = np.linalg.qr(summary.placed.mixing)[0]
+    span = np.linalg.qr(summary.basis.mixing)[0]
     sizes = np.diagonal(span.T @ summary.statistics.V[0, :, 0] @ span)
     return span / np.sqrt(np.where(sizes > EMPTY * sizes.max(initial=0), sizes, np.inf))
 

@@ -24,7 +24,8 @@ STARTS = 16
 CANDIDATES = 4096  # random values of a non-linear drift's beta, from which the starts are taken
 BATCH = 512  # of them in one call
 FEW_COLUMNS = 8  # up to which all of a drift's models are padded to one shape, to compile once
-TIE = 1e-8  # nats
+TIE = 1e-8  # nats between peaks that count as equal
+ROUNDING = 1e-13  # of a log likelihood, as a share of it
 DEFAULT_PRIOR = priors.default()
 
 
@@ -156,7 +157,7 @@ def highest(regression: Regression, starts: Params, bounds: Bounds | None = None
     trusted[len(ends.status) :] -= errors[len(ends.status) :]
     # Of equal peaks, as a periodic or odd drift has, prefer xi_0 > 0 and then small coefficients.
     best = trusted.argmax()
-    tolerance = TIE + 1e-13 * abs(heights[best])
+    tolerance = TIE + ROUNDING * abs(heights[best])
     tied = (np.abs(heights - heights[best]) <= tolerance) & (errors <= 2 * errors[best] + tolerance)
     return min(
         (points[j] for j in {best, *np.flatnonzero(tied)}),
@@ -210,6 +211,7 @@ def _padded(
             xi=np.pad(points.xi, ((0, 0), (0, more_xi))),
             shifts=np.pad(points.shifts, ((0, 0), (0, more_shifts))),
         )
+    assert regression.b is not None
     return layout.tabulated(regression.summary, regression.b), points
 
 

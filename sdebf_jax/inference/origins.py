@@ -55,8 +55,8 @@ def shift_origin(summary: Summary, subset: Subsets, prior: priors.Prior) -> Orig
 
 def constant_weights(summary: Summary) -> np.ndarray:
     """(k,): the weights on psi of the b that is nearest to 1, for a drift linear in beta."""
-    span, V = np.linalg.qr(summary.placed.mixing)[0], summary.statistics.V[0, :, 0]
-    return span @ generalised_inverse(span.T @ V @ span) @ span.T @ V @ summary.placed.constant
+    span, V = np.linalg.qr(summary.basis.mixing)[0], summary.statistics.V[0, :, 0]
+    return span @ generalised_inverse(span.T @ V @ span) @ span.T @ V @ summary.basis.constant
 
 
 def constant_step(b: Partial, beta: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -70,7 +70,7 @@ def typical_states(summary: Summary) -> np.ndarray:
     """(PROBES,): the nodes of a table at evenly spaced quantiles of its data."""
     shares = np.cumsum(np.repeat(summary.statistics.V[:, 0, 0, 0], table.ORDER))
     levels = (np.arange(PROBES) + 0.5) / PROBES * shares[-1]
-    return np.sort(table.nodes(summary.placed.grid), axis=None)[np.searchsorted(shares, levels)]
+    return np.sort(table.nodes(summary.curve.grid), axis=None)[np.searchsorted(shares, levels)]
 
 
 @jax.jit

@@ -39,6 +39,18 @@ class Summary:
         statistics = jax.tree.map(lambda value: value[index], self.statistics)
         return dataclasses.replace(self, statistics=statistics, individuals=self.individuals[index])
 
+    @property
+    def basis(self) -> Basis:
+        """`placed`, for a drift that is linear in beta."""
+        assert isinstance(self.placed, Basis)
+        return self.placed
+
+    @property
+    def curve(self) -> Curve:
+        """`placed`, for any other drift."""
+        assert isinstance(self.placed, Curve)
+        return self.placed
+
     def loadings(self) -> np.ndarray:
         """(q, q): row l writes the raw column l of (1, g) in the standardised columns."""
         rows = np.diag(np.append(1.0, self.scale))

@@ -60,8 +60,8 @@ class Optimum(NamedTuple):
 def maximise(likelihood: Likelihood, starts: Params, bounds: Bounds | None = None) -> Optimum:
     """Climb a log likelihood from each start. Use `vmap` for many data sets.
 
-    The results carry no derivatives. That of the maximum is the derivative of
-    `likelihood(optimum.params)`, by the envelope theorem.
+    Differentiating it raises. By the envelope theorem, the derivative of the maximum is that of
+    `likelihood(params)`, with `params` found for `lax.stop_gradient(likelihood)`.
 
     Args:
         likelihood: A pytree that maps `Params` to nats. Wrap a plain function in
@@ -78,7 +78,20 @@ def maximise(likelihood: Likelihood, starts: Params, bounds: Bounds | None = Non
     >>> round(float(found.params.beta[0]), 2), round(float(found.params.nuisance), 2)
     (2.0, 1.0)
     """
-    return jax.vmap(_climb, (None, 0, None))(*lax.stop_gradient((likelihood, starts, bounds)))
+    return _climb_from_each(likelihood, starts, bounds)
+
+
+@jax.custom_jvp
+def _climb_from_each(likelihood: Likelihood, starts: Params, bounds: Bounds | None) -> Optimum:
+    return jax.vmap(_climb, (None, 0, None))(likelihood, starts, bounds)
+
+
+@_climb_from_each.defjvp
+def _refuse_derivatives(primals: Any, tangents: Any) -> Any:
+    raise ValueError(
+        "maximise has no derivatives. Give it lax.stop_gradient(likelihood), and differentiate "
+        "the likelihood at the parameters that it finds."
+    )
 
 
 def with_best_linear(likelihood: ConditionallyGaussian, params: Params, moving: Any) -> Params:
@@ -174,7 +187,7 @@ class _Progress(NamedTuple):
     point: jax.Array
     value: jax.Array
     slope: jax.Array  # the length of the gradient, in coordinates without units
-    rising: jax.Array  # whether to go on
+    rising: Any  # whether to go on
     count: Any  # of rounds or of steps
 
 

@@ -6,7 +6,7 @@ the iterations.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -127,7 +127,8 @@ def _maximum_jvp(
     # A column of zeros, which pads a smaller model, keeps its coefficient of zero.
     regular = found.converged & jnp.all((jnp.diagonal(root) > 0) | (diagonal == 0))
     move *= jnp.where(regular, 1, jnp.nan)
-    return found, BilinearFit(move[:q], move[q:], gain, np.zeros((), jax.dtypes.float0))
+    unchanged: Any = np.zeros((), jax.dtypes.float0)  # the tangent of a boolean
+    return found, BilinearFit(move[:q], move[q:], gain, unchanged)
 
 
 class _Local(NamedTuple):

@@ -17,7 +17,7 @@ from sdebf_jax.fitting.normalisation import normalised
 from sdebf_jax.inference import maximum
 from sdebf_jax.inference.fitted import Fitted, Quantity, Regression
 from sdebf_jax.inference.joint import coefficient_names
-from sdebf_jax.inference.least_squares import inverse_roots
+from sdebf_jax.inference.least_squares import RANK_TOLERANCE, inverse_roots
 from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.maximise import Bounds, Ending
 from sdebf_jax.kernels.spans import Sums
@@ -189,7 +189,7 @@ def _defined_in_tails(regression: Regression) -> Regression:
         return regression
     weight, edges = (
         regression.summary.statistics.V[:, 0, 0, 0],
-        regression.summary.placed.grid.edges,
+        regression.summary.curve.grid.edges,
     )
     common = np.flatnonzero(weight >= RARE * weight.sum())
     ends = edges[common[0]], edges[common[-1] + 1]
@@ -220,13 +220,13 @@ def _generic_points(search: _Search) -> list[Fitted]:
     return points
 
 
-def _rank(point: Fitted, bounds: Bounds | None, *tolerance: float) -> int:
+def _rank(point: Fitted, bounds: Bounds | None, tolerance: float = RANK_TOLERANCE) -> int:
     """The rank of the information, in the coefficients that are not fixed."""
     moving = np.ones(len(point.theta), bool)
     if bounds:
         low, high = (Fitted(point.regression, end).theta for end in bounds)
         moving = low < high
-    return int(inverse_roots(point.information[np.ix_(moving, moving)], *tolerance)[1].sum())
+    return int(inverse_roots(point.information[np.ix_(moving, moving)], tolerance)[1].sum())
 
 
 def _extravagance(point: Fitted) -> float:

@@ -60,6 +60,8 @@ def test_any_likelihood_is_maximised_in_any_units_with_a_status():
     assert ends.best().status == Ending.CONVERGED
     np.testing.assert_allclose(ends.params.beta[:2, 0], sample.mean(), atol=1e-7, rtol=0)
     np.testing.assert_allclose(np.abs(ends.params.nuisance[:2]), sample.std(), rtol=1e-5)
+    with float64(), pytest.raises(ValueError, match="stop_gradient"):
+        jax.grad(lambda x: maximise(Partial(log_density, x), starts).log_likelihood[0])(sample)
 
 
 def test_the_derivatives_of_the_maximum_match_finite_differences():
