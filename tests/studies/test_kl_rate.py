@@ -114,7 +114,7 @@ def test_a_model_that_holds_the_truth_has_delta_zero_exactly(model, dimension):
     assert limit.closest.beta == pytest.approx([0.5, -1.0])
 
 
-def test_the_default_prior_gives_a_remote_shift_an_origin():
+def test_the_default_prior_gives_a_shift_an_origin():
     design = Design(steps=4, horizon=2.0, sigma=SIGMAS, covariates={"z": 100 + DOSES[:, None]})
     limit = kl_rate(design, Truth("constant", [1.5], {"z": 0.4}), Model("zero", shifts=["z"]))
     assert (limit.delta, limit.dimension) == (0, 2)
@@ -154,8 +154,10 @@ def test_a_multiplier_only_approaches_a_shift():
     """(1 + xi z)(b0 + b1 x) + gamma_0 nears the truth as xi falls and b0 = -gamma_0 grows."""
     design = Design(steps=4, x0=1.0, covariates={"z": DOSES[:, None], "w": [[0.0], [1.0]]})
     truth = Truth("linear", [0, -1], shifts={"z": 0.6})
-    limit = kl_rate(design, truth, Model("linear", ["z"], shifts=["w"]), paths=600)
-    assert limit.delta < 1e-6 and [notice.code for notice in limit.warnings] == ["no-minimum"]
+    for seed in range(3):
+        limit = kl_rate(design, truth, Model("poly:3", ["z"], shifts=["w"]), paths=600, seed=seed)
+        assert limit.delta + limit.delta_error < 1e-7
+        assert [notice.code for notice in limit.warnings] == ["no-minimum"]
 
 
 def test_a_tiny_effect_is_not_taken_for_none():
