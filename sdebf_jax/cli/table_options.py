@@ -35,11 +35,29 @@ MaxGap = Annotated[
 TimeUnit = Annotated[
     str | None, _flag("Unit to convert dates to, such as hours, or that numbers are in.", "UNIT")
 ]
+TimeFormat = Annotated[
+    str | None, _flag("A strptime pattern such as %Y%m%d%H, or number for plain numbers.", "FORMAT")
+]
 Timezone = Annotated[str | None, _flag("Zone of dates without one, such as Europe/Paris.", "ZONE")]
 CovariateTable = Annotated[
     Path | None, _flag("Second table of covariates, joined without looking ahead.", "FILE")
 ]
 CovariateTime = Annotated[str | None, _flag("Its column of times. Default: as --time.", "COL")]
+HoldCovariates = Annotated[
+    bool,
+    typer.Option(
+        "--hold-covariates",
+        help="Use its rows however old. Default: for 10 of its steps, if they are regular.",
+        rich_help_panel="Table",
+    ),
+]
+CovariateTimeFormat = Annotated[
+    str | None, _form_flag("Time format of the covariate table.", "FORMAT")
+]
+SkipRows = Annotated[int | None, _form_flag("Rows at the top that are not the header.", "N")]
+Comment = Annotated[
+    str | None, _form_flag("Mark that starts a row to leave out, or none. Default: #.", "MARK")
+]
 CovariateSheet = Annotated[str | None, _form_flag("Sheet of the covariate table.", "SHEET")]
 DateOrder = Annotated[str | None, _form_flag("dmy, mdy or ymd, for ambiguous dates.", "ORDER")]
 Sheet = Annotated[str | None, _form_flag("Sheet of a workbook, by name or number.", "SHEET")]
@@ -50,7 +68,7 @@ Encoding = Annotated[str | None, _form_flag("Encoding, if not UTF-8, such as cp1
 
 @dataclasses.dataclass(frozen=True)
 class TableOptions:
-    """The reading flags as they were typed, with None for each that was not."""
+    """The reading flags as they were typed, with None or False for each that was not."""
 
     id: Id = None
     time: Time = None
@@ -60,10 +78,15 @@ class TableOptions:
     missing: Missing = None
     max_gap: MaxGap = None
     time_unit: TimeUnit = None
+    time_format: TimeFormat = None
     timezone: Timezone = None
     covariate_table: CovariateTable = None
     covariate_time: CovariateTime = None
+    hold_covariates: HoldCovariates = False
     date_order: DateOrder = None
+    covariate_time_format: CovariateTimeFormat = None
+    skip_rows: SkipRows = None
+    comment: Comment = None
     sheet: Sheet = None
     covariate_sheet: CovariateSheet = None
     separator: Separator = None
@@ -73,9 +96,6 @@ class TableOptions:
     def read(self, file: Path | None, covariates: Sequence[str]) -> "Panel":
         """Read these covariates, with id, time and state, from a file or the bundled example."""
         from sdebf_jax.data import example
-
-        if file is None and self == TableOptions() and set(covariates) <= set(example.CANDIDATES):
-            return example.example_panel()
         from sdebf_jax.data.reading import read_panel
 
         options = {name: value for name, value in vars(self).items() if value is not None}
@@ -100,7 +120,9 @@ def with_table_options(command: Callable[..., Any]) -> Callable[..., Any]:
     Put it below `@app.command()`.
     """
     flags = [
-        inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=f.type)
+        inspect.Parameter(
+            f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
+        )
         for f in dataclasses.fields(TableOptions)
     ]
 

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sdebf_jax.data.columns import Categories, Column
-from sdebf_jax.data.ordering import Clock
-
-NUMERIC = "biuf"
+from sdebf_jax.data import cells
+from sdebf_jax.data.columns import Categories
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,9 +105,7 @@ def _long(time: np.ndarray, state: np.ndarray, id: Any) -> LongForm:
     elif (labels := _array(id)).shape != state.shape:
         raise ValueError(f"id has shape {labels.shape} and state {state.shape}: they must agree.")
     else:
-        from sdebf_jax.data import cells
-
-        individual = cells.labels(cells.to_arrow(labels))
+        individual = cells.labels(labels, "id")
     in_order = (individual.codes[1:] >= individual.codes[:-1]).all()
     return LongForm(individual, time, state, None, individual.codes if in_order else None)
 
@@ -125,30 +121,3 @@ def _array(values: Any) -> np.ndarray:
     if np.ma.isMaskedArray(values):
         return np.ma.filled(values.astype(np.float64), np.nan)
     return np.asarray(values)
-
-
-def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
-    """A float64 column."""
-    if values.dtype.kind in NUMERIC:
-        return values.astype(np.float64, copy=False)
-    from sdebf_jax.data import cells
-
-    return cells.numbers(cells.to_arrow(values), name, cells.Notation())
-
-
-def as_covariate(values: np.ndarray, name: str) -> Column:
-    """A float64 column, or categories."""
-    if values.dtype.kind in NUMERIC:
-        return as_numbers(values, name)
-    from sdebf_jax.data import cells
-
-    return cells.covariate(cells.to_arrow(values), name, cells.Notation())
-
-
-def as_times(values: np.ndarray, unit: str | None) -> tuple[np.ndarray, Clock]:
-    """Times as float64, and what they mean."""
-    if values.dtype.kind in NUMERIC:
-        return as_numbers(values, "time"), Clock(unit)
-    from sdebf_jax.data import cells, times
-
-    return times.elapsed(times.read([cells.to_arrow(values)], "time", cells.Notation()), unit)

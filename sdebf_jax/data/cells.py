@@ -1,15 +1,18 @@
 """Turn a column's cells, typed or text, into numbers or categories."""
 
+import contextlib
 import dataclasses
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sdebf_jax.data.batches import gather
+from sdebf_jax.data import batches
 from sdebf_jax.data.columns import Categories, Column
 
 MISSING = (
@@ -19,6 +22,13 @@ MISSING = (
 )
 BOOLEANS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 OTHER_MARK = {".": ",", ",": "."}
+# By decimal mark, a number with or without grouped thousands.
+NUMBERS = {
+    mark: rf"(?i:^[-+]?(?:[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+(?:[{mark}]\d*)?"
+    rf"|(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)$)"
+    for mark, other in OTHER_MARK.items()
+}
+NUMBER = "|".join(NUMBERS.values())
 # "12 kg" or "<5": with more levels than this, such a column is a measurement and not a category.
 QUANTITY, MAX_QUANTITY_LEVELS = r"^[^\pL\d]*\d[\d.,]*\D{0,6}$", 10
 
@@ -30,7 +40,7 @@ class Notation:
     Attributes:
         first_row: The number by which messages call the first row.
         decimal: The decimal mark, if the user named it.
-        marks_seen: The decimal marks that the table shows beyond doubt. They settle "1,234".
+        marks_seen: The decimal marks that the table shows. They settle "1,234".
         missing: Further values that stand for a missing one.
     """
 
@@ -42,130 +52,220 @@ class Notation:
     def sentinels(self) -> list[float]:
         """Those of `missing` that are numbers."""
         words = (word.replace(",", ".") for word in self.missing)
-        return [float(word) for word in words if re.match(number_pattern(".", grouped=False), word)]
+        return [
+            float(word)
+            for word in words
+            if re.fullmatch(r"(?i)[-+]?(\d*\.?\d+(e[-+]?\d+)?|inf)", word)
+        ]
 
-
-def number_pattern(mark: str, *, grouped: bool = True) -> str:
-    """A regular expression for a number with this decimal mark, and perhaps grouped thousands."""
-    groups = rf"[1-9]\d{{0,2}}(?:[{OTHER_MARK[mark]} ']\d{{3}})+(?:[{mark}]\d*)?|" * grouped
-    return rf"(?i)^[-+]?(?:{groups}(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)$"
-
-
-def marks_in(cells: pa.Array) -> str:
-    """The decimal marks of those cells that can be read in one way only."""
-    point, comma = (matches(tidy(cells), number_pattern(mark)) for mark in ".,")
-    return "." * bool((point & ~comma).any()) + "," * bool((comma & ~point).any())
+    def cell(self, name: str, text: Any, faulty: np.ndarray) -> str:
+        """Name the first faulty cell of a column."""
+        row = int(faulty.argmax())
+        return f"Column {name!r} has {str(text[row])[:40]!r} at row {row + self.first_row}"
 
 
 def to_arrow(values: Any) -> pa.ChunkedArray:
-    """A NumPy, pandas, Polars or Arrow column as Arrow. Mixed types become text."""
+    """A NumPy, pandas, Polars or Arrow column as Arrow. Mixed and unusual types become text."""
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         try:
             values = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError):
-            import pandas as pd
-
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
             values = pa.array(pd.array(values, dtype="string"))
-    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    column = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return to_arrow(column.cast(kind).to_pandas().dt.start_time)
+    if isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
+        from_pandas = getattr(kind, "extension_name", "").startswith("pandas")
+        objects = column.to_pandas().astype(object) if from_pandas else column.to_pylist()
+        return to_arrow(pd.Series(objects, dtype=object).map(_written, na_action="ignore"))
+    return column.cast(pa.string()) if kind in (pa.null(), pa.string_view()) else column
 
 
-def is_text(cells: pa.ChunkedArray) -> bool:
+def _written(cell: object) -> str:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+
+
+def holds_text(values: Any) -> bool:
     """Whether a column holds strings."""
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    kind = to_arrow(values).type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string())
 
 
-def tidy(text: Any) -> Any:
-    """Text without the differences that nobody sees: outer spaces, widths, composed accents."""
+def blanked(values: Any, *masks: np.ndarray) -> Any:
+    """A column with the rows of each mask missing."""
+    for mask in masks:
+        if getattr(values, "dtype", None) == np.dtype(object):
+            values = np.where(mask, None, values)
+        else:
+            values = to_arrow(values).take(pa.array(np.arange(len(mask)), mask=mask))
+    return values
+
+
+def present(text: Any, missing: tuple[str, ...] = MISSING) -> Any:
+    """Text with nulls for these words, and without what nobody sees: spaces, widths, accents' form."""
     text = text.cast(pa.large_string())
     if pc.all(pc.string_is_ascii(text)).as_py() is False:
         encoded = pc.dictionary_encode(to_arrow(text).combine_chunks())
         levels = [unicodedata.normalize("NFKC", s) for s in encoded.dictionary.to_pylist()]
         text = pa.array(levels, pa.large_string()).take(encoded.indices)
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    return pc.utf8_trim_whitespace(text)
-
-
-def without(text: Any, words: tuple[str, ...]) -> Any:
-    """Text with these words, in any case, turned into nulls."""
-    listed = pa.array([word.lower() for word in words], pa.large_string())
+    text = pc.utf8_trim_whitespace(text)
+    listed = pa.array([word.lower() for word in missing], pa.large_string())
     return pc.if_else(pc.is_in(pc.ascii_lower(text), listed), None, text)
+
+
+def is_present(text: Any) -> Any:
+    """Whether each cell of text has a value."""
+    return present(text).is_valid()
+
+
+def first_cells(values: Any, count: int) -> list[str]:
+    """The top of a column as text, with "" where a value is missing."""
+    top = [None if cell is None else str(cell) for cell in to_arrow(values)[:count].to_pylist()]
+    return present(pa.array(top, pa.string())).fill_null("").to_pylist()
+
+
+def where(text: Any, test: Callable[[Any], Any]) -> np.ndarray:
+    """Whether each cell passes a test. A null does not."""
+    if not pa.types.is_dictionary(text.type):
+        return np.asarray(test(text).fill_null(False))
+    if not any(where(chunk.dictionary, test).any() for chunk in text.chunks):
+        return np.zeros(len(text), bool)
+    return where(text.cast(pa.large_string()), test)
 
 
 def matches(text: Any, pattern: str) -> np.ndarray:
     """Whether each cell matches a regular expression. A null does not."""
-    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+    return where(text, lambda cells: pc.match_substring_regex(cells, pattern))
 
 
-def numbers(cells: pa.ChunkedArray, name: str, notation: Notation, remedy: str = "") -> np.ndarray:
+def encode(values: Any) -> tuple[np.ndarray, pa.Array]:
+    """Each cell's position among the distinct values (-1 for a null), and those values."""
+    encoded = pc.dictionary_encode(to_arrow(values)).combine_chunks()
+    return np.asarray(encoded.indices.cast(pa.int32()).fill_null(-1)), encoded.dictionary
+
+
+def numbers(values: Any, name: str, notation: Notation, remedy: str = "") -> np.ndarray:
     """A float64 column, with NaN where a value is missing."""
-    if is_text(cells):
-        cells = _parse(without(tidy(cells), MISSING + notation.missing), name, notation, remedy)
-    elif pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
-        raise ValueError(f"Column {name!r} must hold numbers, but holds {cells.type}.")
-    values = np.asarray(pc.cast(cells, pa.float64(), safe=False))
+    if isinstance(values, np.ndarray) and values.dtype == np.float64 and not notation.missing:
+        return values
+    column = to_arrow(values)
+    if pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):
+        raise ValueError(f"Column {name!r} must hold numbers, but holds {column.type}.")
+    if not holds_text(column):
+        floats = np.asarray(pc.cast(column, pa.float64(), safe=False))
+    elif getattr(values, "dtype", None) == np.dtype(object):
+        # A cell that is a number already has no decimal mark to interpret.
+        typed = np.array([isinstance(cell, int | float | np.number) for cell in values], bool)
+        floats = _parse(blanked(column, typed), name, notation, remedy)
+        floats[typed] = np.asarray(values)[typed]
+    else:
+        floats = _parse(column, name, notation, remedy)
     for sentinel in notation.sentinels():
-        stored = np.float32(sentinel) if cells.type == pa.float32() else sentinel
-        values = np.where(values == stored, np.nan, values)
-    return values
+        stored = np.float32(sentinel) if column.type == pa.float32() else sentinel
+        floats = np.where(floats == stored, np.nan, floats)
+    return floats
 
 
-def labels(cells: pa.ChunkedArray, missing: tuple[str, ...] = ()) -> Categories:
+def cast(text: Any, kind: pa.DataType, prepare: Callable[[Any], Any] = lambda t: t) -> np.ndarray:
+    """Convert text on every core. Raises `pyarrow.ArrowInvalid` if any cell does not fit."""
+    converted = np.empty(len(text), "M8[us]" if pa.types.is_timestamp(kind) else np.float64)
+
+    def fill(start: int, stop: int) -> None:
+        converted[start:stop] = prepare(text[start:stop]).cast(kind)
+
+    fill(0, min(len(text), 100))  # a cast that fails is slow
+    batches.for_each(fill, [*range(0, len(text), batches.ROWS), len(text)])
+    return converted
+
+
+def _parse(text: Any, name: str, notation: Notation, remedy: str) -> np.ndarray:
+    missing = MISSING + notation.missing
+    if "," not in (notation.decimal or notation.marks_seen):
+        for prepare in (lambda part: part, lambda part: present(part, missing)):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return cast(text, pa.float64(), prepare)
+    text = present(text, missing)
+    mark = _decimal_mark(text, name, notation, remedy)
+
+    def with_point(part: Any) -> Any:
+        return pc.replace_substring(
+            pc.replace_substring_regex(part, f"[{OTHER_MARK[mark]} ']", ""), ",", "."
+        )
+
+    return cast(text, pa.float64(), with_point)
+
+
+def _decimal_mark(text: Any, name: str, notation: Notation, remedy: str) -> str:
+    """The one mark under which every cell is a number."""
+    filled = np.asarray(text.is_valid())
+    faults = {mark: filled & ~matches(text, NUMBERS[mark]) for mark in notation.decimal or ".,"}
+    marks = [mark for mark, fault in faults.items() if not fault.any()]
+    if not marks:
+        raise ValueError(
+            f"{notation.cell(name, text, min(faults.values(), key=np.count_nonzero))}, which is "
+            f"not a number. Correct it, or list it with --missing if it marks a missing value."
+            f"{remedy}"
+        )
+    if len(marks) == 1 or not (doubtful := matches(text, "[.,]")).any():
+        return marks[0]
+    if notation.marks_seen == "." or (notation.marks_seen == "," and matches(text, ",").any()):
+        return notation.marks_seen
+    raise ValueError(
+        f"{notation.cell(name, text, doubtful)}, whose mark could set off decimals or thousands. "
+        "Name the decimal mark with --decimal . or --decimal ,"
+    )
+
+
+def marks_in(sample: list[str]) -> str:
+    """The decimal marks of those cells that can be read in one way only."""
+    text = present(pa.array(sample, pa.string()))
+    readable = {mark: matches(text, pattern) for mark, pattern in NUMBERS.items()}
+    return "".join(mark for mark in ".," if (readable[mark] & ~readable[OTHER_MARK[mark]]).any())
+
+
+def labels(values: Any, name: str, missing: tuple[str, ...] = ()) -> Categories:
     """Labels, in an order that does not depend on that of the rows: a, b, s1, s2, s10."""
-    codes, levels = encode(cells)
+    column = to_arrow(values)
+    if pa.types.is_nested(column.type):
+        raise ValueError(f"Column {name!r} must hold labels, but holds {column.type}.")
+    codes, levels = encode(column)
     keys = {}
     if not pa.types.is_integer(levels.type):
         if pa.types.is_floating(levels.type):
             levels = pc.if_else(pc.is_nan(levels), None, levels)
-        levels = without(tidy(levels), ("", *missing))
+        levels = present(levels, ("", *missing))
         numbered = pc.not_equal(pc.ascii_rtrim(levels, "0123456789"), levels)
         keys["width"] = pc.if_else(numbered, pc.binary_length(levels), 0)
     keys["label"] = levels
-    order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])
-    order = order[: len(levels) - levels.null_count]
-    ordered = levels.take(order)
-    new = np.ones(len(ordered), bool)
-    new[1:] = np.asarray(pc.not_equal(ordered[1:], ordered[:-1]))
-    rank = np.full(len(levels) + 1, -1, np.int32)
-    rank[np.asarray(order)] = np.cumsum(new) - 1
-    return Categories(gather(rank, codes), np.asarray(ordered.filter(new)))
+    ordered = pc.unique(pa.table(keys).sort_by([(key, "ascending") for key in keys])["label"])
+    ordered = ordered.drop_null()
+    rank = np.append(pc.index_in(levels, ordered).fill_null(-1), np.int32(-1))
+    return Categories(batches.gather(rank, codes), np.asarray(ordered))
 
 
-def encode(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """Each cell's position among the distinct values (-1 for a null), and those values."""
-    if pa.types.is_null(cells.type):
-        cells = cells.cast(pa.string())
-    encoded = pc.dictionary_encode(cells).combine_chunks()
-    levels = encoded.dictionary
-    if isinstance(levels.type, pa.BaseExtensionType):  # pandas' intervals and periods
-        levels = pa.array(levels.to_pandas().astype(str))
-    return np.asarray(encoded.indices.cast(pa.int32()).fill_null(-1)), levels
-
-
-def category(cells: pa.ChunkedArray, notation: Notation) -> Categories:
+def category(values: Any, name: str, notation: Notation) -> Categories:
     """A categorical covariate. "None" is a level, as of a treatment."""
     usual = (word for word in MISSING if word != "None")
-    return labels(cells, (*usual, *notation.missing, *map(str, notation.sentinels())))
+    return labels(values, name, (*usual, *notation.missing, *map(str, notation.sentinels())))
 
 
-def covariate(cells: pa.ChunkedArray, name: str, notation: Notation) -> Column:
+def covariate(values: Any, name: str, notation: Notation) -> Column:
     """Numbers if any cell is one, 0 and 1 for booleans, and otherwise categories."""
-    if not is_text(cells):
-        return numbers(cells, name, notation)
     remedy = f" If it holds categories, say so with --categorical {name}."
-    either = f"{number_pattern('.')}|{number_pattern(',')}"
-    if matches(tidy(cells[:100]), either).any():
-        return numbers(cells, name, notation, remedy)
-
-    column = category(cells, notation)
+    if not holds_text(values) or any(re.match(NUMBER, cell) for cell in first_cells(values, 100)):
+        return numbers(values, name, notation, remedy)
+    column = category(values, name, notation)
     levels = pa.array(column.levels, pa.large_string())
     words = [level.casefold() for level in column.levels]
     if all(word in BOOLEANS for word in words):
         return np.array([*(BOOLEANS[word] for word in words), np.nan])[column.codes]
-    if matches(levels, either).any() or matches(levels, QUANTITY).sum() > MAX_QUANTITY_LEVELS:
-        return numbers(cells, name, notation, remedy)
+    if matches(levels, NUMBER).any() or matches(levels, QUANTITY).sum() > MAX_QUANTITY_LEVELS:
+        return numbers(values, name, notation, remedy)
     spellings: dict[str, int] = {}
     for code, word in enumerate(words):
         if (other := spellings.setdefault(word.rstrip("."), code)) != code:
@@ -178,34 +278,3 @@ def covariate(cells: pa.ChunkedArray, name: str, notation: Notation) -> Column:
                 f"with --categorical {name}."
             )
     return column
-
-
-def _parse(text: Any, name: str, notation: Notation, remedy: str) -> Any:
-    if "," not in (notation.decimal or notation.marks_seen):
-        try:
-            return text.cast(pa.float64())
-        except pa.ArrowInvalid:
-            pass
-
-    def cell(where: np.ndarray) -> str:
-        row = int(where.argmax())
-        return f"Column {name!r} has {text[row].as_py()[:40]!r} at row {row + notation.first_row}"
-
-    present = np.asarray(pc.is_valid(text))
-    faults = {m: present & ~matches(text, number_pattern(m)) for m in notation.decimal or ".,"}
-    marks = [mark for mark, fault in faults.items() if not fault.any()]
-    if not marks:
-        raise ValueError(
-            f"{cell(min(faults.values(), key=np.count_nonzero))}, which is not a number. Correct "
-            f"it, or list it with --missing if it marks a missing value.{remedy}"
-        )
-    if len(marks) == 2 and (doubtful := matches(text, "[.,]")).any():
-        commas = matches(text, ",").any()
-        if len(notation.marks_seen) != 1 or (notation.marks_seen == "," and not commas):
-            raise ValueError(
-                f"{cell(doubtful)}, whose mark could set off decimals or thousands. Settle it with "
-                "--decimal . or --decimal ,"
-            )
-        marks = [notation.marks_seen]
-    digits = pc.replace_substring_regex(text, f"[{OTHER_MARK[marks[0]]} ']", "")
-    return pc.replace_substring(digits, ",", ".").cast(pa.float64())

@@ -1,132 +1,151 @@
 """Read dates and times of day from text, refusing what could be read in two ways."""
 
-import functools
+import datetime
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from sdebf_jax.data import cells
 
-# Formats apply once punctuation has been turned into spaces.
-PLAIN_FORMATS = (
-    *("%Y %m %d", "%Y%m%d", "%Y %m", "%m %Y", "%Y %b %d"),
-    *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y", "%d%b%Y"),
-)
-FORMATS = {
-    "dmy": ("%d %m %Y", "%d %m %y"),
-    "mdy": ("%m %d %Y", "%m %d %y"),
-    "ymd": ("%y %m %d",),
-}
-ZONE = r"\s*(?P<zone>(?:Z|UTC|GMT)?(?:[-+]\d\d(?::?\d\d)?)?)$"
-DATE_AND_CLOCK = (
-    r"(?is)^(?P<date>.*?)(?:(?:^|[\sT_,]+)(?P<clock>\d+:\d\d.*)"
-    r"|\s+(?P<dotted>\d\d?\.\d\d(?:\.\d\d)?))?$"
-)
-CLOCK = (
-    r"(?i)^(?P<hours>\d{1,6})(?:[:.](?P<minutes>[0-5]\d)(?:[:.](?P<seconds>[0-5]\d(?:[.,]\d+)?))?)?"
-    r"\s*(?P<half>[ap]m)?" + ZONE
-)
+Refuse = Callable[[np.ndarray, str], None]  # raises for the first row that is flagged
+
+ORDERS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y/%m/%d"}
+EPOCH = np.datetime64("1900-01-01", "us")  # the date of a time that has none
+NO_TIME = np.datetime64("NaT", "us")
+CENTURY = np.timedelta64(36_525, "D")
+CLOCK_FIELD, DATE_FIELD = "%[HIMSfpXT]", "%[YyGmbBdjxcFD]"
+PATTERN_HINT = 'Correct it, or give its form with --time-format, such as "%d/%m/%Y %H:%M"'
 
 
-def parse(
-    column: pa.ChunkedArray, name: str, first_row: int, order: str | None, *, dated: bool
-) -> tuple[np.ndarray, bool]:
-    """Read dates, with or without a time of day, or else times of day alone.
-
-    Returns:
-        datetime64[us] or timedelta64[us] values, and whether they had zones and are now in UTC.
-    """
-    rows, written = cells.encode(column)
-    text = cells.without(cells.tidy(written), cells.MISSING)
-    present = np.asarray(pc.is_valid(text))
-
-    def refuse(faulty: np.ndarray, problem: str) -> None:
-        if (faulty := faulty & present).any():
-            row = int(np.append(faulty, False)[rows].argmax())
-            value = text[int(rows[row])].as_py()[:40]
-            raise ValueError(f"Column {name!r} has {value!r} at row {row + first_row}, {problem}.")
-
-    parts = pc.extract_regex(text, DATE_AND_CLOCK)
-    date, clock, dotted = (pc.struct_field(parts, [k]) for k in range(3))
-    clock = pc.if_else(pc.equal(clock, ""), dotted if dated else text, clock)
-    codes, distinct = cells.encode(cells.to_arrow(cells.without(clock, ("",))))
-    moments, offsets = (_spread(part, codes) for part in _clocks(distinct))
-    refuse((codes >= 0) & np.isnat(moments), "which is not a time of day")
-
-    if dated:
-        codes, distinct = cells.encode(cells.to_arrow(date))
-        readings = _readings(distinct, order)
-        best = min(readings.values(), key=lambda dates: np.isnat(dates).sum())
-        dates = _spread(best, codes)
-        refuse(np.isnat(dates), "which is not a date like the others")
-        possible = {key: days for key, days in readings.items() if not np.isnat(days).any()}
-        choice = " or ".join(f"--date-order {key}" for key in possible)
-        for days in possible.values():
-            problem = f"and no date shows which part is the day. Settle it with {choice}"
-            refuse(_spread(days, codes) != dates, problem)
-        moments = np.where(np.isnat(moments), dates, dates + moments)
-
-    if zoned := not np.isnat(offsets).all():
-        refuse(
-            np.isnat(offsets), "with no zone, while other rows have one. Give all or none a zone"
-        )
-        moments = moments - offsets
-    return _spread(moments, rows), zoned
+def _distinct(text: Any) -> tuple[np.ndarray, pd.Series]:
+    """Each cell's position among the distinct cells, and those, followed by a missing one."""
+    codes, distinct = cells.encode(text)
+    return codes, pd.Series([*distinct.to_pylist(), ""], dtype=object)
 
 
-def _spread(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """`values[codes]`, with NaT for code -1."""
-    return np.append(values, np.array("NaT", values.dtype))[codes]
+def _to_datetime(text: pd.Series, pattern: str) -> np.ndarray:
+    """datetime64[us], in UTC if there is a zone, and NaT for what does not fit the pattern."""
+    moments = pd.to_datetime(text, format=pattern, utc=True, errors="coerce")
+    return moments.dt.tz_localize(None).to_numpy().astype("M8[us]")
 
 
-def _readings(dates: pa.Array, order: str | None) -> dict[str, np.ndarray]:
-    """The dates under each order of day, month and year that is in question."""
-    words = pc.utf8_lower(dates)
-    for pattern, replacement in (
-        (r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*", ""),
-        (r"(\d)(st|nd|rd|th)\b", r"\1"),
-        (r"(jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)[a-z]*", r"\1"),
-        (r"[-/.,\s]+", " "),
-    ):
-        words = pc.replace_substring_regex(words, pattern, replacement)
-    plain = pd.Index(pc.utf8_trim_whitespace(words).to_pylist(), dtype=object)
+def from_digits(values: np.ndarray, pattern: str) -> np.ndarray:
+    """Numbers such as 930 or 1950.1 as dates, with the zeros that a number does not keep."""
+    example = datetime.datetime(2000, 11, 11).strftime(pattern)
+    decimals = len(example.partition(".")[2])
+    codes, distinct = pd.factorize(values)
+    fits = np.abs(distinct - distinct.round(decimals)) < 1e-4
+    text = [f"{value:0{len(example)}.{decimals}f}" for value in np.where(fits, distinct, np.nan)]
+    if "%V" in pattern:  # a week is a date only with a day
+        text, pattern = [f"{week} 1" for week in text], f"{pattern} %u"
+    return _to_datetime(pd.Series([*text, ""], dtype=object), pattern)[codes]
 
-    def fill(known: np.ndarray, form: str) -> np.ndarray:
-        left = np.isnat(known)
-        known = known.copy()
-        known[left] = pd.to_datetime(plain[left], format=form, errors="coerce").to_numpy()
-        return known
 
-    unknown = np.full(len(plain), "NaT", "datetime64[us]")
-    certain = functools.reduce(fill, PLAIN_FORMATS, unknown)
-    readings = {key: functools.reduce(fill, FORMATS[key], certain) for key in FORMATS}
-    if order:
-        return {order: readings[order]}
+def by_pattern(text: Any, pattern: str, refuse: Refuse) -> np.ndarray:
+    """Dates by a strptime pattern, or times since midnight if it has no date."""
+    codes, distinct = _distinct(text)
+    try:
+        numbers = pd.to_numeric(distinct.str.replace(",", "."), errors="coerce").to_numpy(float)
+        if re.fullmatch(r"(%[YyGVmdjHMS])+(\.(%[mdjMS])+)?", pattern):
+            moments = from_digits(numbers, pattern)[codes]
+        else:
+            moments = _to_datetime(distinct, pattern)[codes]
+    except (ValueError, re.error) as error:
+        raise ValueError(f"--time-format {pattern!r} is not a strptime pattern: {error}") from None
+    refuse(np.isnat(moments), f"which does not fit --time-format {pattern!r}. Correct one of them")
+    if "%y" in pattern:
+        return _in_one_century(moments, refuse)
+    return moments if re.search(DATE_FIELD, pattern) else moments - EPOCH
+
+
+def split(text: Any) -> tuple[Any, Any]:
+    """The date and the time of day of each cell, with null for what it lacks."""
+    codes, distinct = cells.encode(text)
+    clock = r"(?:(?:^|[\sT_,]+)(?P<clock>\d+:\d\d.*)|\s+(?P<dotted>\d\d?\.\d\d(?:\.\d\d)?))?$"
+    parts = pc.extract_regex(distinct, rf"(?s)^(?P<date>.*?){clock}")
+    date, clock, dotted = (cells.present(pc.struct_field(parts, [k]), ("",)) for k in range(3))
+    rows = pc.if_else(codes < 0, None, codes)
+    return tuple(
+        pc.dictionary_encode(part).take(rows) for part in (date, pc.coalesce(clock, dotted))
+    )
+
+
+def days(text: Any, order: str | None, refuse: Refuse) -> np.ndarray:
+    """Dates without a time of day. All rows have day, month and year in one order."""
+    codes, distinct = _distinct(text)
+    fields = distinct.str.extract(r"^\D*(\d\d?)[\W_]+(\d\d?)[\W_]+(\d+.*)")
+    numerals = fields[0] + "/" + fields[1] + "/" + fields[2]
+    # A month's name, or a year that is written in full and first, leaves no doubt of the order.
+    plain = numerals.isna() & distinct.str.contains(
+        r"\d.*[A-Za-z]|[A-Za-z].*\d|\d{8}|\d{4}\W|\W\d{4}"
+    )
+    certain = _to_datetime(distinct.where(plain), "mixed")
+    certain[certain < np.datetime64("1000")] = NO_TIME  # no year was written
+    short = ~distinct.str.contains(r"\d{4}").to_numpy(bool)
+
+    readings = {}
+    for key in [order] if order else ORDERS:
+        two, four = (_to_datetime(numerals, ORDERS[key].replace("%Y", y)) for y in ("%y", "%Y"))
+        readings[key] = np.where(plain, certain, np.where(short, two, four))[codes]
+    best = min(readings.values(), key=lambda dates: np.isnat(dates).sum())
+    refuse(np.isnat(best), f"which is not a date like the others. {PATTERN_HINT}")
+    known = ~np.isnat(best)
+    spans = {k: _span(r[known]) for k, r in readings.items() if not np.isnat(r[known]).any()}
     # 31/01/24 is also a date in 2031. Year first is in question only if it packs the dates closer.
-    spans = {key: np.ptp(r) for key, r in readings.items() if len(r) and not np.isnat(r).any()}
     if "ymd" in spans and any(spans[key] <= spans["ymd"] for key in spans if key != "ymd"):
-        del readings["ymd"]
-    return readings
+        del spans["ymd"]
+    choice = " or ".join(f"--date-order {key}" for key in spans)
+    best = readings[next(iter(spans))]
+    for key in spans:
+        refuse(
+            readings[key] != best,
+            f"and no date shows which part is the day. Settle it with {choice}",
+        )
+    return _in_one_century(best, refuse) if short.all() else best
 
 
-def _clocks(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Time since midnight and offset from UTC."""
-    parts = pc.extract_regex(pc.utf8_lower(text), CLOCK)
+def _span(dates: np.ndarray) -> np.timedelta64:
+    return np.ptp(dates) if len(dates) else np.timedelta64(0, "D")
 
-    def number(words: Any) -> np.ndarray:
-        digits = pc.replace_substring(cells.without(words, ("",)), ",", ".")
-        return np.asarray(digits.cast(pa.float64()))
 
-    hours, minutes, seconds, half, zone = (pc.struct_field(parts, [k]) for k in range(5))
-    hour = number(hours)
-    hour = np.where(cells.matches(half, "m"), hour % 12 + 12 * cells.matches(half, "p"), hour)
-    clock = 3600 * hour + 60 * np.nan_to_num(number(minutes)) + np.nan_to_num(number(seconds))
+def _in_one_century(dates: np.ndarray, refuse: Refuse) -> np.ndarray:
+    """Dates with two-digit years as one series: it starts after the years that have no date."""
+    distinct = np.unique(dates[~np.isnat(dates)])
+    if 2 * _span(distinct) <= CENTURY:
+        return dates
+    gaps = np.diff(distinct, append=distinct[0] + CENTURY)
+    second, longest = np.sort(gaps)[-2:]
+    if longest < 3 * second:
+        problem = "and the years of two digits do not show their centuries. Write them with four"
+        refuse(~np.isnat(dates), problem)
+    earlier = (pd.DatetimeIndex(dates) - pd.DateOffset(years=100)).to_numpy().astype("M8[us]")
+    return np.where(dates > distinct[gaps.argmax()], earlier, dates)
 
-    shift = pc.extract_regex(zone, r"[-+](?P<hours>\d\d):?(?P<minutes>\d\d)?")
-    ahead, beyond = (np.nan_to_num(number(pc.struct_field(shift, [k]))) for k in range(2))
-    offset = np.where(cells.matches(zone, "-"), -1, 1) * (3600 * ahead + 60 * beyond)
-    offset[~cells.matches(zone, ".")] = np.nan
-    return (clock * 1e6).round().astype("m8[us]"), (offset * 1e6).astype("m8[us]")
+
+def clocks(text: Any, refuse: Refuse) -> tuple[np.ndarray, bool]:
+    """Times since midnight, which may pass 24 hours, and whether they had zones and are in UTC."""
+    codes, distinct = _distinct(text)
+    parts = distinct.str.extract(
+        r"(?i)^(\d\d?|\d+(?=:))(?:[:.]([0-5]\d))?(?:[:.]([0-5]\d(?:[.,]\d+)?))?\s*([ap]m)?\s*"
+        r"(?:(?:UTC|GMT)(?=[-+]))?(Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)?$"
+    )
+    hours, minutes, seconds, half, zone = (parts[k] for k in range(5))
+    clock = hours + ":" + minutes.fillna("00") + ":" + seconds.fillna("00").str.replace(",", ".")
+    suffix = (half.fillna("") + " " + zone.fillna("")).str.upper().str.strip()
+    durations = pd.to_timedelta(clock, errors="coerce").to_numpy().astype("m8[us]")
+    worded = _to_datetime(("1900-01-01 " + clock + " " + suffix).where(suffix != ""), "mixed")
+    since = np.where(suffix != "", worded - EPOCH, durations)
+    since[minutes.isna().to_numpy() & (since > np.timedelta64(24, "h"))] = np.timedelta64("NaT")
+    refuse(
+        (codes >= 0) & np.isnat(since[codes]),
+        "which is not a time of day. Correct it, or give its form with --time-format, such as "
+        "%H%M for 1830",
+    )
+    zoned = zone.notna().to_numpy()
+    if zoned.any():
+        refuse(~zoned[codes], "with no zone, while other rows have one. Give all or none a zone")
+    return since[codes], bool(zoned.any())

@@ -4,14 +4,10 @@ Derived by scripts/make_example.py from nycflights13 (CC0): ASOS stations via th
 Environmental Mesonet, collected for R by Hadley Wickham.
 """
 
-import functools
 from pathlib import Path
 
-import numpy as np
-
-from sdebf_jax.data.columns import Categories
-from sdebf_jax.data.ordering import Clock
-from sdebf_jax.data.panel import Panel, assemble
+from sdebf_jax.data.panel import Panel
+from sdebf_jax.data.reading import read_panel
 
 FILE = Path(__file__).with_name("weather.csv")
 ID, TIME, STATE = "week", "hour", "gap"
@@ -30,20 +26,4 @@ def example_panel() -> Panel:
     >>> len(panel), list(panel.covariates)
     (52, ['night', 'rain', 'wind', 'humidity'])
     """
-    # The file's form is known, so start-up need not pay for the general reader's imports.
-    week, hour, gap, *candidates = np.loadtxt(FILE, delimiter=",", skiprows=1).T
-    weeks, codes = np.unique(week.astype(int), return_inverse=True)
-    loaders = {
-        n: functools.partial(np.array, z) for n, z in zip(CANDIDATES, candidates, strict=True)
-    }
-    return assemble(
-        Categories(codes, weeks.astype(str).astype(object)),
-        hour,
-        gap,
-        None,
-        loaders,
-        clock=Clock(TIME_UNIT),
-        max_gap=None,
-        state_name=STATE,
-        first_row=2,
-    )
+    return read_panel(FILE, id=ID, time=TIME, state=STATE, time_unit=TIME_UNIT)

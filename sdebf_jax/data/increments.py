@@ -3,16 +3,14 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sdebf_jax.data.columns import Categories, Column, find, fold, is_missing, some
 from sdebf_jax.data.gaps import spans_gap
+from sdebf_jax.data.observations import Observations
 from sdebf_jax.data.ordering import exclude, tally
-
-if TYPE_CHECKING:
-    from sdebf_jax.data.panel import Panel
 
 Transform = Callable[[Any], Any]
 
@@ -48,7 +46,7 @@ class Increments:
     at its left end.
 
     Attributes:
-        panel: The panel.
+        panel: The panel. Its time, state or id is among its covariates if it is listed.
         used: Whether the increment that starts at each row of the panel is used, shape (N,).
         names: Names of the lines of `Block.g`. A category has one for each level but its first.
         groups: The lines that belong to each covariate.
@@ -60,10 +58,11 @@ class Increments:
     """
 
     def __init__(
-        self, panel: "Panel", covariates: Sequence[str], transforms: Mapping[str, Transform]
+        self, panel: Observations, covariates: Sequence[str], transforms: Mapping[str, Transform]
     ) -> None:
-        self.panel = panel
-        columns = _columns(panel, [covariates] if isinstance(covariates, str) else covariates)
+        covariates = [covariates] if isinstance(covariates, str) else covariates
+        self.panel = panel = panel.with_covariates([*covariates, *transforms])
+        columns = _columns(panel, covariates)
         self.used = np.ones(len(panel.time), bool)
         self.used[panel.offsets[1:] - 1] = False
         self.dropped = exclude(
@@ -225,7 +224,7 @@ class _Blocks(Sequence[Block]):
         return self.increments._block(chosen * self.size, self.size)
 
 
-def _columns(panel: "Panel", names: Sequence[str]) -> dict[str, Column]:
+def _columns(panel: Observations, names: Sequence[str]) -> dict[str, Column]:
     columns, found = {}, set()
     for name in names:
         known = find(name, panel.covariates, "covariate")

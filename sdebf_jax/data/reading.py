@@ -3,18 +3,21 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from sdebf_jax.counts import check_count
 from sdebf_jax.data import cells, joining, sources, times
 from sdebf_jax.data.arrays import one_individual
-from sdebf_jax.data.columns import Categories, Column, find, fold
-from sdebf_jax.data.ordering import Clock, order_rows
+from sdebf_jax.data.columns import Categories, Column, Covariates, find, fold
+from sdebf_jax.data.header import Request
+from sdebf_jax.data.observations import Clock
 from sdebf_jax.data.panel import Panel, assemble
-from sdebf_jax.data.table import Request, Table
+from sdebf_jax.data.raw_columns import RawColumns
 
 Names = str | Sequence[str]
 Sentinels = float | str | Sequence[float | str | tuple[str, float | str]]
@@ -33,11 +36,16 @@ def read_panel(
     missing: Sentinels | Mapping[str, Sentinels] = (),
     max_gap: float | None = None,
     time_unit: str | None = None,
+    time_format: str | None = None,
     timezone: str | None = None,
     date_order: str | None = None,
     covariate_table: Any = None,
     covariate_time: Names | None = None,
+    covariate_time_format: str | None = None,
     covariate_sheet: str | int | None = None,
+    hold_covariates: bool = False,
+    skip_rows: int = 0,
+    comment: str | None = None,
     sheet: str | int | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -48,8 +56,8 @@ def read_panel(
     Column names match without regard to case and outer spaces.
 
     Args:
-        source: Path of a CSV, TSV, Parquet or Excel file, which may be compressed; or a pandas or
-            Polars frame, or an Arrow table.
+        source: Path of a CSV, TSV, Parquet, Excel, Stata, SPSS or SAS file, which may be
+            compressed; or a pandas or Polars frame, or an Arrow table.
         id: Column of labels. By default "id", and one individual if there is no such column.
         time: Column of numbers, dates or timestamps, or a pair of columns: date and time of day.
         state: Column of states.
@@ -61,12 +69,18 @@ def read_panel(
         max_gap: Longest step that counts as an increment, in units of time. By default, 10 times
             each individual's median step.
         time_unit: The unit that dates are converted to, or the name of the unit of numbers.
+        time_format: A strptime pattern such as "%Y%m%d%H", or "number" for plain numbers.
         timezone: Zone of dates that have none, such as "Europe/Paris".
         date_order: "dmy", "mdy" or "ymd", for dates that do not show it.
         covariate_table: A second source of covariates. Each observation takes the latest row at or
             before its time, among its individual's rows if that table has the id column.
         covariate_time: The second table's time column, if it has another name.
+        covariate_time_format: The second table's time format, if it has another.
         covariate_sheet: The second table's sheet.
+        hold_covariates: Use a row of the second table however old it is. By default, a row of a
+            regular table lapses after 10 of that table's steps.
+        skip_rows: Rows at the top of a text file or a sheet that cannot be the header.
+        comment: The mark that starts a row to leave out, or "none". By default "#".
         sheet: Sheet of a workbook, by name or by number from 1.
         separator: Separator of a text file. By default it is detected.
         decimal: Decimal mark, "." or ",". By default it is detected.
@@ -83,152 +97,162 @@ def read_panel(
     id_name, time_names, declared = id or "id", _time_names(time), _tuple(categorical)
     listed = None if covariates is None else _tuple(covariates)
     measured = (state,) if sigma is None else (state, sigma)
-    meaning = _Meaning(declared, _sentinels(missing), timezone, date_order)
-
-    def request(tab: str | int | None, clock: tuple[str, ...], *others: str) -> Request:
-        key = (id_name, *clock, *others)
-        wanted = None if listed is None else (*key, *listed)
-        labels = (id_name, *declared, *clock[1:])
-        return Request(key, wanted, labels, tab, separator, decimal, encoding)
-
-    table = sources.load(source, request(sheet, time_names, *measured))
-    roles = (*([id_name] if id or table.has(id_name) else []), *time_names, *measured)
+    meaning = _Meaning(id_name, declared, _sentinels(missing), comment, date_order, timezone)
+    request = Request(
+        key=(id_name, *time_names, *measured),
+        others=listed,
+        labels=(id_name, *declared),
+        sheet=sheet,
+        skip_rows=check_count(skip_rows, "skip_rows", 0),
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+    )
+    table = sources.load(source, request)
+    roles = request.key if id or table.has(id_name) else request.key[1:]
     if len({table.position(name) for name in roles}) < len(roles):
         raise ValueError(f"One column cannot serve as two of id, time, state and sigma: {roles}.")
-    if table.has(id_name):
-        individual = cells.labels(table.column(id_name))
-    else:
-        individual = one_individual(len(table.column(state)))
-    elapsed, clock = times.elapsed(meaning.times(table, time_names, individual), time_unit)
-    loaders = meaning.covariates(table, roles if listed is None else time_names)
-    if listed is not None and len(time_names) == 1:
-        loaders[time_names[0]] = functools.partial(np.asarray, elapsed)
+    individual, moments = meaning.rows(table, time_names, measured, time_format)
+    elapsed, clock = times.elapsed(moments, time_unit)
+    is_category = fold(id_name) in map(fold, declared)
+    loaders = meaning.covariates(table, request.key[1:] if is_category else roles)
 
     names = list(table.names)
     if covariate_table is not None:
         clock_names = time_names if covariate_time is None else _time_names(covariate_time)
-        other = sources.load(covariate_table, request(covariate_sheet, clock_names))
-        names += [name for name in other.names if not table.has(name)]
+        key = (id_name, *clock_names)
         with _in_covariate_table():
+            second = dataclasses.replace(request, key=key, sheet=covariate_sheet, skip_rows=0)
+            other = sources.load(covariate_table, second)
             if covariate_time is None and other.has(id_name) and not other.has(clock_names[0]):
                 clock_names = ()
-            joined = _join(other, id_name, clock_names, meaning, individual, elapsed, clock)
-        for name, load in joined.items():
-            loaders[name] = functools.partial(_in_both, name) if table.has(name) else load
-            for twin in [n for n in loaders if n != name and fold(n) == fold(name)]:
-                del loaders[twin]
-    for name in (*declared, *(key for key, _ in meaning.missing if key), *(listed or ())):
+            by_time = meaning.panel(other, clock_names, covariate_time_format or time_format, clock)
+        owner = individual if other.has(id_name) else None
+        if clock_names:
+            rows = joining.latest_rows(owner, elapsed, by_time, hold=hold_covariates)
+        else:
+            rows = joining.latest_rows(owner, np.zeros(len(elapsed)), by_time, hold=True)
+        names += [name for name in other.names if not table.has(name)]
+        for name in by_time.covariates:
+            loaders = {n: load for n, load in loaders.items() if fold(n) != fold(name)}
+            loaders[name] = functools.partial(_joined, by_time, name, rows)
+            if table.has(name):
+                loaders[name] = _refused(f"Both tables have a column {name!r}. Rename one.")
+    others = (name for name in listed or () if fold(name) != "time")
+    for name in (*declared, *(column for column, _ in meaning.missing if column), *others):
         find(name, names)
-    if listed is not None:
-        loaders = {name: loaders[find(name, loaders, "covariate")] for name in listed}
 
-    # From here each column's cells are freed as soon as they have been converted.
-    remaining = [meaning.numbers(table, name) for name in measured]
-    first_row = table.notation.first_row
-    del table
-    states, *sigmas = [_convert(remaining.pop(0)) for _ in measured]
-    return assemble(
+    states, *sigmas = (
+        cells.numbers(table.column(n), n, meaning.notation(table, n)) for n in measured
+    )
+    left_out, first_row = table.left_out, table.notation.first_row
+    del table, moments  # frees the text of the columns that have been converted
+    pa.default_memory_pool().release_unused()
+    panel = assemble(
         individual,
         elapsed,
         states,
         sigmas[0] if sigmas else None,
         loaders,
+        left_out,
         clock=clock,
         max_gap=max_gap,
-        state_name=state,
         first_row=first_row,
+        id_name=id_name,
+        time_name=time_names[0] if len(time_names) == 1 else "time",
+        state_name=state,
+        sigma_name=sigma or "sigma",
     )
+    if listed is None:
+        return panel
+    known = panel.with_covariates(listed).covariates
+    chosen = {n: functools.partial(known.__getitem__, find(n, known, "covariate")) for n in listed}
+    return dataclasses.replace(panel, covariates=Covariates(chosen))
 
 
 @dataclasses.dataclass(frozen=True)
 class _Meaning:
     """What the user said about cells, in either table."""
 
+    id: str
     categorical: tuple[str, ...]
     missing: list[tuple[str | None, str]]  # column (None for all) and value
-    timezone: str | None
+    comment: str | None
     date_order: str | None
+    timezone: str | None
 
-    def times(self, table: Table, names: tuple[str, ...], individual: Categories) -> times.Times:
-        columns = [table.column(name) for name in names]
-        written = times.read(columns, ", ".join(names), table.notation, self.date_order)
-        return times.localise(written, self.timezone, individual.codes, table.notation.first_row)
+    def rows(
+        self, table: RawColumns, clock: Sequence[str], measured: Sequence[str], pattern: str | None
+    ) -> tuple[Categories, times.Times]:
+        """Whose each row is, and its time. Rows that are not observations are noted in `table`."""
+        if clock:
+            table.leave_out_header_rows(clock[0], measured)
+        table.leave_out_comments(self.comment, self.id, (*clock, *measured))
+        individual = one_individual(len(table.columns[0]))
+        if table.has(self.id):
+            individual = cells.labels(table.column(self.id), self.id)
+        if not clock:
+            return individual, times.Times(np.zeros(len(individual.codes)))
+        order = self.date_order
+        reader = times.TimeReader(individual.codes, table.notation, pattern, order, self.timezone)
+        return individual, reader.read({name: table.column(name) for name in clock})
 
-    def numbers(self, table: Table, name: str) -> Callable[[], np.ndarray]:
-        notation = self._notation(table, name)
-        return functools.partial(cells.numbers, table.column(name), name, notation)
+    def panel(
+        self, table: RawColumns, names: Sequence[str], pattern: str | None, clock: Clock
+    ) -> Panel:
+        """A table of covariates as a panel, on the main table's axis of time."""
+        individual, moments = self.rows(table, names, (), pattern)
+        time = joining.on_clock(moments, clock) if names else moments.values
+        loaders = self.covariates(table, (self.id, *names))
+        fields = {"clock": clock if names else Clock(), "first_row": table.notation.first_row}
+        return assemble(individual, time, np.zeros(len(time)), None, loaders, None, **fields)
 
-    def covariates(self, table: Table, except_for: Sequence[str]) -> Loaders:
+    def covariates(self, table: RawColumns, except_for: Sequence[str]) -> Loaders:
         loaders: Loaders = {}
         for position, column in table.columns.items():
             name = table.names[position].strip()
             if name in loaders:
-                loaders[name] = functools.partial(_named_twice, name)
-            elif fold(name) not in map(fold, except_for):
-                declared = fold(name) in map(fold, self.categorical)
-                notation = self._notation(table, name)
-                loaders[name] = functools.partial(_covariate, column, name, notation, declared)
+                loaders[name] = _refused(f"Several columns are named {name!r}. Rename all but one.")
+            elif name and fold(name) not in map(fold, except_for):
+                notation, masks = self.notation(table, name), table.left_out.values()
+                loaders[name] = functools.partial(self._covariate, column, name, notation, *masks)
         return loaders
 
-    def _notation(self, table: Table, name: str) -> cells.Notation:
+    def notation(self, table: RawColumns, name: str) -> cells.Notation:
         own = (value for key, value in self.missing if key is None or fold(key) == fold(name))
         return dataclasses.replace(table.notation, missing=tuple(own))
 
-
-def _covariate(column: Any, name: str, notation: cells.Notation, declared: bool) -> Column:
-    pa.default_memory_pool().release_unused()
-    if declared or str(getattr(column, "dtype", "")).lower().startswith(("categor", "enum")):
-        return cells.category(cells.to_arrow(column), notation)
-    return cells.covariate(cells.to_arrow(column), name, notation)
-
-
-def _convert(load: Callable[[], np.ndarray]) -> np.ndarray:
-    pa.default_memory_pool().release_unused()
-    return load()
+    def _covariate(
+        self, column: Any, name: str, notation: cells.Notation, *masks: np.ndarray
+    ) -> Column:
+        typed = str(getattr(column, "dtype", "")).lower().startswith(("categor", "enum"))
+        declared = typed or fold(name) in map(fold, self.categorical)
+        convert = cells.category if declared else cells.covariate
+        return convert(cells.blanked(column, *masks), name, notation)
 
 
-def _join(
-    other: Table,
-    id_name: str,
-    time_names: tuple[str, ...],
-    meaning: _Meaning,
-    individual: Categories,
-    time: np.ndarray,
-    clock: Clock,
-) -> Loaders:
-    """Loaders of the second table's columns, with one entry for each row of the first."""
-    by_id = other.has(id_name)
-    count = len(other.column(id_name if by_id else time_names[0]))
-    owner = cells.labels(other.column(id_name)) if by_id else one_individual(count)
-    if time_names:
-        moments = times.on_clock(meaning.times(other, time_names, owner), clock)
-    else:
-        moments, clock = np.full(count, -np.inf), Clock()
-    ordering = order_rows(owner, moments, np.zeros(count), other.notation.first_row, clock)
-    rows = joining.latest_rows(individual if by_id else None, time, ordering)
-
-    def joined(name: str, load: Callable[[], Column]) -> Column:
-        with _in_covariate_table():
-            return joining.look_up(ordering.arrange(load(), name), rows)
-
-    loaders = meaning.covariates(other, (id_name, *time_names))
-    return {name: functools.partial(joined, name, load) for name, load in loaders.items()}
+def _joined(other: Panel, name: str, rows: np.ndarray) -> Column:
+    with _in_covariate_table():
+        return joining.look_up(other.covariates[name], rows)
 
 
 @contextlib.contextmanager
 def _in_covariate_table() -> Iterator[None]:
+    """Say which table is at fault, and name that table's own flags."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"In the covariate table: {error}") from None
+        message = re.sub(r"--(sheet|time-format|time)(?![-\w])", r"--covariate-\1", str(error))
+        raise ValueError(f"In the covariate table: {message}") from None
 
 
-def _in_both(name: str) -> Column:
-    raise ValueError(f"Both tables have a column {name!r}. Rename one.")
+def _refused(message: str) -> Callable[[], Column]:
+    """Stands for a column that must not be used."""
 
+    def refuse() -> Column:
+        raise ValueError(message)
 
-def _named_twice(name: str) -> Column:
-    raise ValueError(f"Several columns are named {name!r}. Rename all but one.")
+    return refuse
 
 
 def _tuple(values: Any) -> tuple[str, ...]:

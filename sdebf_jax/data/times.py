@@ -1,17 +1,21 @@
 """Turn numbers, dates, timestamps and durations into one axis of time."""
 
+import contextlib
+import dataclasses
+import re
 import zoneinfo
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sdebf_jax.data import cells
+from sdebf_jax.data import axis_checks, cells, dates
 from sdebf_jax.data.batches import ROWS
 from sdebf_jax.data.columns import find
-from sdebf_jax.data.ordering import Clock
+from sdebf_jax.data.observations import Clock
 
 DAY = np.timedelta64(86_400_000_000, "us")
 UNITS = {
@@ -25,9 +29,8 @@ UNITS = {
     "milliseconds": DAY // 86_400_000,
 }
 ABBREVIATIONS = {"d": "days", "h": "hours", "min": "minutes", "s": "seconds", "ms": "milliseconds"}
-DATE_ORDERS = ("dmy", "mdy", "ymd")
-DATE_OR_CLOCK = r"(?i)\d[-/:]\d|\d\.\s?\d\d?\.\s?\d|[a-z]{3}\W*\d"
 ISO_TYPES = (pa.timestamp("us"), pa.timestamp("us", "UTC"))
+SORT = "If the rows are merely out of order, sort them by time"
 
 
 class Times(NamedTuple):
@@ -37,27 +40,165 @@ class Times(NamedTuple):
     zoned: bool = False  # True: the dates are in UTC
 
 
-def read(
-    columns: Sequence[pa.ChunkedArray],
-    name: str,
-    notation: cells.Notation,
-    date_order: str | None = None,
-) -> Times:
-    """Read one column of times, or a column of dates and one of times of day."""
-    if date_order is not None:
-        date_order = find(date_order, DATE_ORDERS, "date order")
-    first, *rest = columns
-    times = _read_one(first, name, notation, date_order)
-    if not rest:
-        return times
-    if times.values.dtype.kind != "M":
-        raise ValueError(f"Of two time columns the first must hold dates, and {name!r} does not.")
-    if pa.types.is_time(rest[0].type) or pa.types.is_duration(rest[0].type):
-        return times._replace(values=times.values + _read_one(rest[0], name, notation, None).values)
-    from sdebf_jax.data import dates
+@dataclasses.dataclass(frozen=True)
+class TimeReader:
+    """Reads one table's times, by the options of `read_panel`.
 
-    clocks, zoned = dates.parse(rest[0], name, notation.first_row, None, dated=False)
-    return Times(times.values + clocks, times.zoned or zoned)
+    Attributes:
+        individual: Code of each row's individual.
+        notation: How the table writes numbers.
+        pattern: A strptime pattern, or "number".
+        date_order: "dmy", "mdy" or "ymd".
+        zone: Zone of dates that have none.
+    """
+
+    individual: np.ndarray
+    notation: cells.Notation = dataclasses.field(default_factory=cells.Notation)
+    pattern: str | None = None
+    date_order: str | None = None
+    zone: str | None = None
+
+    def read(self, columns: Mapping[str, Any]) -> Times:
+        """Read and check one column of times, or a column of dates and one of times of day."""
+        (name, column), *rest = columns.items()
+        if rest:
+            return self._localise(self._date_and_clock(name, column, *rest[0]))
+        times = self._column(name, column, self.pattern)
+        values, refuse = times.values, self._refusal(name, column)
+        if values.dtype.kind == "f" and self.pattern is None:
+            refuse(
+                axis_checks.wrapped_count(values, self.individual),
+                "where the count seems to start again, as at midnight or in a new year. Give times "
+                f"that run on, or whole dates. {SORT}, or give --time-format number",
+            )
+            axis_checks.refuse_packed(values, name)
+        elif values.dtype.kind == "m" and not (values > DAY).any():
+            refuse(
+                axis_checks.wrapped_clock(values / DAY, self.individual),
+                "where the clock seems to pass midnight. Name a column of dates too, as in --time "
+                f"DATE,{name}, or write the hours on, as in 25:30. {SORT}",
+            )
+        elif (
+            values.dtype.kind == "M" and self.pattern and not re.search("%[YyGcxFD]", self.pattern)
+        ):
+            refuse(
+                axis_checks.wrapped_clock((values - dates.EPOCH) / (365 * DAY), self.individual),
+                f"where the dates seem to pass into a new year. Write them with their years. {SORT}",
+            )
+        return self._localise(times)
+
+    def _refusal(self, name: str, column: Any) -> dates.Refuse:
+        def refuse(rows: np.ndarray, problem: str) -> None:
+            if rows.any():
+                text = cells.to_arrow(column)
+                faulty = np.zeros(len(text), bool)
+                faulty[rows] = True
+                faulty &= np.asarray(
+                    cells.is_present(text) if cells.holds_text(text) else text.is_valid()
+                )
+                if faulty.any():
+                    raise ValueError(f"{self.notation.cell(name, text, faulty)}, {problem}.")
+
+        return refuse
+
+    def _column(
+        self, name: str, values: Any, pattern: str | None, *, is_clock: bool = False
+    ) -> Times:
+        column, refuse = cells.to_arrow(values), self._refusal(name, values)
+        kind = column.type
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            zoned = getattr(kind, "tz", None) is not None
+            return Times(np.asarray(pc.cast(column, ISO_TYPES[zoned], safe=False)), zoned)
+        if pa.types.is_time(kind):
+            column = pc.cast(column, pa.time64("us"), safe=False).cast(pa.int64())
+        if pa.types.is_time(kind) or pa.types.is_duration(kind):
+            return Times(np.asarray(pc.cast(column, pa.duration("us"), safe=False)))
+
+        top = [cell for cell in cells.first_cells(column, 1000) if cell]
+        numeric = 2 * sum(bool(re.match(cells.NUMBER, cell)) for cell in top) >= len(top)
+        if (
+            pattern == "number"
+            or pa.types.is_nested(kind)
+            or (numeric and not pattern and not is_clock)
+        ):
+            numbers = cells.numbers(values, name, self.notation)
+            if pattern or not (pattern := axis_checks.certain_pattern(numbers)):
+                return Times(numbers)
+            moments = dates.from_digits(numbers, pattern)
+            refuse(
+                np.isnat(moments),
+                "which is not a date like the others. Correct it, or give --time-format number",
+            )
+            return Times(moments)
+        if pattern:
+            return Times(
+                dates.by_pattern(cells.present(column), pattern, refuse), "%z" in pattern.lower()
+            )
+        for iso in ISO_TYPES:
+            with contextlib.suppress(pa.ArrowInvalid):
+                if not is_clock:
+                    return Times(cells.cast(column, iso), iso.tz is not None)
+
+        text = cells.present(column)
+        if is_clock or re.match(r"\d+:", top[0]):
+            since, zoned = dates.clocks(text, refuse)
+            return Times(since, zoned and is_clock)
+        date, clock = dates.split(text)
+        since, zoned = dates.clocks(clock, refuse)
+        order = self.date_order and find(self.date_order, dates.ORDERS, "date order")
+        days = dates.days(date, order, refuse)
+        return Times(np.where(np.isnat(since), days, days + since), zoned)
+
+    def _date_and_clock(self, date_name: str, date: Any, clock_name: str, clock: Any) -> Times:
+        # Each column takes its own part of the pattern.
+        pattern = self.pattern or ""
+        cut = found.start() if (found := re.search(dates.CLOCK_FIELD, pattern)) else len(pattern)
+        day = self._column(date_name, date, pattern[:cut].rstrip(" ,T") or None)
+        since = self._column(clock_name, clock, pattern[cut:] or None, is_clock=True)
+        if (day.values.dtype.kind, since.values.dtype.kind) != ("M", "m"):
+            raise ValueError(
+                f"Of two time columns the first must hold dates and the second times of day, and "
+                f"{date_name!r} and {clock_name!r} do not. Give their form with --time-format."
+            )
+        number = (day.values - dates.EPOCH) / DAY
+        self._refusal(clock_name, clock)(
+            axis_checks.unchanged_date(since.values / DAY, number, self.individual),
+            f"where the clock passes midnight but {date_name!r} stays. Give each row its own date. "
+            f"{SORT}",
+        )
+        return Times(day.values + since.values, day.zoned or since.zoned)
+
+    def _localise(self, times: Times) -> Times:
+        """Take dates without a zone as wall-clock time.
+
+        In the hour that comes twice, the order of an individual's rows tells the first from the
+        second. A time that it cannot place becomes missing.
+        """
+        if self.zone is None or times.zoned:
+            return times
+        if times.values.dtype.kind != "M":
+            raise ValueError("--timezone applies to dates, and the time column holds none.")
+        zone = find(self.zone, sorted(zoneinfo.available_timezones()), "time zone")
+        wall = pd.DatetimeIndex(times.values)
+
+        def in_utc(rows: Any, ambiguous: Any) -> np.ndarray:
+            local = wall[rows].tz_localize(zone, ambiguous=ambiguous, nonexistent="NaT")
+            return local.tz_convert(None).to_numpy().copy()
+
+        if (never := np.isnat(in_utc(slice(None), np.ones(len(wall), bool))) & wall.notna()).any():
+            raise ValueError(
+                f"{wall[never.argmax()]} (row {never.argmax() + self.notation.first_row}) never "
+                f"happened in {zone}: the clocks went forward. Correct it, or leave out --timezone "
+                "if the clock ignored daylight saving."
+            )
+        moments = in_utc(slice(None), "NaT")
+        twice = pd.Series(np.flatnonzero(np.isnat(moments) & wall.notna()))
+        ends = pd.Series(wall).groupby(self.individual).agg(["first", "last"])
+        for (owner, _), rows in twice.groupby([self.individual[twice], wall[twice].date]):
+            rows = rows if ends["first"][owner] <= ends["last"][owner] else rows[::-1]
+            with contextlib.suppress(Exception):  # its class depends on the version of pandas
+                moments[rows] = in_utc(rows, "infer")
+        return Times(moments, zoned=True)
 
 
 def elapsed(times: Times, unit: str | None) -> tuple[np.ndarray, Clock]:
@@ -74,119 +215,6 @@ def elapsed(times: Times, unit: str | None) -> tuple[np.ndarray, Clock]:
         unit = next(whole, "seconds")
     unit = find(ABBREVIATIONS.get(unit, unit.removesuffix("s") + "s"), UNITS, "time unit")
     return values / UNITS[unit], Clock(unit, origin, UNITS[unit], times.zoned)
-
-
-def on_clock(times: Times, clock: Clock) -> np.ndarray:
-    """Another table's times, on the axis that `elapsed` chose for the first."""
-    kinds = {"f": "numbers", "m": "durations", "M": "dates without a zone"}
-    theirs = "dates with a zone" if times.zoned else kinds[times.values.dtype.kind]
-    kind = "f" if clock.tick is None else "m" if clock.origin is None else "M"
-    ours = "dates with a zone" if clock.zoned else kinds[kind]
-    if ours != theirs:
-        raise ValueError(
-            f"Its times are {theirs}, but those of the main table are {ours}. Write both alike; "
-            "--timezone gives a zone to dates without one."
-        )
-    if clock.tick is None:
-        return times.values
-    return (times.values if clock.origin is None else times.values - clock.origin) / clock.tick
-
-
-def localise(times: Times, zone: str | None, individual: np.ndarray, first_row: int) -> Times:
-    """Take dates without a zone as wall-clock time in `zone`.
-
-    In the hour that comes twice, the order of an individual's rows tells the first from the
-    second. A time that it cannot place becomes missing.
-    """
-    if zone is None or times.zoned:
-        return times
-    if times.values.dtype.kind != "M":
-        raise ValueError("--timezone applies to dates, and the time column holds none.")
-    import pandas as pd
-
-    zone = find(zone, sorted(zoneinfo.available_timezones()), "time zone")
-    wall = pd.DatetimeIndex(times.values)
-    one, other = (
-        wall.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent="NaT")
-        .tz_convert(None)
-        .to_numpy()
-        for summer in (True, False)
-    )
-    early, late = np.minimum(one, other), np.maximum(one, other)
-    if (skipped := np.isnat(early) & ~np.isnat(times.values)).any():
-        row = int(skipped.argmax())
-        raise ValueError(
-            f"{wall[row]} (row {row + first_row}) never happened in {zone}: the clocks went "
-            "forward. Correct it, or leave out --timezone if the clock ignored daylight saving."
-        )
-    twice = early < late
-    moments = np.where(twice, np.datetime64("NaT", "us"), early)
-    for day in np.unique(times.values[twice].astype("M8[D]")):
-        near = np.flatnonzero((times.values >= day - DAY) & (times.values < day + 2 * DAY))
-        near = near[np.argsort(individual[near], kind="stable")]
-        for own in np.split(near, np.flatnonzero(np.diff(individual[near])) + 1):
-            rows = own if early[own[0]] <= early[own[-1]] else own[::-1]
-            gone_back = np.cumsum(
-                np.append(False, early[rows[1:]] <= early[rows[:-1]]) & twice[rows]
-            )
-            placed = np.where(gone_back > 0, late[rows], early[rows])
-            if gone_back[-1] and (placed[1:] > placed[:-1]).all():
-                moments[rows] = placed
-    return Times(moments, zoned=True)
-
-
-def _read_one(
-    column: pa.ChunkedArray, name: str, notation: cells.Notation, date_order: str | None
-) -> Times:
-    kind = column.type
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        zoned = getattr(kind, "tz", None) is not None
-        return Times(np.asarray(pc.cast(column, ISO_TYPES[zoned], safe=False)), zoned)
-    if pa.types.is_time(kind):
-        column = pc.cast(column, pa.time64("us"), safe=False).cast(pa.int64())
-    if pa.types.is_time(kind) or pa.types.is_duration(kind):
-        return Times(np.asarray(pc.cast(column, pa.duration("us"), safe=False)))
-    if isinstance(kind, pa.BaseExtensionType):  # pandas' periods
-        return _from_text(cells.to_arrow(column.to_pandas().astype(str)), name, notation, None)
-    if cells.is_text(column):
-        start = cells.without(cells.tidy(column[:1000]), cells.MISSING).drop_null()
-        if 2 * cells.matches(start, DATE_OR_CLOCK).sum() > len(start):
-            return _from_text(column, name, notation, date_order)
-    values = cells.numbers(column, name, notation)
-    return Times(_compact_dates(values))
-
-
-def _compact_dates(values: np.ndarray) -> np.ndarray:
-    """Dates if every number is one, written as 20240131; otherwise the numbers."""
-    for sample in (values[:100], values):
-        known = sample[~np.isnan(sample)]
-        if not len(known) or not ((known > 18e6) & (known < 22e6) & (known == known.round())).all():
-            return values
-    import pandas as pd
-
-    codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    written = [f"{value:.0f}" for value in distinct]
-    days = pd.to_datetime(written, format="%Y%m%d", errors="coerce")
-    dates = days.to_numpy().astype("M8[us]")[codes]
-    return dates if np.array_equal(np.isnat(dates), np.isnan(values)) else values
-
-
-def _from_text(
-    column: pa.ChunkedArray, name: str, notation: cells.Notation, date_order: str | None
-) -> Times:
-    from sdebf_jax.data import dates
-
-    start = cells.without(cells.tidy(column[:1000]), cells.MISSING).drop_null()
-    for kind in ISO_TYPES:
-        try:
-            start.cast(kind)  # a failing cast is slow, so try a few cells first
-            moments = cells.without(cells.tidy(column), cells.MISSING).cast(kind)
-            return Times(np.asarray(moments), kind.tz is not None)
-        except pa.ArrowInvalid:
-            continue
-    dated = not cells.matches(start[:1], r"^\d+:").any()
-    values, zoned = dates.parse(column, name, notation.first_row, date_order, dated=dated)
-    return Times(values, zoned and dated)
 
 
 def _divides(unit: np.timedelta64, values: np.ndarray) -> bool:

@@ -153,10 +153,10 @@ def test_example_has_the_expected_size_and_noise():
     assert sigma == pytest.approx(1.39, abs=0.02)
 
 
-def test_example_and_flags_load_no_heavy_library():
+def test_flags_load_no_library_and_reading_loads_no_jax():
     code = (
         "import sys, sdebf_jax.cli.table_options as t; assert 'numpy' not in sys.modules;"
-        "t.TableOptions().read(None, []).increments(['rain']);"
-        "assert not {'jax', 'pandas', 'pyarrow', 'duckdb'} & set(sys.modules)"
+        "t.TableOptions().read(None, ['rain']).increments(['rain']);"
+        "assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -16,7 +16,6 @@ from sdebf_jax.cli.table_options import TableOptions, with_table_options
 from sdebf_jax.data import example, sources
 from sdebf_jax.data.reading import read_panel
 
-pytest.importorskip("duckdb")
 
 CLEAN = """id,time,x,rain,site,wet
 007,0,1500.5,0.25,north,true
