@@ -75,11 +75,12 @@ def to_arrow(values: Any) -> pa.ChunkedArray:
             values = pa.array(pd.array(values, dtype="string"))
     column = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if getattr(kind, "extension_name", "") == "pandas.period":
+    extension = getattr(kind, "extension_name", "")
+    if extension == "pandas.period":
         return to_arrow(column.cast(kind).to_pandas().dt.start_time)
-    if isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
-        from_pandas = getattr(kind, "extension_name", "").startswith("pandas")
-        objects = column.to_pandas().astype(object) if from_pandas else column.to_pylist()
+    if extension or "binary" in str(kind):
+        column = column.cast(kind)
+        objects = column.to_pandas() if extension.startswith("pandas") else column.to_pylist()
         return to_arrow(pd.Series(objects, dtype=object).map(_written, na_action="ignore"))
     return column.cast(pa.string()) if kind in (pa.null(), pa.string_view()) else column
 
@@ -95,6 +96,15 @@ def holds_text(values: Any) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
+def typed(values: Any, kind: Any) -> np.ndarray:
+    """Which cells of a column of mixed types are of this type already, and need no parsing."""
+    if getattr(values, "dtype", None) != np.dtype(object):
+        return np.zeros(len(values), bool)
+    return np.array([isinstance(cell, kind) for cell in values], bool) & ~np.asarray(
+        pd.isna(values)
+    )
+
+
 def blanked(values: Any, *masks: np.ndarray) -> Any:
     """A column with the rows of each mask missing."""
     for mask in masks:
@@ -106,7 +116,7 @@ def blanked(values: Any, *masks: np.ndarray) -> Any:
 
 
 def present(text: Any, missing: tuple[str, ...] = MISSING) -> Any:
-    """Text with nulls for these words, and without what nobody sees: spaces, widths, accents' form."""
+    """Text with nulls for these words, and without outer spaces or variant forms of letters."""
     text = text.cast(pa.large_string())
     if pc.all(pc.string_is_ascii(text)).as_py() is False:
         encoded = pc.dictionary_encode(to_arrow(text).combine_chunks())
@@ -116,6 +126,16 @@ def present(text: Any, missing: tuple[str, ...] = MISSING) -> Any:
     text = pc.utf8_trim_whitespace(text)
     listed = pa.array([word.lower() for word in missing], pa.large_string())
     return pc.if_else(pc.is_in(pc.ascii_lower(text), listed), None, text)
+
+
+def is_number(cell: str) -> bool:
+    """Whether one cell is a number, under either decimal mark."""
+    return bool(re.match(NUMBER, cell.strip()))
+
+
+def commented(mark: str) -> str:
+    """A regular expression for text that starts with a mark. C marks C10, but not Control."""
+    return f"^{mark}(?:[^A-Za-z]|$)" if mark.isalpha() else f"^{re.escape(mark)}"
 
 
 def is_present(text: Any) -> Any:
@@ -158,11 +178,9 @@ def numbers(values: Any, name: str, notation: Notation, remedy: str = "") -> np.
         raise ValueError(f"Column {name!r} must hold numbers, but holds {column.type}.")
     if not holds_text(column):
         floats = np.asarray(pc.cast(column, pa.float64(), safe=False))
-    elif getattr(values, "dtype", None) == np.dtype(object):
-        # A cell that is a number already has no decimal mark to interpret.
-        typed = np.array([isinstance(cell, int | float | np.number) for cell in values], bool)
-        floats = _parse(blanked(column, typed), name, notation, remedy)
-        floats[typed] = np.asarray(values)[typed]
+    elif (known := typed(values, int | float | np.number)).any():
+        floats = _parse(blanked(column, known), name, notation, remedy)
+        floats[known] = np.asarray(values)[known]
     else:
         floats = _parse(column, name, notation, remedy)
     for sentinel in notation.sentinels():
@@ -171,12 +189,22 @@ def numbers(values: Any, name: str, notation: Notation, remedy: str = "") -> np.
     return floats
 
 
-def cast(text: Any, kind: pa.DataType, prepare: Callable[[Any], Any] = lambda t: t) -> np.ndarray:
+def cast(
+    text: Any, kind: pa.DataType, missing: tuple[str, ...] = MISSING, mark: str = "."
+) -> np.ndarray:
     """Convert text on every core. Raises `pyarrow.ArrowInvalid` if any cell does not fit."""
     converted = np.empty(len(text), "M8[us]" if pa.types.is_timestamp(kind) else np.float64)
 
+    def convert(part: Any) -> Any:
+        if mark != ".":  # a point is then not a decimal mark, and must fail
+            part = pc.replace_substring(part, ".", "?")
+        return (pc.replace_substring(part, ",", ".") if mark == "," else part).cast(kind)
+
     def fill(start: int, stop: int) -> None:
-        converted[start:stop] = prepare(text[start:stop]).cast(kind)
+        try:
+            converted[start:stop] = convert(text[start:stop])
+        except pa.ArrowInvalid:
+            converted[start:stop] = convert(present(text[start:stop], missing))
 
     fill(0, min(len(text), 100))  # a cast that fails is slow
     batches.for_each(fill, [*range(0, len(text), batches.ROWS), len(text)])
@@ -185,19 +213,12 @@ def cast(text: Any, kind: pa.DataType, prepare: Callable[[Any], Any] = lambda t:
 
 def _parse(text: Any, name: str, notation: Notation, remedy: str) -> np.ndarray:
     missing = MISSING + notation.missing
-    if "," not in (notation.decimal or notation.marks_seen):
-        for prepare in (lambda part: part, lambda part: present(part, missing)):
-            with contextlib.suppress(pa.ArrowInvalid):
-                return cast(text, pa.float64(), prepare)
+    with contextlib.suppress(pa.ArrowInvalid):  # most columns have the table's mark and no other
+        return cast(text, pa.float64(), missing, notation.decimal or notation.marks_seen or ".")
     text = present(text, missing)
     mark = _decimal_mark(text, name, notation, remedy)
-
-    def with_point(part: Any) -> Any:
-        return pc.replace_substring(
-            pc.replace_substring_regex(part, f"[{OTHER_MARK[mark]} ']", ""), ",", "."
-        )
-
-    return cast(text, pa.float64(), with_point)
+    digits = pc.replace_substring_regex(text, f"[{OTHER_MARK[mark]} ']", "")
+    return cast(digits, pa.float64(), mark=mark)
 
 
 def _decimal_mark(text: Any, name: str, notation: Notation, remedy: str) -> str:
@@ -257,7 +278,7 @@ def category(values: Any, name: str, notation: Notation) -> Categories:
 def covariate(values: Any, name: str, notation: Notation) -> Column:
     """Numbers if any cell is one, 0 and 1 for booleans, and otherwise categories."""
     remedy = f" If it holds categories, say so with --categorical {name}."
-    if not holds_text(values) or any(re.match(NUMBER, cell) for cell in first_cells(values, 100)):
+    if not holds_text(values) or any(map(is_number, first_cells(values, 100))):
         return numbers(values, name, notation, remedy)
     column = category(values, name, notation)
     levels = pa.array(column.levels, pa.large_string())

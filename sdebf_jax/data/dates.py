@@ -18,6 +18,8 @@ EPOCH = np.datetime64("1900-01-01", "us")  # the date of a time that has none
 NO_TIME = np.datetime64("NaT", "us")
 CENTURY = np.timedelta64(36_525, "D")
 CLOCK_FIELD, DATE_FIELD = "%[HIMSfpXT]", "%[YyGmbBdjxcFD]"
+# A month's name or a full year: outside the forms of ORDERS, these leave no doubt of the order.
+UNAMBIGUOUS = r"\d.*[A-Za-z]{3}|[A-Za-z]{3}.*\d|\d{8}|\d{4}[-/. ]+\d|\d[-/. ]+\d{4}"
 PATTERN_HINT = 'Correct it, or give its form with --time-format, such as "%d/%m/%Y %H:%M"'
 
 
@@ -33,13 +35,17 @@ def _to_datetime(text: pd.Series, pattern: str) -> np.ndarray:
     return moments.dt.tz_localize(None).to_numpy().astype("M8[us]")
 
 
+def example(pattern: str) -> str:
+    """A date as a pattern writes it."""
+    return datetime.datetime(2000, 11, 11).strftime(pattern)
+
+
 def from_digits(values: np.ndarray, pattern: str) -> np.ndarray:
     """Numbers such as 930 or 1950.1 as dates, with the zeros that a number does not keep."""
-    example = datetime.datetime(2000, 11, 11).strftime(pattern)
-    decimals = len(example.partition(".")[2])
-    codes, distinct = pd.factorize(values)
-    fits = np.abs(distinct - distinct.round(decimals)) < 1e-4
-    text = [f"{value:0{len(example)}.{decimals}f}" for value in np.where(fits, distinct, np.nan)]
+    width, decimals = len(example(pattern)), len(example(pattern).partition(".")[2])
+    codes, distinct = pd.factorize(np.where(np.isfinite(values), values, np.nan))
+    fits = np.abs(distinct - distinct.round(decimals)) < 1e-5
+    text = [f"{value:0{width}.{decimals}f}" for value in np.where(fits, distinct, np.nan)]
     if "%V" in pattern:  # a week is a date only with a day
         text, pattern = [f"{week} 1" for week in text], f"{pattern} %u"
     return _to_datetime(pd.Series([*text, ""], dtype=object), pattern)[codes]
@@ -50,7 +56,7 @@ def by_pattern(text: Any, pattern: str, refuse: Refuse) -> np.ndarray:
     codes, distinct = _distinct(text)
     try:
         numbers = pd.to_numeric(distinct.str.replace(",", "."), errors="coerce").to_numpy(float)
-        if re.fullmatch(r"(%[YyGVmdjHMS])+(\.(%[mdjMS])+)?", pattern):
+        if re.fullmatch(r"(%[YyGVmdjHMS])+(\.(%[VmdjMS])+)?", pattern):
             moments = from_digits(numbers, pattern)[codes]
         else:
             moments = _to_datetime(distinct, pattern)[codes]
@@ -58,7 +64,7 @@ def by_pattern(text: Any, pattern: str, refuse: Refuse) -> np.ndarray:
         raise ValueError(f"--time-format {pattern!r} is not a strptime pattern: {error}") from None
     refuse(np.isnat(moments), f"which does not fit --time-format {pattern!r}. Correct one of them")
     if "%y" in pattern:
-        return _in_one_century(moments, refuse)
+        return in_one_century(moments, refuse)
     return moments if re.search(DATE_FIELD, pattern) else moments - EPOCH
 
 
@@ -79,12 +85,10 @@ def days(text: Any, order: str | None, refuse: Refuse) -> np.ndarray:
     codes, distinct = _distinct(text)
     fields = distinct.str.extract(r"^\D*(\d\d?)[\W_]+(\d\d?)[\W_]+(\d+.*)")
     numerals = fields[0] + "/" + fields[1] + "/" + fields[2]
-    # A month's name, or a year that is written in full and first, leaves no doubt of the order.
-    plain = numerals.isna() & distinct.str.contains(
-        r"\d.*[A-Za-z]|[A-Za-z].*\d|\d{8}|\d{4}\W|\W\d{4}"
-    )
+    plain = numerals.isna() & distinct.str.contains(UNAMBIGUOUS)
     certain = _to_datetime(distinct.where(plain), "mixed")
-    certain[certain < np.datetime64("1000")] = NO_TIME  # no year was written
+    # Year 1 stands for none, and a time of day shows that some numeral was not understood.
+    certain[(certain < np.datetime64("1000")) | (certain != certain.astype("M8[D]"))] = NO_TIME
     short = ~distinct.str.contains(r"\d{4}").to_numpy(bool)
 
     readings = {}
@@ -105,14 +109,14 @@ def days(text: Any, order: str | None, refuse: Refuse) -> np.ndarray:
             readings[key] != best,
             f"and no date shows which part is the day. Settle it with {choice}",
         )
-    return _in_one_century(best, refuse) if short.all() else best
+    return in_one_century(best, refuse) if short.all() else best
 
 
 def _span(dates: np.ndarray) -> np.timedelta64:
     return np.ptp(dates) if len(dates) else np.timedelta64(0, "D")
 
 
-def _in_one_century(dates: np.ndarray, refuse: Refuse) -> np.ndarray:
+def in_one_century(dates: np.ndarray, refuse: Refuse) -> np.ndarray:
     """Dates with two-digit years as one series: it starts after the years that have no date."""
     distinct = np.unique(dates[~np.isnat(dates)])
     if 2 * _span(distinct) <= CENTURY:
@@ -134,6 +138,7 @@ def clocks(text: Any, refuse: Refuse) -> tuple[np.ndarray, bool]:
         r"(?:(?:UTC|GMT)(?=[-+]))?(Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)?$"
     )
     hours, minutes, seconds, half, zone = (parts[k] for k in range(5))
+    half = half.where(~(hours.astype(float) > 12))  # as in 13:00 PM
     clock = hours + ":" + minutes.fillna("00") + ":" + seconds.fillna("00").str.replace(",", ".")
     suffix = (half.fillna("") + " " + zone.fillna("")).str.upper().str.strip()
     durations = pd.to_timedelta(clock, errors="coerce").to_numpy().astype("m8[us]")

@@ -1,9 +1,9 @@
 """What to fetch from a source, and where its header is."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 
+from sdebf_jax.data.cells import is_number
 from sdebf_jax.data.columns import fold
 
 MAX_COLUMNS = 20_000
@@ -26,6 +26,7 @@ class Request:
     labels: tuple[str, ...]
     sheet: str | int | None = None
     skip_rows: int = 0
+    comment: str | None = None
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
@@ -40,6 +41,10 @@ class Request:
     def is_label(self, name: str) -> bool:
         """Whether a column holds labels."""
         return fold(name) in map(fold, self.labels)
+
+    def is_key(self, name: str) -> bool:
+        """Whether a column is the id, the time, the state or sigma."""
+        return fold(name) in map(fold, self.key)
 
     def scores(self, rows: Sequence[Sequence[str]]) -> list[tuple[int, int]]:
         """The numbers of key names and of filled cells in each row that could be the header."""
@@ -59,17 +64,17 @@ class Request:
             raise ValueError("The table is empty.")
         fits = [keys == most_keys and 2 * cells > most_cells for keys, cells in scores]
         position = self.skip_rows + fits.index(True)
-        names, key = self._uncommented(rows[position]), set(map(fold, self.key))
+        names = self._uncommented(rows[position])
         start = max(position - MAX_STACKED_ROWS, self.skip_rows)
         for number, row in enumerate(rows[start : position + MAX_STACKED_ROWS + 1], start):
-            if not any(re.fullmatch(r"[-+.,\d\s]*\d", cell) for cell in row):
+            if not any(map(is_number, row)):
                 for k, (name, cell) in enumerate(zip(names, row, strict=False)):
-                    free = fold(name) not in key if number > position else not name.strip()
-                    if free and fold(cell) in key and fold(cell) not in map(fold, names):
+                    free = not self.is_key(name) if number > position else not name.strip()
+                    if free and self.is_key(cell) and fold(cell) not in map(fold, names):
                         names[k] = cell
         return position, names
 
     def _uncommented(self, row: Sequence[str]) -> list[str]:
         """A row without the # that NONMEM and NumPy put before a header."""
-        bare = row[0].lstrip("# ") if row else ""
-        return [bare, *row[1:]] if fold(bare) in map(fold, self.key) else list(row)
+        marked = row and row[0].startswith("#") and self.is_key(row[0][1:])
+        return [row[0][1:], *row[1:]] if marked else list(row)

@@ -163,10 +163,11 @@ class Observations:
 
     def __getitem__(self, individuals: Any) -> Self:
         """Individuals by position, as NumPy takes them: an integer, a slice, a list or a mask."""
-        if np.asarray(individuals).dtype.kind in "USf" and np.size(individuals):
+        is_label = np.asarray(individuals).dtype.kind in "USf" and np.size(individuals)
+        if is_label or isinstance(individuals, tuple):
             raise ValueError(
-                f"panel[...] takes positions, got {individuals!r}. Use panel.subset(ids=...) for "
-                "labels, and panel.covariates[...] for a column."
+                f"panel[...] takes positions of individuals, got {individuals!r}. Use subset for "
+                "labels, between or thin for times, and covariates for a column."
             )
         chosen = np.atleast_1d(np.arange(len(self))[individuals])
         counts = np.diff(self.offsets)[chosen]

@@ -15,7 +15,7 @@ class Ordering(NamedTuple):
     ids: np.ndarray  # (n,) labels of the individuals that have a row
     offsets: np.ndarray  # (n + 1,) where each individual's rows start, and where the last ends
     time: np.ndarray  # times of the rows kept
-    index: np.ndarray | None  # positions of the rows kept, or None if every row stays in place
+    rows: np.ndarray | None  # positions of the rows kept, or None if every row stays in place
     repeats: np.ndarray  # (2, repeats) positions of rows kept, and of the rows that repeat them
     skipped: dict[str, int]  # number of rows left out, by reason
 

@@ -125,7 +125,7 @@ def assemble(
                 "Correct it, or mark it as missing."
             )
     order = order_rows(individual, time, state, left_out or {})
-    index, repeats = order.index, order.repeats
+    index, repeats = order.rows, order.repeats
     rows = Panel(
         order.ids,
         order.offsets,

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow.compute as pc
@@ -48,52 +48,44 @@ class RawColumns:
     def leave_out_header_rows(self, time: str, measured: Sequence[str]) -> None:
         """Leave out units and further names: the first rows that have no time and no number."""
         tops = [cells.first_cells(self.column(n), MAX_HEADER_ROWS) for n in (time, *measured)]
-        header = np.zeros(len(self.columns[0]), bool)
-        for k, row in enumerate(zip(*tops, strict=True)):
-            if re.match(DATE_LIKE, row[0]) or any(re.match(cells.NUMBER, cell) for cell in row):
-                break
-            header[k] = any(row) or header.any()
-        else:
-            return  # words throughout are a fault, which conversion will name
-        if header.any():
-            self.left_out["header"] = header
+        rows = list(zip(*tops, strict=True))
+        is_data = [bool(re.match(DATE_LIKE, r[0])) or any(map(cells.is_number, r)) for r in rows]
+        for k in range(is_data.index(True) if any(is_data) else 0):
+            reason = "header" if any(rows[k]) else "empty"
+            self.left_out.setdefault(reason, np.zeros(len(self.columns[0]), bool))[k] = True
 
     def leave_out_comments(self, mark: str | None, id: str, measured: Sequence[str]) -> None:
         """Leave out rows whose first cell or id starts with a mark, by default #.
 
         Raises:
-            ValueError: If no mark was given, and some rows start with another that is in use.
+            ValueError: If no mark was given, and what looks like one could be part of a label.
         """
-        if mark == "none":
-            return
         for position in sorted({0, self.position(id) if self.has(id) else 0}):
-            column = cells.blanked(self.columns[position], *self.left_out.values())
-            if not cells.holds_text(column):
+            text = cells.to_arrow(cells.blanked(self.columns[position], *self.left_out.values()))
+            if mark == "none" or not cells.holds_text(text):
                 continue
-            text = cells.to_arrow(column)
-            marked = cells.where(text, lambda t: pc.starts_with(t, mark or "#"))
-            if marked.any():
-                present = cells.where(text, cells.is_present)
-                if mark or (present & ~marked).any():  # ids may all be written as #1, #2
-                    earlier = self.left_out.get("commented", False)
-                    self.left_out["commented"] = earlier | (marked & present)
-            if mark is None and fold(self.names[position]) not in map(fold, measured):
+            if cells.where(text, lambda part: pc.starts_with(part, mark or "#")).any():
+                filled = cells.where(text, cells.is_present)  # #N/A is a missing value
+                marked = filled & cells.matches(text, cells.commented(mark or "#"))
+                if not mark and 2 * marked.sum() > len(marked):
+                    if np.array_equal(marked, filled):
+                        continue  # the labels are #1, #2, ...
+                    self._refuse_mark(text, marked, position)
+                self.left_out["commented"] = marked | self.left_out.get("commented", False)
+            if not mark and fold(self.names[position]) not in map(fold, measured):
                 self._refuse_other_marks(cells.blanked(text, *self.left_out.values()), position)
 
     def _refuse_other_marks(self, text: Any, position: int) -> None:
-        """C10 among ids that are numbers may be a label, or NONMEM's way to comment a row out."""
-        marked = cells.matches(text, OTHER_MARKS)
-        if not marked.any():
-            return
-        numbered = cells.matches(text, cells.NUMBER)
-        absent = ~cells.where(text, cells.is_present)
-        flags = absent.any() and not cells.matches(text, r"^[Cc].").any()  # a column of C or .
-        if not ((numbered.any() or flags) and (marked | numbered | absent).all()):
-            return
-        row = int(marked.argmax())
-        cell = text[row].as_py()
+        """C10 among numbered ids may be a label, or NONMEM's way to comment a row out."""
+        if (marked := cells.matches(text, OTHER_MARKS)).any():
+            numbered, absent = cells.matches(text, r"^\s*\d"), ~cells.where(text, cells.is_present)
+            flags = absent.any() and not cells.matches(text, r"^[Cc].").any()  # only C and blanks
+            if (numbered.any() or flags) and (marked | numbered | absent).all():
+                self._refuse_mark(text, marked, position)
+
+    def _refuse_mark(self, text: Any, marked: np.ndarray, position: int) -> NoReturn:
         raise ValueError(
-            f"Column {self.names[position]!r} has {cell[:40]!r} at row "
-            f"{row + self.notation.first_row}, which may comment the row out. Leave such rows out "
-            f'with --comment "{cell[0]}", or keep them with --comment none.'
+            f"{self.notation.cell(self.names[position], text, marked)}, which may comment the row "
+            f'out. Leave such rows out with --comment "{str(text[int(marked.argmax())])[0]}", or '
+            "keep them with --comment none."
         )

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.data import cells, joining, sources, times
+from sdebf_jax.data import cells, dates, joining, sources, times
 from sdebf_jax.data.arrays import one_individual
 from sdebf_jax.data.columns import Categories, Column, Covariates, find, fold
 from sdebf_jax.data.header import Request
@@ -94,6 +94,8 @@ def read_panel(
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"The decimal mark must be '.' or ',', got {decimal!r}.")
+    if date_order is not None:
+        date_order = find(date_order, dates.ORDERS, "date order")
     id_name, time_names, declared = id or "id", _time_names(time), _tuple(categorical)
     listed = None if covariates is None else _tuple(covariates)
     measured = (state,) if sigma is None else (state, sigma)
@@ -104,6 +106,7 @@ def read_panel(
         labels=(id_name, *declared),
         sheet=sheet,
         skip_rows=check_count(skip_rows, "skip_rows", 0),
+        comment=comment,
         separator=separator,
         decimal=decimal,
         encoding=encoding,

@@ -139,10 +139,17 @@ def _statistical(path: Path, request: Request) -> RawColumns:
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(f"{error}. Save it again, or as CSV.") from None
     for name, labels in about.variable_value_labels.items():
-        is_key = fold(name) in map(fold, request.key)  # two ids may share a label
-        if not is_key and frame[name].dropna().isin(list(labels)).all():
-            frame[name] = frame[name].map(labels).astype("category")
+        if request.is_label(name):  # two ids that share a label must stay two
+            wanted = len(set(labels.values())) == len(labels)
+        else:
+            wanted = not request.is_key(name) and frame[name].dropna().isin(list(labels)).all()
+        if wanted:
+            frame[name] = pd.Categorical([_labelled(value, labels) for value in frame[name]])
     return _named(list(frame), [column for _, column in frame.items()], request, first_row=1)
+
+
+def _labelled(value: Any, labels: dict[Any, str]) -> str | None:
+    return None if pd.isna(value) else labels.get(value, str(_typed(value)))
 
 
 def _workbook(path: Path, request: Request) -> RawColumns:

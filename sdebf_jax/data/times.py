@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import re
 import zoneinfo
 from collections.abc import Mapping
@@ -78,12 +79,10 @@ class TimeReader:
                 "where the clock seems to pass midnight. Name a column of dates too, as in --time "
                 f"DATE,{name}, or write the hours on, as in 25:30. {SORT}",
             )
-        elif (
-            values.dtype.kind == "M" and self.pattern and not re.search("%[YyGcxFD]", self.pattern)
-        ):
+        elif values.dtype.kind == "M" and not re.search("%[YyGcxFD]", self.pattern or "%Y"):
             refuse(
                 axis_checks.wrapped_clock((values - dates.EPOCH) / (365 * DAY), self.individual),
-                f"where the dates seem to pass into a new year. Write them with their years. {SORT}",
+                f"where the dates seem to pass into a new year. Write their years too. {SORT}",
             )
         return self._localise(times)
 
@@ -115,29 +114,25 @@ class TimeReader:
             return Times(np.asarray(pc.cast(column, pa.duration("us"), safe=False)))
 
         top = [cell for cell in cells.first_cells(column, 1000) if cell]
-        numeric = 2 * sum(bool(re.match(cells.NUMBER, cell)) for cell in top) >= len(top)
-        if (
-            pattern == "number"
-            or pa.types.is_nested(kind)
-            or (numeric and not pattern and not is_clock)
-        ):
+        numeric = 2 * sum(map(cells.is_number, top)) >= len(top) and not is_clock
+        if pattern == "number" or pa.types.is_nested(kind) or kind == pa.bool_():
+            return Times(cells.numbers(values, name, self.notation))
+        if numeric and not pattern:
             numbers = cells.numbers(values, name, self.notation)
-            if pattern or not (pattern := axis_checks.certain_pattern(numbers)):
+            if not (packed := axis_checks.certain_pattern(numbers)):
                 return Times(numbers)
-            moments = dates.from_digits(numbers, pattern)
-            refuse(
-                np.isnat(moments),
-                "which is not a date like the others. Correct it, or give --time-format number",
-            )
+            moments = dates.from_digits(numbers, packed)
+            remedy = "Correct it, or give --time-format number"
+            refuse(np.isnat(moments), f"which is not a date like the others. {remedy}")
             return Times(moments)
+        if (typed := cells.typed(values, datetime.date | datetime.timedelta)).any():
+            return self._partly_typed(name, values, typed, pattern, is_clock)
         if pattern:
-            return Times(
-                dates.by_pattern(cells.present(column), pattern, refuse), "%z" in pattern.lower()
-            )
-        for iso in ISO_TYPES:
+            zoned = "%z" in pattern.lower()
+            return Times(dates.by_pattern(cells.present(column), pattern, refuse), zoned)
+        for iso in () if is_clock else ISO_TYPES:
             with contextlib.suppress(pa.ArrowInvalid):
-                if not is_clock:
-                    return Times(cells.cast(column, iso), iso.tz is not None)
+                return Times(cells.cast(column, iso), iso.tz is not None)
 
         text = cells.present(column)
         if is_clock or re.match(r"\d+:", top[0]):
@@ -145,9 +140,30 @@ class TimeReader:
             return Times(since, zoned and is_clock)
         date, clock = dates.split(text)
         since, zoned = dates.clocks(clock, refuse)
-        order = self.date_order and find(self.date_order, dates.ORDERS, "date order")
-        days = dates.days(date, order, refuse)
+        days = dates.days(date, self.date_order, refuse)
         return Times(np.where(np.isnat(since), days, days + since), zoned)
+
+    def _partly_typed(
+        self, name: str, values: Any, typed: np.ndarray, pattern: str | None, is_clock: bool
+    ) -> Times:
+        """A column of which a spreadsheet took some cells for dates, and left the rest as text."""
+        known = self._column(name, cells.to_arrow(cells.blanked(values, ~typed)), None)
+        text = cells.present(cells.to_arrow(cells.blanked(values, typed)))
+        if text.null_count == len(text):
+            return known
+        rest = self._column(name, text, pattern, is_clock=is_clock)
+        refuse = self._refusal(name, text)
+        if (rest.values.dtype, rest.zoned) != (known.values.dtype, known.zoned):
+            refuse(~typed, "which is not a time like the others. Correct it")
+        moments = np.where(typed, known.values, rest.values)
+        early = pd.DatetimeIndex(moments).day <= 12 if moments.dtype.kind == "M" else ~typed
+        if np.array_equal(early, typed):
+            refuse(
+                cells.matches(text, r"^\d\d?\W+\d\d?\W"),
+                "as text, and only days up to 12 as dates, so a spreadsheet may have swapped their "
+                "day and month. Read the file that it imported, or retype the dates",
+            )
+        return Times(moments, known.zoned)
 
     def _date_and_clock(self, date_name: str, date: Any, clock_name: str, clock: Any) -> Times:
         # Each column takes its own part of the pattern.

@@ -16,7 +16,6 @@ from sdebf_jax.cli.table_options import TableOptions, with_table_options
 from sdebf_jax.data import example, sources
 from sdebf_jax.data.reading import read_panel
 
-
 CLEAN = """id,time,x,rain,site,wet
 007,0,1500.5,0.25,north,true
 007,0.5,-2,,north,false
@@ -123,7 +122,6 @@ def test_polars(save):
 
 def test_workbook(save, tmp_path):
     pytest.importorskip("openpyxl")
-    pytest.importorskip("python_calamine")
     frame, path = pd.read_csv(save(CLEAN), dtype={"id": str}), tmp_path / "panel.xlsx"
     with pd.ExcelWriter(path) as book:
         pd.DataFrame({"Read me": ["notes"]}).to_excel(book, sheet_name="About")

@@ -91,6 +91,8 @@ def test_time_that_cannot_be_placed_is_counted():
         (["2024-03-31 02:30"], {"timezone": "Europe/Paris"}, r"\(row 0\) never happened"),
         (["2024-03-31"], {"timezone": "Europe/Pariss"}, "Did you mean 'Europe/Paris'"),
         (["2024-01-01 10:00Z", "2024-01-01 11:00"], {}, "row 1, with no zone"),
+        (["2024-01-01"], {"date_order": "dym"}, "no date order named"),
+        (["Jan 5 2024 6", "Jan 6 2024 6"], {}, "not a date like the others"),
         (["2024-01-01", "2024-02-30"], {}, "'2024-02-30' at row 1"),
         (["2024-01-01 10:00", "2024-01-01 10:61"], {}, "row 1, which is not a time of day"),
         (["13/01/2024", "14/01/2024", "01/15/2024"], {}, "'01/15/2024' at row 2"),
