@@ -66,6 +66,9 @@ class Notation:
 
 def to_arrow(values: Any) -> pa.ChunkedArray:
     """A NumPy, pandas, Polars or Arrow column as Arrow. Mixed and unusual types become text."""
+    levels = getattr(getattr(values, "dtype", None), "categories", None)
+    if isinstance(levels, pd.PeriodIndex | pd.IntervalIndex):
+        values = values.astype(levels.dtype if isinstance(levels, pd.PeriodIndex) else object)
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
     if not isinstance(values, pa.Array | pa.ChunkedArray):
@@ -75,12 +78,11 @@ def to_arrow(values: Any) -> pa.ChunkedArray:
             values = pa.array(pd.array(values, dtype="string"))
     column = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    extension = getattr(kind, "extension_name", "")
-    if extension == "pandas.period":
-        return to_arrow(column.cast(kind).to_pandas().dt.start_time)
-    if extension or "binary" in str(kind):
-        column = column.cast(kind)
-        objects = column.to_pandas() if extension.startswith("pandas") else column.to_pylist()
+    if isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
+        # pandas' periods and intervals, UUIDs and bytes
+        if "pandas.period" in str(kind):
+            return to_arrow(column.to_pandas().dt.start_time)
+        objects = column.to_pandas() if "pandas." in str(kind) else column.to_pylist()
         return to_arrow(pd.Series(objects, dtype=object).map(_written, na_action="ignore"))
     return column.cast(pa.string()) if kind in (pa.null(), pa.string_view()) else column
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from sdebf_jax.data import cells
+from sdebf_jax.data.columns import fold
 from sdebf_jax.data.header import MAX_STACKED_ROWS, MAX_TITLE_ROWS, Request
 from sdebf_jax.data.raw_columns import RawColumns
 
@@ -75,6 +76,9 @@ def _separator(request: Request, start: str) -> str:
             raise ValueError(f"The separator must be one character, 'tab' or 'space': {given!r}.")
         return separator
     lines = start.replace('"', "").split("\n")[: request.skip_rows + MAX_TITLE_ROWS + 1]
+    key = re.compile("|".join(re.escape(fold(name)) for name in request.key))
+    if any(named := [line if key.search(fold(line)) else "" for line in lines]):
+        lines = named
 
     def fit(mark: str) -> tuple[int, int]:
         if mark != " ":

@@ -136,7 +136,7 @@ def _statistical(path: Path, request: Request) -> RawColumns:
         frame, about = read(
             str(path), **({"encoding": request.encoding} if request.encoding else {})
         )
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+    except pyreadstat.ReadstatError as error:
         raise ValueError(f"{error}. Save it again, or as CSV.") from None
     for name, labels in about.variable_value_labels.items():
         if request.is_label(name):  # two ids that share a label must stay two

@@ -250,6 +250,22 @@ def test_flags_reach_the_reader(save):
     assert panels[0].time_unit == "days"
 
 
-def test_general_reader_agrees_on_the_example():
-    general = TableOptions(max_gap=10).read(None, example.CANDIDATES)
-    pd.testing.assert_frame_equal(general.to_frame(), example.example_panel().to_frame())
+def test_new_flags_reach_the_reader(save):
+    path = save("time,x\ntime,x\n0930,1\nC,5\n1000,2\n1030,3\n")
+    other = save("time,z\n0.00,1\n0.01,1\n0.02,1\n0.03,7\n", "other.csv")
+    app, panels = typer.Typer(), []
+
+    @app.command()
+    @with_table_options
+    def command(table: TableOptions) -> None:
+        panels.append(table.read(path, ["z", "time"]))
+
+    flags = "--skip-rows 1 --comment C --time-format %H%M --covariate-time-format %H.%M"
+    arguments = [*flags.split(), "--hold-covariates", "--covariate-table", str(other)]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert_array_equal(list(panels[0].covariates.values()), [[7, 7, 7], [570, 600, 630]])
+
+
+def test_example_is_what_its_file_holds():
+    found = example.example_panel().to_frame().astype(float)
+    assert_array_equal(found, np.loadtxt(example.FILE, delimiter=",", skiprows=1))
