@@ -268,4 +268,5 @@ def test_new_flags_reach_the_reader(save):
 
 def test_example_is_what_its_file_holds():
     found = example.example_panel().to_frame().astype(float)
-    assert_array_equal(found, np.loadtxt(example.FILE, delimiter=",", skiprows=1))
+    rows = np.loadtxt(example.FILE, delimiter=",", skiprows=1)
+    assert_array_equal(found, rows[~np.isnan(rows[:, 2])])
