@@ -17,6 +17,7 @@ ORDERS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y/%m/%d"}
 EPOCH = np.datetime64("1900-01-01", "us")  # the date of a time that has none
 NO_TIME = np.datetime64("NaT", "us")
 CENTURY = np.timedelta64(36_525, "D")
+HALF_DAY = np.timedelta64(12, "h")
 CLOCK_FIELD, DATE_FIELD = "%[HIMSfpXT]", "%[YyGmbBdjxcFD]"
 # A month's name or a full year: outside the forms of ORDERS, these leave no doubt of the order.
 UNAMBIGUOUS = r"\d.*[A-Za-z]{3}|[A-Za-z]{3}.*\d|\d{8}|\d{4}[-/. ]+\d|\d[-/. ]+\d{4}"
@@ -138,13 +139,12 @@ def clocks(text: Any, refuse: Refuse) -> tuple[np.ndarray, bool]:
         r"(?:(?:UTC|GMT)(?=[-+]))?(Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)?$"
     )
     hours, minutes, seconds, half, zone = (parts[k] for k in range(5))
-    half = half.where(~(hours.astype(float) > 12))  # as in 13:00 PM
     clock = hours + ":" + minutes.fillna("00") + ":" + seconds.fillna("00").str.replace(",", ".")
-    suffix = (half.fillna("") + " " + zone.fillna("")).str.upper().str.strip()
-    durations = pd.to_timedelta(clock, errors="coerce").to_numpy().astype("m8[us]")
-    worded = _to_datetime(("1900-01-01 " + clock + " " + suffix).where(suffix != ""), "mixed")
-    since = np.where(suffix != "", worded - EPOCH, durations)
-    since[minutes.isna().to_numpy() & (since > np.timedelta64(24, "h"))] = np.timedelta64("NaT")
+    since = pd.to_timedelta(clock, errors="coerce").to_numpy().astype("m8[us]")
+    for letters, start in (("am", 0 * HALF_DAY), ("pm", HALF_DAY)):
+        rows = (half.fillna("").str.lower() == letters).to_numpy() & ~np.isnat(since)
+        since[rows] = start + since[rows] % HALF_DAY
+    since[minutes.isna().to_numpy() & (since > 2 * HALF_DAY)] = np.timedelta64("NaT")
     refuse(
         (codes >= 0) & np.isnat(since[codes]),
         "which is not a time of day. Correct it, or give its form with --time-format, such as "
@@ -153,4 +153,6 @@ def clocks(text: Any, refuse: Refuse) -> tuple[np.ndarray, bool]:
     zoned = zone.notna().to_numpy()
     if zoned.any():
         refuse(~zoned[codes], "with no zone, while other rows have one. Give all or none a zone")
+        offset = zone.str.upper().replace({"UTC": "Z", "GMT": "Z"})
+        since += _to_datetime("1900-01-01T00:00" + offset, "ISO8601") - EPOCH
     return since[codes], bool(zoned.any())

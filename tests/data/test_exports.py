@@ -195,9 +195,11 @@ def test_units_and_stacked_names(save, workbook, top):
         assert panel.describe(0) == f"individual 'a', time 0 (row {top.count(chr(10)) + 2})"
 
 
-@pytest.mark.parametrize("row", ["baseline,1.5", "0,<LOD", "2024-01-01,n.d."])
-def test_a_faulty_first_row_is_not_taken_for_units(save, row):
-    later = "2024-01-0" if "-" in row else ""
+@pytest.mark.parametrize(
+    ("row", "later"),
+    [("baseline,1.5", "2024-01-0"), ("2024-01-01,n.d.", "2024-01-0"), ("0,<LOD", "")],
+)
+def test_a_faulty_first_row_is_not_taken_for_units(save, row, later):
     with pytest.raises(ValueError, match="at row 2"):
         read_panel(save(f"time,x\n{row}\n{later}2,2\n{later}3,3\n"))
 
