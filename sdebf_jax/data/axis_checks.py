@@ -16,7 +16,10 @@ YEARS = np.datetime64("1800"), np.datetime64("2200")
 # Plain numbers all but never fit these, so they are read as dates.
 CERTAIN = ("%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
 # Plain numbers seldom fit these.
-WITH_FULL_YEAR = ("%Y%m%d%H", "%Y%m", "%Y.%m", "%Y%j", "%Y.%j", "%d%m%Y", "%m%d%Y", "%Y.%m%d")
+WITH_FULL_YEAR = (
+    *("%Y%m%d%H", "%Y%m", "%Y.%m", "%Y%j", "%Y.%j", "%Y%j%H%M", "%Y.%m%d", "%Y%m%d.%H%M"),
+    *("%d%m%Y", "%m%d%Y", "%d%m%Y%H%M", "%m%d%Y%H%M"),
+)
 # Plain numbers often fit these, so the steps must tell.
 SHORT_CLOCKS = ("%H%M", "%H%M%S", "%H.%M", "%H.%M%S", "%M%S", "%M.%S")
 SHORT_DATES = (

@@ -57,7 +57,7 @@ def by_pattern(text: Any, pattern: str, refuse: Refuse) -> np.ndarray:
     codes, distinct = _distinct(text)
     try:
         numbers = pd.to_numeric(distinct.str.replace(",", "."), errors="coerce").to_numpy(float)
-        if re.fullmatch(r"(%[YyGVmdjHMS])+(\.(%[VmdjMS])+)?", pattern):
+        if re.fullmatch(r"(%[YyGVmdjHMS])+(\.(%[VmdjHMS])+)?", pattern):
             moments = from_digits(numbers, pattern)[codes]
         else:
             moments = _to_datetime(distinct, pattern)[codes]
