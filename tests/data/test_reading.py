@@ -16,8 +16,6 @@ from sdebf_jax.cli.table_options import TableOptions, with_table_options
 from sdebf_jax.data import example, sources
 from sdebf_jax.data.reading import read_panel
 
-pytest.importorskip("duckdb")
-
 CLEAN = """id,time,x,rain,site,wet
 007,0,1500.5,0.25,north,true
 007,0.5,-2,,north,false
@@ -124,7 +122,6 @@ def test_polars(save):
 
 def test_workbook(save, tmp_path):
     pytest.importorskip("openpyxl")
-    pytest.importorskip("python_calamine")
     frame, path = pd.read_csv(save(CLEAN), dtype={"id": str}), tmp_path / "panel.xlsx"
     with pd.ExcelWriter(path) as book:
         pd.DataFrame({"Read me": ["notes"]}).to_excel(book, sheet_name="About")
@@ -253,6 +250,23 @@ def test_flags_reach_the_reader(save):
     assert panels[0].time_unit == "days"
 
 
-def test_general_reader_agrees_on_the_example():
-    general = TableOptions(max_gap=10).read(None, example.CANDIDATES)
-    pd.testing.assert_frame_equal(general.to_frame(), example.example_panel().to_frame())
+def test_new_flags_reach_the_reader(save):
+    path = save("time,x\ntime,x\n0930,1\nC,5\n1000,2\n1030,3\n")
+    other = save("time,z\n0.00,1\n0.01,1\n0.02,1\n0.03,7\n", "other.csv")
+    app, panels = typer.Typer(), []
+
+    @app.command()
+    @with_table_options
+    def command(table: TableOptions) -> None:
+        panels.append(table.read(path, ["z", "time"]))
+
+    flags = "--skip-rows 1 --comment C --time-format %H%M --covariate-time-format %H.%M"
+    arguments = [*flags.split(), "--hold-covariates", "--covariate-table", str(other)]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert_array_equal(list(panels[0].covariates.values()), [[7, 7, 7], [570, 600, 630]])
+
+
+def test_example_is_what_its_file_holds():
+    found = example.example_panel().to_frame().astype(float)
+    rows = np.loadtxt(example.FILE, delimiter=",", skiprows=1)
+    assert_array_equal(found, rows[~np.isnan(rows[:, 2])])
