@@ -5,8 +5,11 @@ from collections.abc import Iterable
 
 
 def fold(name: object) -> str:
-    """The form in which names are compared: no case, and no spaces at either end."""
-    return " ".join(str(name).split()).casefold()
+    """The form in which names are compared: no case, and no spaces at either end.
+
+    A leading apostrophe, which keeps a name as text in a spreadsheet, does not count either.
+    """
+    return " ".join(str(name).split()).removeprefix("'").casefold()
 
 
 def find(name: str, names: Iterable[str], kind: str = "column") -> str:

@@ -105,7 +105,7 @@ def _together(coordinator: str | None, processes: int | None, rank: int | None) 
     """Join the other processes, and give this one's rank."""
     import jax
 
-    from sdebf_jax.studies.processes import start_processes
+    from sdebf_jax.studies.devices import start_processes
 
     stdout = os.dup(1)
     os.dup2(2, 1)  # the transport library prints its connections

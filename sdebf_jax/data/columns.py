@@ -1,12 +1,12 @@
 """Columns by name: numbers or categories, converted when they are first used."""
 
-import difflib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from sdebf_jax.data.batches import gather
+from sdebf_jax.wording import find, fold
 
 
 class Categories(NamedTuple):
@@ -33,36 +33,6 @@ def take(column: Column, index: np.ndarray) -> Column:
 def is_missing(column: Column) -> np.ndarray:
     """Whether each row of a column lacks a value."""
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
-
-
-def fold(name: object) -> str:
-    """The form in which names are compared: no case, and no spaces at either end."""
-    return " ".join(str(name).split()).casefold()
-
-
-def find(name: str, names: Iterable[str], kind: str = "column") -> str:
-    """The one of `names` that `name` refers to.
-
-    >>> find("rain", ["Wind", " Rain"])
-    ' Rain'
-    """
-    names = list(names)
-    matches = [n for n in names if n == name] or [n for n in names if fold(n) == fold(name)]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise ValueError(f"{len(matches)} {kind}s are named {name!r}. Rename all but one.")
-    known = {fold(n): n.strip() for n in names if n.strip()}
-    nearest = difflib.get_close_matches(fold(name), known, n=1)
-    hint = f" Did you mean {known[nearest[0]]!r}?" if nearest else ""
-    listing = f"The {kind}s are {some(known.values(), 30)}." if known else "There are none."
-    raise ValueError(f"There is no {kind} named {name!r}.{hint} {listing}")
-
-
-def some(values: Iterable[object], limit: int = 5) -> str:
-    """The first few values, quoted for a message."""
-    shown = [repr(str(value)[:40]) for value in values]
-    return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
 
 
 class Covariates(Mapping[str, Column]):

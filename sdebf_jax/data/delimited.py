@@ -5,6 +5,7 @@ import dataclasses
 import io
 import itertools
 import json
+import mmap
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,9 +15,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from sdebf_jax.data import cells
-from sdebf_jax.data.columns import fold
 from sdebf_jax.data.header import MAX_STACKED_ROWS, MAX_TITLE_ROWS, Request
 from sdebf_jax.data.raw_columns import RawColumns
+from sdebf_jax.wording import fold
 
 BLOCK_BYTES = 1 << 20  # also the longest line
 SAMPLE_ROWS = 500
@@ -61,7 +62,10 @@ def read(path: Path, request: Request) -> RawColumns:
     except pa.ArrowInvalid:
         last_key = max((k for k, name in enumerate(names) if request.is_key(name)), default=0)
         table = layout.parse_ragged(types, last_key, request.comment or "#")
-    layout.refuse_open_quote(row.values() for row in table[-1:].to_pylist())
+    if layout.has_cells_of_several_lines(len(table)):
+        with path.open(encoding=encoding) as text:
+            below = itertools.islice(csv.reader(text, delimiter=separator), header + 1, None)
+            layout.refuse_open_quote(below)
     columns = {
         k: table[str(k)].combine_chunks() if k in labels else table[str(k)] for k in positions
     }
@@ -159,6 +163,17 @@ class _Layout:
         is_odd[list(ragged)] = True
         order = np.where(is_odd, len(table) + np.cumsum(is_odd), np.cumsum(~is_odd)) - 1
         return pa.concat_tables([table, pa.Table.from_pylist(rows, table.schema)]).take(order)
+
+    def has_cells_of_several_lines(self, rows: int) -> bool:
+        """Whether the file has quotation marks, and more lines than the rows that were read."""
+        with (
+            self.path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as raw,
+        ):
+            if raw.find(b'"') < 0:
+                return False
+            ends = sum(block.count(b"\n") for block in iter(lambda: file.read(BLOCK_BYTES), b""))
+            return ends + (raw[-1:] != b"\n") != self.lines_above + rows
 
     def refuse_open_quote(self, rows: Iterable[Iterable[str | None]]) -> None:
         """A cell that holds whole rows began with a quotation mark that was not closed."""

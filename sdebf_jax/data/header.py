@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from sdebf_jax.data.cells import is_number
-from sdebf_jax.data.columns import fold
+from sdebf_jax.wording import fold
 
 MAX_COLUMNS = 20_000
 MAX_TITLE_ROWS = 1_000

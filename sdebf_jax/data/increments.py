@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdebf_jax.data.columns import Categories, Column, find, fold, is_missing, some
+from sdebf_jax.data.columns import Categories, Column, is_missing
 from sdebf_jax.data.gaps import spans_gap
 from sdebf_jax.data.observations import Observations
-from sdebf_jax.data.ordering import exclude, tally
+from sdebf_jax.data.ordering import exclude
+from sdebf_jax.wording import find, fold, some, tally
 
 Transform = Callable[[Any], Any]
 

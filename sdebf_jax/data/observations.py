@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.data.columns import Categories, Column, Covariates, find, fold, some, take
-from sdebf_jax.data.ordering import tally
+from sdebf_jax.data.columns import Categories, Column, Covariates, take
+from sdebf_jax.wording import find, fold, some, tally
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -60,15 +60,6 @@ def order_rows(
     return Ordering(ids, offsets, time, index, repeats, skipped)
 
 
-def tally(counts: dict[str, int], noun: str) -> str:
-    """Counts by reason, in words.
-
-    >>> tally({"state missing": 2, "repeated": 1}, "row")
-    '2 rows left out (state missing), 1 row left out (repeated)'
-    """
-    return ", ".join(f"{n:,} {noun}{'s' * (n != 1)} left out ({why})" for why, n in counts.items())
-
-
 def exclude(keep: np.ndarray, reasons: dict[str, np.ndarray]) -> dict[str, int]:
     """Clear `keep` wherever a reason holds, and count each entry under its first reason."""
     counts = {}

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from sdebf_jax.data import cells
-from sdebf_jax.data.columns import find, fold
+from sdebf_jax.wording import find, fold
 
 MAX_HEADER_ROWS = 20
 # Digits that belong to a date or a clock, and not to a unit such as "m2" or "days since 1970".

@@ -13,11 +13,12 @@ import pyarrow as pa
 from sdebf_jax.counts import check_count
 from sdebf_jax.data import cells, dates, joining, sources, times
 from sdebf_jax.data.arrays import one_individual
-from sdebf_jax.data.columns import Categories, Column, Covariates, find, fold
+from sdebf_jax.data.columns import Categories, Column, Covariates
 from sdebf_jax.data.header import Request
 from sdebf_jax.data.observations import Clock
 from sdebf_jax.data.panel import Panel, assemble
 from sdebf_jax.data.raw_columns import RawColumns
+from sdebf_jax.wording import find, fold
 
 Names = str | Sequence[str]
 Sentinels = float | str | Sequence[float | str | tuple[str, float | str]]

@@ -17,9 +17,9 @@ import pandas as pd
 import pyarrow as pa
 
 from sdebf_jax.data import cells, delimited
-from sdebf_jax.data.columns import find, fold, some
 from sdebf_jax.data.header import MAX_TITLE_ROWS, Request
 from sdebf_jax.data.raw_columns import RawColumns
+from sdebf_jax.wording import find, fold, some
 
 MAX_BYTES = 32 << 30
 MAX_WORKBOOK_BYTES = 512 << 20

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from sdebf_jax.data import axis_checks, cells, dates
 from sdebf_jax.data.batches import ROWS
-from sdebf_jax.data.columns import find
 from sdebf_jax.data.observations import Clock
+from sdebf_jax.wording import find
 
 DAY = np.timedelta64(86_400_000_000, "us")
 UNITS = {

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sdebf_jax.data.columns import find
 from sdebf_jax.inference import default_prior
 from sdebf_jax.inference.layout import Layout, chosen_columns, rows_at, with_constant
 from sdebf_jax.inference.summary import Subsets, Summary
@@ -14,6 +13,7 @@ from sdebf_jax.kernels import table
 from sdebf_jax.kernels.priors import Independent, Laws, UserLaw, centre_and_spread
 from sdebf_jax.model import priors
 from sdebf_jax.runtime import jax_key
+from sdebf_jax.wording import find
 
 PILOT_DRAWS = 2048  # that find the centre and spread of a user's law
 PADDING = priors.fixed(0)

@@ -20,7 +20,6 @@ MAX_SPLITS = 128
 ORDER, PARTS = 15, 4  # 64 rays for each split, which fill vector registers
 HEAVIEST = 32  # arcs whose directions stand for the posterior
 SHARP = 0.05  # the width, as a share of its arc, of a peak that gets arcs of its own
-SIGNS = np.array([[1.0, -1.0]])  # the sphere in one dimension
 
 
 def _clenshaw_curtis(order: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,10 +64,11 @@ class _Arcs(NamedTuple):
 def integrate(form: Polar) -> SphereIntegral:
     """Integrate over the sphere. NaN flows through to the errors."""
     if form.dimension == 1:
-        rays = form.along(jnp.asarray(SIGNS))
+        signs = jnp.array([[1.0, -1.0]])
+        rays = form.along(signs)
         value = logsumexp(rays.log_value)
         radial_error = _relative(logsumexp(rays.log_error), value)
-        return SphereIntegral(value, 0 * value, radial_error, jnp.asarray(SIGNS), jnp.zeros(2))
+        return SphereIntegral(value, 0 * value, radial_error, signs, jnp.zeros(2))
 
     arcs, (value, log_error, log_radial_error) = _adapted_arcs(form)
     heaviest = lax.top_k(arcs.log_value, HEAVIEST)[1]

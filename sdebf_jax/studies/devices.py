@@ -2,6 +2,10 @@
 
 import functools
 import itertools
+import os
+import re
+import socket
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +23,9 @@ Share = TypeVar("Share")
 
 GROUP = 10  # individuals summed together; grids of n are decimal, so their spans fill such groups
 _AXIS = "devices"
+_OPEN_MPI = "OMPI_MCA_orte_hnp_uri"  # as in "1531576320.0;tcp://10.96.0.1,10.148.0.1:34911"
+_JOB_VARIABLES = (_OPEN_MPI, "SLURM_JOB_ID")  # the same in all of a job's processes
+_PORTS = range(61440, 65536)  # those from which JAX itself would choose
 
 
 class Capacity(NamedTuple):
@@ -38,6 +45,55 @@ class Capacity(NamedTuple):
     path_steps: int
     members: int
     paths: int
+
+
+def start_processes(
+    coordinator: str | None = None, count: int | None = None, rank: int | None = None
+) -> None:
+    """Join the processes that share a study. Call it before anything else that uses JAX.
+
+    Args:
+        coordinator: "host:port" of process 0, which listens on that address only. If it is None,
+            all three come from a cluster launcher that JAX knows, such as Slurm or Open MPI.
+        count: The number of processes.
+        rank: This one's number, from 0.
+    """
+    # That service catches SIGTERM, and leaves the program running.
+    jax.config.update("jax_enable_preemption_service", False)
+    if coordinator is None and count is None and rank is None:
+        jax.distributed.initialize(coordinator_bind_address=_own_address())
+        return
+    if coordinator is None or count is None or rank is None or not 0 <= rank < count:
+        raise ValueError(
+            "Give the coordinator's address, the number of processes and a rank below that "
+            f"number, got {coordinator!r}, {count!r} and {rank!r}."
+        )
+    jax.distributed.initialize(
+        coordinator,
+        count,
+        rank,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
+    )
+
+
+def _own_address() -> str:
+    """Where to listen, should this be process 0. Left alone, JAX listens on every interface."""
+    for name in ("JAX_COORDINATOR_BIND_ADDRESS", "JAX_COORDINATOR_ADDRESS"):
+        if address := os.environ.get(name):
+            return address
+    if not os.environ.get("JAX_COORDINATOR_PORT"):
+        if not (job := next(filter(None, map(os.environ.get, _JOB_VARIABLES)), None)):
+            raise ValueError(
+                "Neither srun nor mpirun has started this process. Under another launcher that "
+                "JAX knows, set JAX_COORDINATOR_ADDRESS to process 0's HOST:PORT. Otherwise give "
+                "--coordinator, --processes and --rank in place of --cluster."
+            )
+        os.environ["JAX_COORDINATOR_PORT"] = str(_PORTS[zlib.crc32(job.encode()) % len(_PORTS)])
+    # The others connect to the first address of mpirun's host, or to Slurm's name for this one.
+    mpirun = re.search(r"tcp://([\d.]+)", os.environ.get(_OPEN_MPI, ""))
+    host = mpirun[1] if mpirun else os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    return f"{host}:{os.environ['JAX_COORDINATOR_PORT']}"
 
 
 def local_devices() -> Sequence[Any]:

@@ -270,3 +270,10 @@ def test_example_is_what_its_file_holds():
     found = example.example_panel().to_frame().astype(float)
     rows = np.loadtxt(example.FILE, delimiter=",", skiprows=1)
     assert_array_equal(found, rows[~np.isnan(rows[:, 2])])
+
+
+def test_two_stray_quotation_marks_far_down_swallow_no_rows(save):
+    rows = [f"{t},{t % 7},fine,{t % 3}" for t in range(150_000)]
+    rows[120_000], rows[120_005] = '120000,1,"tall,1', '120005,1,5 ft 2",1'
+    with pytest.raises(ValueError, match="not closed"):
+        read_panel(save(lines("time,x,note,rain", *rows)), covariates=["rain"])

@@ -1,4 +1,4 @@
-"""The traceable evidence against slow quadrature, and its derivatives against differences of that."""
+"""The traceable evidence and its derivatives, against slow quadrature and its differences."""
 
 import jax
 import jax.numpy as jnp

@@ -16,7 +16,8 @@ from sdebf_jax.model import drifts
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.runtime import concurrently, float64
 from sdebf_jax.studies import devices, planning, recording
-from sdebf_jax.studies.processes import gather, start_processes
+from sdebf_jax.studies.devices import start_processes
+from sdebf_jax.studies.processes import gather
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import pilot, segments, total
 from sdebf_jax.studies.system import build_system
