@@ -73,7 +73,7 @@ def bucket(size: int, smallest: int, largest: int) -> int:
 def jax_key(*entropy: int) -> jax.Array:
     """A key from whole numbers of any size, whatever generator the caller has made the default."""
     words = np.random.SeedSequence([len(entropy), *entropy]).generate_state(2)
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.numpy.asarray(words), impl="threefry2x32")
 
 
 def generator(key: jax.Array) -> np.random.Generator:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sdebf_jax.data import batches
 from sdebf_jax.data.columns import Categories, is_missing
+from sdebf_jax.wording import tally
 
 
 class Ordering(NamedTuple):

@@ -109,7 +109,7 @@ def resolve(
         basis = basis * size[..., None]
     linear, k = drift.linear and drift.size > 0, drift.size
     if not drift.linear:
-        xi_sd, k = xi_sd * size, len(summary.placed.origin)
+        xi_sd, k = xi_sd * size, len(summary.curve.origin)
     prior = DefaultPrior(np.concatenate([xi_sd, shift_sd], axis=-1), xi_sd.shape[-1], k, linear)
     return Layout(rows_at(columns, multipliers), shift_rows, basis), prior, exists
 
@@ -134,7 +134,7 @@ def whitened_basis(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
 
     They are not where the drift's terms are collinear on the data.
     """
-    mixing = summary.placed.mixing
+    mixing = summary.basis.mixing
     k, size = mixing.shape
     span = np.eye(k) if size == k else np.linalg.qr(mixing)[0]
     information = span.T @ np.asarray(summary.statistics.V)[..., 0, :, 0, :] @ span
@@ -165,6 +165,6 @@ def _constant_information(summary: Summary) -> np.ndarray:
     """(..., 1): sum dt / sigma^2, the information on a constant drift."""
     V = np.asarray(summary.statistics.V)
     if summary.drift.linear:
-        constant = summary.placed.constant
+        constant = summary.basis.constant
         return (V[..., 0, :, 0, :] @ constant @ constant)[..., None]
     return V[..., 0, 0, 0].sum(axis=-1, keepdims=True)

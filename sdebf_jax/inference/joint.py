@@ -70,7 +70,7 @@ def joint(
         exists = np.ones(multipliers.shape[:-1], bool)
     if summary.drift.linear:
         return Joint(layout.bilinear(summary), resolved, layout, exists)
-    b = summary.placed.standard if default else summary.placed.b
+    b = summary.curve.standard if default else summary.curve.b
     likelihood = dataclasses.replace(layout.tabulated(summary, b, order), unit_information=default)
     return Joint(likelihood, resolved, layout, exists)
 
@@ -152,7 +152,7 @@ def _independent(
 
     basis, mixing = None, np.eye(terms.sum())
     if summary.drift.linear:
-        basis, mixing = np.linalg.qr(summary.placed.mixing[:, terms])
+        basis, mixing = np.linalg.qr(summary.basis.mixing[:, terms])
     raw = summary.loadings()
     return Layout(rows_at(raw, multipliers), rows_at(raw, shifts), basis), Independent(
         laws,

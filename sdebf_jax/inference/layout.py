@@ -34,7 +34,7 @@ class Layout(NamedTuple):
         # Each product xi_l beta_j, and each shift, has a feature made of the q k summed ones.
         products = self.multipliers[..., :, None, :, None] * self.basis.mT[..., None, :, None, :]
         batch, cut = products.shape[:-4], M * size
-        added = self.shifts[..., None] * np.broadcast_to(summary.placed.constant, (q, k))
+        added = self.shifts[..., None] * np.broadcast_to(summary.basis.constant, (q, k))
         features = np.concatenate(
             [products.reshape(*batch, cut, q * k), added.reshape(*added.shape[:-2], q * k)], axis=-2
         )
@@ -51,8 +51,9 @@ class Layout(NamedTuple):
 
     def tabulated(self, summary: Summary, b: Partial, order: int = table.ORDER) -> Tabulated:
         """The likelihood of one data set under any drift `b`, from `order` moments in each cell."""
+        assert isinstance(summary.statistics, table.Table)
         u, V = table.node_weights(summary.statistics, order)  # (N, q) and (N, q, q)
-        nodes, weight = table.nodes(summary.placed.grid).ravel(), V[:, 0, 0]
+        nodes, weight = table.nodes(summary.curve.grid).ravel(), V[:, 0, 0]
         g, h = self.multipliers, self.shifts
         return Tabulated(
             b=b,

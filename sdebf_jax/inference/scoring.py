@@ -100,8 +100,10 @@ def sample_model(
 
     def roughness(summary: Summary) -> float:
         """How far the top moments move the log likelihood at posterior draws."""
-        tables = (joint(summary, columns, prior, order) for order in (table.ORDER, table.ORDER - 2))
-        moves = log_ratios(*tables, probes)
+        fine, coarse = (
+            joint(summary, columns, prior, order) for order in (table.ORDER, table.ORDER - 2)
+        )
+        moves = log_ratios(fine, coarse, probes)
         moves = moves[np.isfinite(moves)]
         return math.sqrt(np.mean(moves**2)) if len(moves) else math.inf
 

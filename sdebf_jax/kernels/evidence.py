@@ -121,7 +121,8 @@ def _on_fixed_nodes(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     outer *= prior.sd[:, None] if swapped else jnp.diagonal(prior.root)[:, None]
 
     def log_evidence(likelihood: Bilinear, mean: jax.Array, sd: jax.Array) -> jax.Array:
-        stats, means, sds = likelihood[:2], jnp.split(mean, [M]), jnp.split(sd, [M])
+        stats = likelihood.u, likelihood.V
+        means, sds = jnp.split(mean, [M]), jnp.split(sd, [M])  # inner block first
         if swapped:
             stats = likelihood.u.T, likelihood.V.transpose(1, 0, 3, 2)
             means, sds = means[::-1], sds[::-1]
@@ -139,8 +140,8 @@ def _on_fixed_nodes(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
         heights = jax.vmap(height, 1)(outer)
         return found.log_value + logsumexp(log_mass + (heights - lax.stop_gradient(heights)))
 
-    chosen = [(values[0], values[2], values[3]) for values in (primals, tangents)]
-    value, slope = jax.jvp(log_evidence, *chosen)
+    at, along = ((likelihood, mean, sd) for likelihood, _, mean, sd in (primals, tangents))
+    value, slope = jax.jvp(log_evidence, at, along)
     error = found.angular_error + found.radial_error
     return (value, error), (slope, jnp.zeros_like(error))
 

@@ -58,7 +58,8 @@ class Integrand:
         if not self.collapsed:
             return params
         quadratic = self.likelihood.quadratic(params.beta, params.nuisance)
-        linear = gaussian.posterior_draw(quadratic, *self.prior.linear_part(params), normal)
+        mean, sd = self.prior.linear_part(params)
+        linear = gaussian.posterior_draw(quadratic, mean, sd, normal)
         xi, shifts = jnp.split(linear, [len(params.xi)])
         return params._replace(xi=xi, shifts=shifts)
 

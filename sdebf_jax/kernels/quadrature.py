@@ -102,12 +102,12 @@ def _adapted_arcs(form: Polar) -> tuple[_Arcs, jax.Array]:
     first, room = _first_edges(form), PARTS * MAX_SPLITS
     covering = len(first) // PARTS
 
-    def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
+    def unfinished(state: tuple) -> jax.Array:
         turn, table, worst, (log_value, _, _) = state
         rough = _Arcs(*table[:, worst]).log_error > log_value + np.log(ARC_TOLERANCE)
         return (turn < covering) | (rough & (turn < MAX_SPLITS))
 
-    def split(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def split(state: tuple) -> tuple:
         turn, table, worst, _ = state
         worst = jnp.where(turn < covering, room - 1, worst)
         edges = lax.dynamic_slice_in_dim(first, PARTS * turn, PARTS + 1)

@@ -52,7 +52,7 @@ def search(integrand: Integrand, rng: np.random.Generator) -> tuple[Modes | None
     sampled, modes = integrand.sampled, None
     density = functools.partial(log_posterior, jax.device_put(integrand), sampled)
     for attempt in range(MAX_SEARCHES):
-        z = np.asarray(prior_points(integrand.prior, jax_key(rng.integers(2**63))))[sampled].T
+        z = np.asarray(prior_points(integrand.prior, jax_key(int(rng.integers(2**63)))))[sampled].T
         wide = rng.standard_normal((CANDIDATES * 2 ** min(attempt, 3), sampled.sum()))
         z = np.vstack([z, TAIL_SCALE * wide])
         height = density(z)

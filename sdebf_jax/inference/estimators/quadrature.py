@@ -22,8 +22,9 @@ def batch_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> LogEvidence:
     """`by_quadrature` along a first axis, compiling the fine rule only if it is needed."""
     value, angular_error, radial_error = _in_calls(likelihood, prior, fine=False)
     if len(rough := np.flatnonzero(radial_error > RADIAL_TOLERANCE)):
-        some = jax.tree.map(lambda field: field[rough], (likelihood, prior))
-        value[rough], angular_error[rough], radial_error[rough] = _in_calls(*some, fine=True)
+        likelihood, prior = jax.tree.map(lambda field: field[rough], (likelihood, prior))
+        refined = _in_calls(likelihood, prior, fine=True)
+        value[rough], angular_error[rough], radial_error[rough] = refined
     return judged(value, angular_error + radial_error)
 
 
