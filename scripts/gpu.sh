@@ -14,11 +14,11 @@ export XLA_PYTHON_CLIENT_PREALLOCATE=false PYTHONPATH=$PWD
 status=0
 
 # Compiling is most of the tests' time, so the folders run side by side.
-for part in simulation evidence selection fitting model; do
+for part in simulation kernels evidence selection fitting model; do
   timeout 300 "$python" -m pytest -q -p no:cacheprovider "tests/$part" >"$out/$part.log" 2>&1 &
 done
 for job in $(jobs -p); do wait "$job" || status=1; done
-tail -n 1 "$out"/{simulation,evidence,selection,fitting,model}.log
+tail -n 1 "$out"/{simulation,kernels,evidence,selection,fitting,model}.log
 
 size=$("$python" -c "import jax; print(1 if jax.default_backend() == 'cpu' else 20)")
 {

@@ -2,7 +2,7 @@
 
 from sdebf_jax.kernels.evidence import log_evidence
 from sdebf_jax.kernels.gaussian import integrate_out, project
-from sdebf_jax.kernels.interfaces import LogEvidence, Params, Status
+from sdebf_jax.kernels.interfaces import LogEvidence, Status
 from sdebf_jax.kernels.newton import maximum_likelihood
 from sdebf_jax.kernels.noise import normals, replicate_key, stream_key
 from sdebf_jax.kernels.paths import euler_paths
@@ -17,7 +17,6 @@ from sdebf_jax.kernels.statistics import (
 
 __all__ = [
     "LogEvidence",
-    "Params",
     "Statistics",
     "Status",
     "bilinear_log_likelihood",

@@ -13,8 +13,7 @@ from scipy import integrate, stats
 import sdebf_jax as sb
 from sdebf_jax.inference.estimators import about_modes, importance, methods
 from sdebf_jax.inference.estimators.mixture import Mixture
-from sdebf_jax.kernels import Params, Status
-from sdebf_jax.kernels.interfaces import Estimator
+from sdebf_jax.kernels.interfaces import Estimator, Params, Status
 from sdebf_jax.runtime import float64, jax_key
 
 

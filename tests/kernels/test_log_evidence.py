@@ -104,7 +104,7 @@ def test_shapes_are_checked(shape, options, message):
 
 
 def test_prior_draws_take_any_pytree_and_count_undefined_draws_as_zero():
-    import numpyro.distributions as dist
+    dist = pytest.importorskip("numpyro.distributions")
 
     def likelihood(draw):  # e^b for b > 0
         return jnp.log(jnp.sqrt(draw["b"])) * 0 + draw["b"]
