@@ -62,6 +62,7 @@ def test_value_and_gradient_from_one_individual_to_a_hundred_million(q, k, seed)
             assert slope == pytest.approx(difference, rel=0.01, abs=0.01)
 
 
+@pytest.mark.slow
 @jax.enable_x64(True)
 def test_a_fixed_coefficient_gives_the_conjugate_answer_and_its_curvature():
     """With xi = m and beta ~ N(0, s^2), the evidence is that of a normal mean."""

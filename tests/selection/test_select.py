@@ -71,18 +71,25 @@ def test_missing_values_cost_every_model_the_same_increments():
 
 def test_roles_are_told_apart():
     data = oracles.paths(1, 300, [1, 0.5, 0], shifts=[0, 0.7])
-    ranking = sb.select(data.panel(), data.names, shifts=data.names)
+    ranking = sb.select(data.panel(), data.names, shifts=data.names, prior="normal:0,1")
     factors = ranking.log_inclusion_bayes_factor
     assert min(factors["z0"], factors["shift:z1"]) > 20  # decisive
     assert max(factors["z1"], factors["shift:z0"]) < 1  # barely worth a mention
     assert min(ranking.inclusion.values()) > 0.99
+
+    # With its origin unknown, a shift can be mimicked by a weak multiplier of a large b0.
+    unknown = sb.select(data.panel(), data.names, shifts=data.names)
+    assert min(unknown.inclusion.values()) > 0.99
+    assert min(unknown.term_inclusion[term] for term in ("z0", "shift:z1")) > 0.99
+    assert max(unknown.term_inclusion[term] for term in ("z1", "shift:z0")) < 0.95
 
 
 def test_a_category_enters_as_a_group():
     kinds = np.array(["a", "b", "c"])[np.arange(60) % 3]
     panel = sb.Panel.from_arrays(DATA.time, DATA.x, covariates={"kind": kinds}, sigma=1)
     ranking = sb.select(panel, "kind")
-    z = np.array([kinds == "b", kinds == "c"], float)[:, :, None] * np.ones(41)
+    contrasts = np.array([[1, -1, 0], [1, 1, -2]])  # uncorrelated, as the levels are equally common
+    z = contrasts[:, np.arange(60) % 3, None] * np.ones(41)
     [full] = [row for row in ranking.models if row.model.covariates]
     assert ranking.count == 2
     assert full.log_evidence == pytest.approx(
