@@ -1,7 +1,10 @@
 """Under the default prior, no result depends on a category's labels or on a covariate's zero."""
 
+from pathlib import Path
+
 import numpy as np
 import oracles
+import pandas as pd
 import pytest
 from scipy import integrate, stats
 
@@ -48,3 +51,12 @@ def test_the_prior_of_categories_and_shifts_is_the_documented_one():
     expected = np.log(integrate.quad(given, 0, 50, points=[0.1, 1])[0])
     found = sb.evidence(panel("abcd"), sb.Model("constant", "arm", shifts="temp"))
     assert found.log_evidence == pytest.approx(expected, abs=1e-4)
+
+
+def test_renaming_the_control_arm_changes_nothing():
+    frame = pd.read_csv(Path(__file__).parents[1] / "data" / "cases" / "six_arms.csv")
+    control, placebo = (
+        sb.select(sb.read_panel(table), "arm").inclusion["arm"]
+        for table in (frame, frame.replace("Control", "Placebo"))
+    )
+    assert 0.01 < control < 0.99 and placebo == pytest.approx(control, abs=1e-4)
