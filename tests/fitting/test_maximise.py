@@ -9,7 +9,8 @@ from jax.tree_util import Partial
 from scipy import optimize
 
 from sdebf_jax.inference.least_squares import maximise_bilinear
-from sdebf_jax.kernels import Params, Statistics, maximum_likelihood
+from sdebf_jax.kernels import Statistics, maximum_likelihood
+from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.likelihoods import Bilinear
 from sdebf_jax.kernels.maximise import Bounds, Ending, maximise
 from sdebf_jax.runtime import float64
