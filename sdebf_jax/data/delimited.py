@@ -5,9 +5,8 @@ import dataclasses
 import io
 import itertools
 import json
-import mmap
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -165,15 +164,20 @@ class _Layout:
         return pa.concat_tables([table, pa.Table.from_pylist(rows, table.schema)]).take(order)
 
     def has_cells_of_several_lines(self, rows: int) -> bool:
-        """Whether the file has quotation marks, and more lines than the rows that were read."""
-        with (
-            self.path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as raw,
-        ):
-            if raw.find(b'"') < 0:
-                return False
-            ends = sum(block.count(b"\n") for block in iter(lambda: file.read(BLOCK_BYTES), b""))
-            return ends + (raw[-1:] != b"\n") != self.lines_above + rows
+        """Whether there are quotation marks below the sample, and more lines than rows."""
+
+        def blocks(start: int) -> Iterator[bytes]:
+            with self.path.open("rb") as file:
+                file.seek(start)
+                yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+
+        if not any(b'"' in block for block in blocks(BLOCK_BYTES // 2)):
+            return False
+        lines, unended = 0, False
+        for block in blocks(0):
+            lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            unended = not block.endswith(b"\n")
+        return lines + unended != self.lines_above + rows
 
     def refuse_open_quote(self, rows: Iterable[Iterable[str | None]]) -> None:
         """A cell that holds whole rows began with a quotation mark that was not closed."""
