@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Run the tests and the benchmarks on a GPU, in under ten minutes, without installing anything.
 #
-# It needs jax, optax, numpy, scipy, pandas, pyarrow, matplotlib, typer, rich, pytest and
-# hypothesis. diffrax and CuPy join as peers if they are present. It also runs on a CPU.
+# It needs jax, optax, numpy, scipy, pandas, pyarrow, matplotlib, typer, rich, blackjax, pydantic,
+# filelock, jinja2, pytest and hypothesis. diffrax and CuPy join as peers if they are present. It also runs on a CPU.
 #
 #   scripts/gpu.sh [FOLDER]    logs go to FOLDER (default: gpu-results)
 set -uo pipefail
