@@ -112,7 +112,7 @@ class Survey(NamedTuple):
 
 
 def log_sum(logs: np.ndarray) -> float:
-    """SciPy's `logsumexp` for a vector that may be empty, in a fifth of the time on 2^20 models."""
+    """log sum exp of a vector, which is -inf if the vector is empty."""
     top = np.max(logs, initial=-np.inf)
     return float(top + np.log(np.sum(np.exp(logs - top)))) if np.isfinite(top) else float(top)
 
