@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from sdebf_jax.model import diffusions, drifts, priors
+from sdebf_jax.model import allowances, diffusions, drifts, priors
+from sdebf_jax.model.allowances import Allowances
 
 
 def names(value: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -32,6 +33,16 @@ class Model:
             By default the panel's sigma, or else an estimated constant.
         transforms: The function g_l for each covariate that has one.
         name: A label for tables.
+        random: What differs between individuals: "level", "rate", "sigma", a covariate's name
+            (the response to it), "auto" or "none". "level=0.5" fixes a standard deviation.
+        measurement_error: A known standard deviation, "auto" or "none".
+        transition: "exact" or "euler".
+        start: "free" for a normal X(0), or "first" for the density given the first reading.
+        sigma_covariates: Columns on which log sigma depends.
+        plain: Take the paper's model even though sigma is unknown.
+
+    The four allowances from `random` on default to "auto", "auto", "exact" and "free". With `plain`
+    or a known sigma, they default to "none", "none", "euler" and "first".
 
     >>> Model("poly:3", ["rain"], prior="normal:0,1").name
     'poly:3 [rain]'
@@ -44,6 +55,12 @@ class Model:
     diffusion: diffusions.Diffusion | None
     transforms: Mapping[str, Callable[[Any], Any]] = dataclasses.field(hash=False)
     name: str
+    random: allowances.RandomEffects | None = None
+    measurement_error: float | str | None = None
+    transition: str | None = None
+    start: str | None = None
+    sigma_covariates: tuple[str, ...] = ()
+    plain: bool = False
 
     def __init__(
         self,
@@ -55,16 +72,34 @@ class Model:
         diffusion: diffusions.DiffusionLike | None = None,
         transforms: Mapping[str, Callable[[Any], Any]] | None = None,
         name: str | None = None,
+        random: allowances.RandomLike | None = None,
+        measurement_error: float | str | None = None,
+        transition: str | None = None,
+        start: str | None = None,
+        sigma_covariates: str | Sequence[str] = (),
+        plain: bool = False,
     ) -> None:
         family = drifts.get(drift)
-        fields = {
+        fields: dict[str, Any] = {
             "drift": family,
             "covariates": names(covariates),
             "shifts": names(shifts),
             "prior": priors.get(prior),
             "diffusion": None if diffusion is None else diffusions.get(diffusion),
             "transforms": dict(transforms or {}),
+            "sigma_covariates": names(sigma_covariates),
+            "plain": bool(plain),
         }
+        if random is not None:
+            fields["random"] = allowances.random_effects(random)
+        if measurement_error is not None:
+            fields["measurement_error"] = allowances.error_sd(measurement_error)
+        if transition is not None:
+            fields["transition"] = allowances.one_of(
+                transition, allowances.TRANSITIONS, "transition"
+            )
+        if start is not None:
+            fields["start"] = allowances.one_of(start, allowances.STARTS, "start")
         for field, value in fields.items():
             object.__setattr__(self, field, value)
         label = f"{family.name} [{', '.join(self.terms)}]" if self.terms else family.name
@@ -75,6 +110,21 @@ class Model:
         return dataclasses.replace(
             self, covariates=tuple(covariates), shifts=tuple(shifts), name=""
         )
+
+    @property
+    def stated_allowances(self) -> dict[str, Any]:
+        """The fields of `Allowances` that this model does not leave to the defaults."""
+        fields = ("random", "measurement_error", "transition", "start")
+        stated = {name: value for name in fields if (value := getattr(self, name)) is not None}
+        return stated | (
+            {"sigma_covariates": self.sigma_covariates} if self.sigma_covariates else {}
+        )
+
+    def allowances(self, sigma_column: bool = False) -> Allowances:
+        """Its allowances on a panel that has, or lacks, a known sigma of its own."""
+        known = sigma_column if self.diffusion is None else self.diffusion.scale is not None
+        defaults = allowances.PAPER if self.plain or known else allowances.REAL
+        return dataclasses.replace(defaults, **self.stated_allowances)
 
     @property
     def terms(self) -> tuple[str, ...]:

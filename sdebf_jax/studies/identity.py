@@ -90,7 +90,10 @@ def _plain(value: Any) -> Any:
         return _probed(lambda: value.sample(jax.random.key(0, impl="threefry2x32"), (16,)))
     if callable(value):
         return _probed(lambda: jax.vmap(value)(_POINTS))
-    if dataclasses.is_dataclass(value):
+    if isinstance(value, Model):  # an allowance that is left to its default is not recorded
+        fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        value = {field.name: item for field, item in fields if item != field.default}
+    elif dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
