@@ -1,4 +1,4 @@
-"""Drift families b(x; beta).
+"""Drift families b(x; beta), or b(x, t; beta) for those that are timed.
 
 Anywhere that a drift is asked for, its name or a formula will do:
 
@@ -60,11 +60,12 @@ class Drift:
         default=None, repr=False, compare=False
     )
     _source: Any = dataclasses.field(default=None, repr=False)  # tells users' functions apart
+    timed: bool = False  # whether b also takes the time
 
     @property
     def linear(self) -> bool:
-        """Whether b is linear in beta, so that the statistics (u, V) are sufficient."""
-        return self._standard is None
+        """Whether b is linear in beta and untimed, so that the statistics (u, V) are sufficient."""
+        return self._standard is None and not self.timed
 
     @property
     def polynomial(self) -> bool:
@@ -72,7 +73,10 @@ class Drift:
         return self.linear and self._features is None
 
     def function(self, states: np.ndarray | None = None) -> Partial:
-        """b(x, beta), elementwise in x. Families whose knots follow the data need `states`."""
+        """b(x, beta), or b(x, beta, t) if it is timed, elementwise in x and t.
+
+        Families whose knots follow the data need `states`.
+        """
         if self._features is not None and self._function is None:
             return Partial(families.combine, self._features(states))
         return self._function or Partial(families.polynomial)
@@ -89,6 +93,12 @@ class Drift:
             cells: Cells in a non-linear drift's grid.
             margin: Room beyond the sample in that grid, on a logarithmic scale.
         """
+        if self.timed:
+            raise ValueError(
+                f"The drift {self.name!r} depends on the time t, but statistics that are summed in "
+                "one pass need a function of the state alone. Pass the panel itself to select, "
+                "fit or evidence, or make the time a covariate."
+            )
         states = np.ravel(np.asarray(states, float))
         if self._standard is not None:
             standard, size = self._standard(states)
@@ -197,27 +207,38 @@ def basis(functions: Sequence[Callable[[jax.Array], Any]], name: str = "basis") 
 
 
 def function(
-    b: Callable[[jax.Array, jax.Array], Any],
+    b: Callable[..., Any],
     size: int,
     name: str | None = None,
     standardise: bool = False,
+    *,
+    timed: bool = False,
 ) -> Drift:
-    """Any JAX function b(x, beta) of one state and `size` coefficients.
+    """Any JAX function b(x, beta) of one state and `size` coefficients; with `timed`, b(x, beta, t).
 
     The default prior puts N(0, 2^2) on each coefficient. With `standardise` it applies b to the
     centred and scaled state, which frees it of units; that suits a family that absorbs both
     changes, as tanh(b0 + b1 x) does.
     """
     check_count(size, "The number of coefficients", 0, MAX_SIZE)
-    elementwise = Partial(families.Elementwise(b))
     name = name or str(getattr(b, "__name__", "function"))
+    if timed:
+        if standardise:
+            raise ValueError("A timed drift cannot be standardised. Leave standardise out.")
+        return Drift(name, size, Partial(families.TimedElementwise(b)), _source=b, timed=True)
+    elementwise = Partial(families.Elementwise(b))
     return _curve(name, size, elementwise, lambda _: (standardise, standardise), (b, standardise))
 
 
 def formula(text: str) -> Drift:
-    """A formula in x, b0, b1, ... One that is linear in its coefficients takes the fast path."""
+    """A formula in x, b0, b1, ... and the time t.
+
+    One that is linear in its coefficients, and has no t, takes the fast path.
+    """
     parsed = formulas.parse(text)
     b, name = Partial(parsed), text.strip()
+    if parsed.timed:
+        return Drift(name, parsed.size, b, timed=True)
     if parsed.linear:
         features = Partial(families.unit_responses, b, np.eye(parsed.size))
         return Drift(name, parsed.size, b, lambda _: features)

@@ -114,6 +114,17 @@ class Elementwise:
 
 
 @dataclasses.dataclass(frozen=True)
+class TimedElementwise:
+    """A user's b(x, beta, t), written for one state and time, applied to any that broadcast."""
+
+    function: Callable[..., jax.Array]
+
+    def __call__(self, x: jax.Array, beta: jax.Array, t: jax.Array) -> jax.Array:
+        one = jnp.vectorize(lambda state, time: jnp.reshape(self.function(state, beta, time), ()))
+        return one(*jnp.broadcast_arrays(x, t)).astype(jnp.result_type(x, float))
+
+
+@dataclasses.dataclass(frozen=True)
 class Stacked:
     """A user's basis functions, each written for one state, as features of shape (k, ...)."""
 

@@ -47,20 +47,30 @@ _FREE, _LINEAR, _OTHER = range(3)  # how an expression depends on the coefficien
 
 @dataclasses.dataclass(frozen=True)
 class Formula:
-    """A checked formula: b(x, beta), or b(x) without coefficients. Equal texts share their code."""
+    """A checked formula: b(x, beta), b(x) without coefficients, or b(x, beta, t) if it is timed.
+
+    Equal texts share their code.
+    """
 
     text: str
     size: int
-    linear: bool
+    linear: bool  # in the coefficients
+    timed: bool
     tree: ast.expr = dataclasses.field(compare=False, repr=False)
 
-    def __call__(self, x: jax.Array, beta: Any = ()) -> jax.Array:
+    def __call__(self, x: jax.Array, beta: Any = (), t: Any = None) -> jax.Array:
         x = jnp.asarray(x, jnp.result_type(x, float))
-        return jnp.broadcast_to(_evaluate(self.tree, x, beta), x.shape)
+        if self.timed:
+            if t is None:
+                raise ValueError(
+                    f"The formula {self.text!r} uses the time t, which has no place here."
+                )
+            x, t = jnp.broadcast_arrays(x, jnp.asarray(t, x.dtype))
+        return jnp.broadcast_to(_evaluate(self.tree, x, beta, t), x.shape)
 
 
 def parse(text: str) -> Formula:
-    """Check a formula in `x`, `b0`, `b1`, ..., `pi`, numbers, `+ - * / ^ **` and `FUNCTIONS`."""
+    """Check a formula in `x`, `t`, `b0`, `b1`, ..., `pi`, numbers, `+ - * / ^ **` and `FUNCTIONS`."""
     if len(text) > MAX_LENGTH:
         raise ValueError(
             f"The drift formula has {len(text)} characters; the limit is {MAX_LENGTH}."
@@ -81,7 +91,8 @@ def parse(text: str) -> Formula:
         raise ValueError(
             f"The drift formula {text!r} skips b{skipped[0]}. Number the coefficients from b0 up."
         )
-    return Formula(text, size, dependence == _LINEAR, tree)
+    timed = any(isinstance(node, ast.Name) and node.id == "t" for node in ast.walk(tree))
+    return Formula(text, size, dependence == _LINEAR, timed, tree)
 
 
 def _check(node: ast.expr, used: set[int], depth: int) -> int:
@@ -91,7 +102,7 @@ def _check(node: ast.expr, used: set[int], depth: int) -> int:
     match node:
         case ast.Constant(value=int() | float() as value) if abs(value) < 1e300:
             return _FREE
-        case ast.Name(id="x" | "pi"):
+        case ast.Name(id="x" | "t" | "pi"):
             return _FREE
         case ast.Name(id=name) if _COEFFICIENT.fullmatch(name):
             used.add(int(name[1:]))
@@ -115,27 +126,32 @@ def _check(node: ast.expr, used: set[int], depth: int) -> int:
             inner = [_check(argument, used, depth + 1) for argument in args]
             return _FREE if max(inner) == _FREE else _OTHER
     raise ValueError(
-        f"{ast.unparse(node)!r} is not allowed in a drift formula. Use x, b0, b1, ..., pi, "
+        f"{ast.unparse(node)!r} is not allowed in a drift formula. Use x, t, b0, b1, ..., pi, "
         f"numbers, + - * / ^ and the functions {', '.join(FUNCTIONS)}."
     )
 
 
-def _evaluate(node: ast.expr, x: jax.Array, beta: jax.Array) -> jax.Array:
+def _evaluate(node: ast.expr, x: jax.Array, beta: jax.Array, t: jax.Array) -> jax.Array:
+    def at(part: ast.expr) -> jax.Array:
+        return _evaluate(part, x, beta, t)
+
     match node:
         case ast.Constant(value=int() | float() as value):
             return jnp.asarray(float(value), x.dtype)
         case ast.Name(id="x"):
             return x
+        case ast.Name(id="t"):
+            return t
         case ast.Name(id="pi"):
             return jnp.asarray(jnp.pi, x.dtype)
         case ast.Name(id=name):
             return beta[int(name[1:])]
         case ast.BinOp(left=left, op=ast.Pow(), right=ast.Constant(value=int() as n)) if n < 100:
-            return _evaluate(left, x, beta) ** n  # exact, and differentiable at negative states
+            return at(left) ** n  # exact, and differentiable at negative states
         case ast.BinOp(left=left, op=op, right=right):
-            return _OPERATORS[type(op)](_evaluate(left, x, beta), _evaluate(right, x, beta))
+            return _OPERATORS[type(op)](at(left), at(right))
         case ast.UnaryOp(op=op, operand=operand):
-            return _OPERATORS[type(op)](_evaluate(operand, x, beta))
+            return _OPERATORS[type(op)](at(operand))
         case ast.Call(func=ast.Name(id=name), args=args):
-            return FUNCTIONS[name][0](*(_evaluate(argument, x, beta) for argument in args))
+            return FUNCTIONS[name][0](*map(at, args))
     raise TypeError(f"unchecked formula node {node!r}")

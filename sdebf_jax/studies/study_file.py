@@ -266,6 +266,8 @@ class _File(_Table):
 
 def _function(text: str, variable: str) -> Callable[[Any], Any]:
     parsed = formula.parse(re.sub(rf"\b{variable}\b", "x", text))
-    if parsed.size:
-        raise ValueError(f"This is a fixed function of {variable}, so it cannot have b0, b1, ...")
+    if parsed.size or parsed.timed:
+        raise ValueError(
+            f"This is a fixed function of {variable}, so it cannot have b0, b1, ... or t."
+        )
     return parsed

@@ -84,4 +84,22 @@ def test_any_text_is_a_drift_or_a_value_error(text):
     except ValueError as error:
         assert str(error)
     else:
-        assert drift.function(X)(jnp.ones(3), jnp.ones(drift.size)).shape == (3,)
+        time = [1.0] if drift.timed else []
+        assert drift.function(X)(jnp.ones(3), jnp.ones(drift.size), *time).shape == (3,)
+
+
+@pytest.mark.parametrize(
+    "drift",
+    [
+        drifts.get("b0*x + b1*sin(t)"),
+        drifts.function(lambda x, b, t: b[0] * x + b[1] * jnp.sin(t), 2, timed=True),
+    ],
+)
+@float64()
+def test_a_timed_drift_takes_the_time_and_has_no_summed_statistics(drift):
+    assert drift.timed and not drift.linear and not drift.polynomial
+    for t in (0.5, np.arange(len(X))):
+        found = drift.function()(X, np.array([2.0, 3.0]), t)
+        np.testing.assert_allclose(found, 2 * X + 3 * np.sin(t), atol=1e-12)
+    with pytest.raises(ValueError, match="depends on the time"):
+        drift.place(X)
