@@ -71,6 +71,14 @@ class Drift:
         """Whether b is a polynomial, whose basis then begins with that of any lower degree."""
         return self.linear and self._features is None
 
+    @property
+    def sized(self) -> bool:
+        """Whether b is tied to zero, so that an individual has its own size in place of a level.
+
+        Its drift is then c_i b(x / c_i) with log c_i normal, and not b(x - m_i).
+        """
+        return self.name in ("logistic", "gompertz", "michaelis-menten")
+
     def function(self, states: np.ndarray | None = None) -> Partial:
         """b(x, beta), elementwise in x. Families whose knots follow the data need `states`."""
         if self._features is not None and self._function is None:
