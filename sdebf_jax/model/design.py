@@ -67,6 +67,10 @@ class CovariateSDE:
             raise ValueError(f"A shared covariate has one start, so z0 cannot be {self.z0!r}.")
 
 
+class _Derived(int):
+    """A number of steps that follows from other fields, and is found anew if they are replaced."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Design:
     """How individuals are observed, and their covariates and noise.
@@ -85,6 +89,8 @@ class Design:
         transforms: Functions g_l by covariate, elementwise and written with `jax.numpy`.
         times: One increasing grid, or a list of grids of any lengths repeated over individuals.
             It takes the place of `steps` and `horizon`.
+        step: The length of a step, in place of `steps`. The paths of a longer horizon then begin
+            with those of a shorter one.
 
     >>> Design(steps=100, x0=Uniform(-1, 1), covariates={"z": CovariateSDE()}).names
     ('z',)
@@ -100,11 +106,16 @@ class Design:
         default_factory=dict
     )
     times: Any = None
+    step: float | None = None
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
             object.__setattr__(self, name, value)
 
+        if isinstance(self.steps, _Derived):
+            settle("steps", Design.steps)
+        if self.step is not None:
+            settle("steps", _Derived(self._steps_in_horizon()))
         check_count(self.steps, "steps", 1, MAX_STEPS)
         for name in ("horizon", "sigma"):
             if _range(getattr(self, name), name)[0] <= 0:
@@ -118,7 +129,7 @@ class Design:
             longest = max(map(len, self.times)) - 1
             if self.steps not in (Design.steps, longest) or np.any(self.horizon != Design.horizon):
                 raise ValueError("Give either times, or steps and horizon, but not both.")
-            settle("steps", longest)
+            settle("steps", _Derived(longest))
         settle("covariates", {n: self._covariate(n, c) for n, c in self.covariates.items()})
         if len({fold(name) for name in self.names}) < len(self.names):
             raise ValueError(f"Two covariates' names are too like each other: {self.names}.")
@@ -141,6 +152,22 @@ class Design:
         if self.times is None:
             return 0.0, _range(self.horizon, "horizon")[1]
         return min(grid[0] for grid in self.times), max(grid[-1] for grid in self.times)
+
+    def _steps_in_horizon(self) -> int:
+        if self.steps != Design.steps or self.times is not None:
+            raise ValueError("Give only one of step, steps and times.")
+        if (step := float(_numbers(self.step, "step", ndim=0))) <= 0:
+            raise ValueError(f"step must be positive, got {self.step!r}.")
+        shortest, horizon = _range(self.horizon, "horizon")
+        if shortest != horizon:
+            raise ValueError("step needs one horizon for all individuals. Give steps or times.")
+        steps = round(min(horizon / step, MAX_STEPS))
+        if steps < 1 or not np.isclose(steps * step, horizon, rtol=1e-9, atol=0):
+            raise ValueError(
+                f"The horizon must be a whole number of steps, from 1 to {MAX_STEPS:,}. "
+                f"{horizon:g} is {horizon / step:g} steps of {step:g}."
+            )
+        return steps
 
     def _covariate(self, name: str, given: Any) -> CovariateSDE | np.ndarray | list[np.ndarray]:
         if not isinstance(name, str) or fold(name) == INTERCEPT:

@@ -46,6 +46,7 @@ def describe(design: Design, truth: Truth, models: Sequence[Model], seed: int) -
             "models": models,
         }
     )
+    described["design"].pop("step", None)  # steps and the horizon say the same
     described["design"]["covariate order"] = list(design.names)
     return {"seed": int(seed), **described}
 

@@ -157,6 +157,7 @@ _Names = Annotated[list[str], pydantic.BeforeValidator(_listed)]
 
 class _Design(_Table):
     steps: _Count | None = None
+    step: float | None = None
     horizon: _Constant | None = None
     x0: _Constant | None = None
     sigma: _Constant | None = None
