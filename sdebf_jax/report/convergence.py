@@ -41,7 +41,7 @@ def sweep_sections(result: Sweep) -> list[Section]:
         f"Replicates: {result.replicates:,}. n: {n[0]:,} to {n[-1]:,}. Seed: {result.seed}. "
         "Brackets hold 95% intervals; +/- is one standard error."
     )
-    sections: list[Section] = [[heading], _limits(result)]
+    sections: list[Section] = [[heading], _limits(result), _unreliable(result)]
     checks = [(model.name, model.limit.step_check) for model in result.models]
     if rows := [[name, _with_error(*check)] for name, check in checks if check]:
         sections.append(TextTable(["model", "change in delta at half the step"], rows, "<"))
@@ -54,7 +54,28 @@ def sweep_sections(result: Sweep) -> list[Section]:
     return sections
 
 
+def _unreliable(result: Sweep) -> list[str]:
+    lines = []
+    for model in result.models:
+        if (doubtful := np.isfinite(model.log_in) & ~model.reliable).any():
+            usable = result.n[np.isfinite(model.trusted).any(axis=0)]
+            lines.append(
+                f"{model.name}: {doubtful.sum():,} of {doubtful.size:,} values are UNRELIABLE, and "
+                + (
+                    f"the rest reach n = {usable[-1]:,}."
+                    if len(usable)
+                    else "no n has enough others."
+                )
+            )
+    return lines and [*lines, "No rate, choice or n needed uses an unreliable value."]
+
+
 def _limits(result: Sweep) -> TextTable:
+    if len(result.n) == 1:
+        known = [
+            [m.name, m.limit.dimension, _with_error(m.delta, m.delta_error)] for m in result.models
+        ]
+        return TextTable(["model", "d", "delta"], known, "<", "One n gives no limit and no rate.")
     rows = [
         [
             model.name,

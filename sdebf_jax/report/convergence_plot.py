@@ -9,12 +9,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from sdebf_jax.report.plots import COLOURS, NotebookFigure
-from sdebf_jax.studies.result import Sweep
+from sdebf_jax.studies.result import Sweep, Trajectories
 from sdebf_jax.wording import printable
 
 _MARKERS = "os^Dv"
 _TRAJECTORIES = 8  # replicates that are drawn singly
 _THEORY: dict[str, Any] = {"linestyle": (0, (5, 3)), "linewidth": 1.1}
+_UNRELIABLE: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 4, "alpha": 0.6}
 
 Styles = dict[str, dict[str, Any]]
 
@@ -46,6 +47,9 @@ def figure(result: Sweep) -> Figure:
     if len(panels) < rows * columns:
         place = {"loc": "center", "bbox_to_anchor": (0.85, 0.27)}
     labels = [*keys, "theory", "middle 90% of replicates"]
+    if any(_doubtful(model).any() for model in result.models):
+        handles.append(Line2D([], [], color="0.3", **_UNRELIABLE))
+        labels.append("unreliable, and left out")
     legend = page.legend(handles, labels, frameon=False, fontsize=9, **place)  # type: ignore
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -54,7 +58,8 @@ def figure(result: Sweep) -> Figure:
 
 def _limit(axes: Axes, result: Sweep, styles: Styles) -> str:
     for model in result.models:
-        _bundle(axes, result.n, model.log_in / result.n, styles[model.name])
+        _bundle(axes, result.n, model.trusted / result.n, styles[model.name])
+        _crosses(axes, model, model.log_in / result.n, styles[model.name])
         axes.axhline(-model.delta, color=styles[model.name]["color"], **_THEORY)
     _frame(axes, [m.log_in / result.n for m in result.models], [-m.delta for m in result.models])
     axes.set_ylabel(r"$n^{-1}\log I_n$")
@@ -64,22 +69,25 @@ def _limit(axes: Axes, result: Sweep, styles: Styles) -> str:
 def _distance(axes: Axes, result: Sweep, styles: Styles) -> str:
     n = result.n
     for model in (model for model in result.models if model.delta > 0):
-        distance, style = np.abs(model.log_in / n + model.delta), styles[model.name]
+        distance, style = np.abs(model.trusted / n + model.delta), styles[model.name]
         typical = np.sqrt(_mean(distance**2))
         axes.fill_between(n, *_band(distance), color=style["color"], alpha=0.13, linewidth=0)
         axes.plot(n, typical, **style)
         used = n >= model.rates.fitted_from
         level = _mean((typical * np.sqrt(n))[used, None])
         axes.plot(n, level / np.sqrt(n), color=style["color"], **_THEORY)
-    axes.set(yscale="log", ylabel=r"$|n^{-1}\log I_n+\delta|$, root mean square")
+    if any(np.isfinite(model.trusted).any() for model in result.models if model.delta > 0):
+        axes.set_yscale("log")
+    axes.set(ylabel=r"$|n^{-1}\log I_n+\delta|$, root mean square")
     return r"$\delta>0$: the rate $n^{-1/2}$"
 
 
 def _log_n(axes: Axes, result: Sweep, styles: Styles) -> str:
     for model in (model for model in result.models if model.delta == 0):
-        _bundle(axes, result.n, model.log_in, styles[model.name])
+        _bundle(axes, result.n, model.trusted, styles[model.name])
+        _crosses(axes, model, model.log_in, styles[model.name])
         fall = -model.limit.dimension / 2 * np.log(result.n)
-        level = _mean((model.log_in - fall)[:, result.n >= model.rates.fitted_from].reshape(-1, 1))
+        level = _mean((model.trusted - fall)[:, result.n >= model.rates.fitted_from].reshape(-1, 1))
         axes.plot(result.n, level + fall, color=styles[model.name]["color"], **_THEORY)
     axes.set_ylabel(r"$\log I_n$")
     return r"$\delta=0$: the fall $-(d/2)\log n$"
@@ -87,10 +95,11 @@ def _log_n(axes: Axes, result: Sweep, styles: Styles) -> str:
 
 def _bayes_factors(axes: Axes, result: Sweep, styles: Styles) -> str:
     pairs = result.comparisons()
-    for pair in pairs:
-        _bundle(axes, result.n, pair.log_bn / result.n, styles[pair.second])
+    ratios = [(result[p.first].trusted - result[p.second].trusted) / result.n for p in pairs]
+    for pair, ratio in zip(pairs, ratios, strict=True):
+        _bundle(axes, result.n, ratio, styles[pair.second])
         axes.axhline(pair.delta_difference, color=styles[pair.second]["color"], **_THEORY)
-    _frame(axes, [p.log_bn / result.n for p in pairs], [0, *(p.delta_difference for p in pairs)])
+    _frame(axes, ratios, [0, *(pair.delta_difference for pair in pairs)])
     axes.set_ylabel(r"$n^{-1}\log B_n$")
     return "The best model against the rest"
 
@@ -107,6 +116,15 @@ def _bundle(axes: Axes, n: np.ndarray, values: np.ndarray, style: dict[str, Any]
     axes.fill_between(n, *_band(values), color=style["color"], alpha=0.13, linewidth=0)
     axes.plot(n, values[:_TRAJECTORIES].T, color=style["color"], alpha=0.3, linewidth=0.5)
     axes.plot(n, _mean(values), **style)
+
+
+def _doubtful(model: Trajectories) -> np.ndarray:
+    return np.isfinite(model.log_in) & ~model.reliable
+
+
+def _crosses(axes: Axes, model: Trajectories, values: np.ndarray, style: dict[str, Any]) -> None:
+    replicate, point = np.nonzero(_doubtful(model))
+    axes.plot(model.n[point], values[replicate, point], color=style["color"], **_UNRELIABLE)
 
 
 def _frame(axes: Axes, bundles: list[np.ndarray], limits: list[float]) -> None:

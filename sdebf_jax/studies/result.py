@@ -11,24 +11,12 @@ from sdebf_jax.display import Displayed, views
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import rates
 from sdebf_jax.studies.limit import Limit
-from sdebf_jax.studies.rates import Estimate
+from sdebf_jax.studies.rates import Estimate, Rates
 from sdebf_jax.wording import find
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-
-class Rates(NamedTuple):
-    """How log I_n behaves at large n. A rate that does not apply to the model's delta is None."""
-
-    limit: Estimate  # of log I_n / n; the theory says -delta
-    discrepancy: Estimate  # limit + delta, with the errors of both; the theory says 0
-    exponent: Estimate | None  # of n in |log I_n / n + delta|; -1/2
-    spread_exponent: Estimate | None  # of n in the standard deviation of log I_n / n; -1/2
-    log_n_coefficient: Estimate | None  # in log I_n when delta = 0; -d/2
-    fitted_from: int  # the least n behind `exponent` or `log_n_coefficient`
-    asymptotic: bool  # False: the grid ends before `exponent` can be expected to reach -1/2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,22 +52,17 @@ class Trajectories:
         return self.limit.delta_error
 
     @functools.cached_property
+    def trusted(self) -> np.ndarray:
+        """`log_in` as every rate uses it: NaN if unreliable, or if over a tenth at its n are."""
+        return rates.trusted(self.log_in, self.reliable)
+
+    @functools.cached_property
     def rates(self) -> Rates:
         """The measured limit and rate, with intervals."""
-        n, delta, d = self.n, self.delta, self.limit.dimension
-        limit, upper = rates.limit(self.log_in, n, d), rates.upper_half(n)
-        discrepancy = rates.discrepancy(limit, -delta, self.delta_error)
-        if delta == 0:
-            slope = rates.log_n_coefficient(self.log_in[:, upper], n[upper])
-            return Rates(limit, discrepancy, None, None, slope, int(n[upper][0]), True)
-        used = rates.asymptotic(n, delta, d)
-        asymptotic = bool(used.any() and n[-1] >= 10 * n[used][0])
-        if not asymptotic:
-            used = n >= np.max(n, where=10 * n <= n[-1], initial=0)
-        ratio = self.log_in / n
-        exponent = rates.exponent(ratio[:, used] + delta, n[used], self.delta_error)
-        spread = rates.spread_exponent(ratio[:, upper | used], n[upper | used])
-        return Rates(limit, discrepancy, exponent, spread, None, int(n[used][0]), asymptotic)
+        delta = np.full(len(self.n), self.delta)
+        return rates.convergence(
+            self.trusted, self.n, delta, self.delta_error, self.limit.dimension
+        )
 
 
 class Comparison(NamedTuple):
@@ -128,10 +111,14 @@ class Sweep(Displayed):
 
     @property
     def best(self) -> Trajectories:
-        """The model that wins in the limit: the least delta, and among equals the least d."""
+        """The model that wins in the limit: the least delta, then the least d, then most wins."""
         nearest = min(self.models, key=lambda model: np.nan_to_num(model.delta, nan=np.inf))
         equals = [m for m in self.models if m is nearest or _gap(nearest, m) == 0]
-        return min(equals, key=lambda model: model.limit.dimension)
+        fewest = min(model.limit.dimension for model in equals)
+        tied = [model for model in equals if model.limit.dimension == fewest]
+        wins = rates.choices(np.stack([model.trusted for model in tied], axis=2))[0]
+        known = wins[np.isfinite(wins).all(axis=1)]
+        return tied[known[-1].argmax() if len(known) else 0]
 
     def log_bn(self, first: str | int, second: str | int) -> np.ndarray:
         """log B_n of `first` against `second`, (replicates, len(n))."""
@@ -140,7 +127,7 @@ class Sweep(Displayed):
     def compare(self, first: str | int, second: str | int) -> Comparison:
         """log B_n with its errors, and its measured limit beside the theory's."""
         a, b, log_bn = self[first], self[second], self.log_bn(first, second)
-        limit = rates.limit(log_bn, self.n, a.limit.dimension - b.limit.dimension)
+        limit = rates.limit(a.trusted - b.trusted, self.n, a.limit.dimension - b.limit.dimension)
         error = np.hypot(a.error, b.error)
         return Comparison(a.name, b.name, log_bn, error, limit, b.delta - a.delta, _gap_error(a, b))
 
@@ -151,7 +138,7 @@ class Sweep(Displayed):
 
     def choices(self) -> dict[str, Estimate]:
         """For each model, the chance at each n that its evidence is the highest, as arrays."""
-        table = rates.choices(np.stack([model.log_in for model in self.models], axis=2))
+        table = rates.choices(np.stack([model.trusted for model in self.models], axis=2))
         return {model.name: Estimate(*table[:, :, i]) for i, model in enumerate(self.models)}
 
     def n_needed(
@@ -170,19 +157,27 @@ class Sweep(Displayed):
         factor = self.bayes_factor if bayes_factor is None else bayes_factor
         chance = self.probability if probability is None else probability
         check_goal(factor, chance)
-        a, b, log_bn = self[first], self[second], self.log_bn(first, second)
-        gap, extra = _gap(a, b), b.limit.dimension - a.limit.dimension
-        upper = rates.upper_half(self.n)
+        a, b = self[first], self[second]
+        log_bn, gap = a.trusted - b.trusted, _gap(a, b)
+        extra, upper = b.limit.dimension - a.limit.dimension, rates.upper_half(self.n)
         # Models with equal deltas drift apart like sqrt(n), unless their closest drifts are one.
-        growth = rates.spread_exponent(log_bn[:, upper], self.n[upper]).value
-        diffusive = gap != 0 or (a.delta > 0 and growth > 0.25)
+        apart = rates.spread_exponent(log_bn[:, upper], self.n[upper]).value > 0.25
+        # An individual adds a variance of about the squared distance between the closest drifts,
+        # each of which lies sqrt(2 delta) from the truth.
+        near, far = np.sqrt(2 * np.array([a.delta, b.delta]))
+        growth = rates.Growth(
+            _gap_error(a, b) if gap else 0.0,
+            ((far - near) ** 2, (far + near) ** 2),
+            a.limit.dimension + b.limit.dimension,
+        )
         return rates.n_needed(
             log_bn,
             self.n,
             math.log(factor),
             chance,
             lambda n: gap * n + extra / 2 * np.log(n),
-            diffusive,
+            gap != 0 or (a.delta > 0 and apart),
+            growth,
         )
 
     def to_frame(self) -> "pd.DataFrame":

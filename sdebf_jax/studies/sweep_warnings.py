@@ -72,7 +72,8 @@ def _model_warnings(model: Trajectories, failures: Failures, sound: np.ndarray) 
             "unreliable",
             f"{doubtful.sum():,} of the {doubtful.size:,} values of log I_n of model "
             f"{model.name!r} are not reliable; their errors reach "
-            f"{model.error[doubtful].max():.2g} nats, and the rates use them as they are.",
+            f"{model.error[doubtful].max():.2g} nats. No rate, choice or n needed uses them, or "
+            "any n at which they are over a tenth. Take more draws or another method.",
         )
     if model.delta > 0 and len(model.n) > 1 and not model.rates.asymptotic:
         yield Notice(
