@@ -114,7 +114,7 @@ class Fit(Displayed):
             "log_likelihood": self.log_likelihood,
             "parameters": self.parameters,
             "converged": self.converged,
-            "data": self.prepared.counts(),
+            "data": self.prepared.increments.counts(),
             "diffusion": self.prepared.noise.to_dict(),
             **self.diagnosis.to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],

@@ -165,7 +165,7 @@ class Ranking(Displayed, Probabilities):
             },
             "effects": [effect._asdict() for effect in self.effects],
             "space": {"models": self.count, "strategy": self.strategy},
-            "data": self.prepared.counts(),
+            "data": self.prepared.increments.counts(),
             "diffusion": self.prepared.noise.to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],
         }

@@ -4,14 +4,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sdebf_jax.cli import model_options as options
-from sdebf_jax.cli.model_options import flag, listed
+from sdebf_jax.cli.groups import with_flag_groups
+from sdebf_jax.cli.model_options import DRIFTS, File, ModelOptions, Report, flag
 from sdebf_jax.cli.output import Force, JsonFlag, check_report, emit, write_report
-from sdebf_jax.cli.table_options import TableOptions, with_table_options
+from sdebf_jax.cli.table_options import TableOptions
 
 if TYPE_CHECKING:
     from sdebf_jax.analysis.ranking import Ranking
 
+CANDIDATE_DRIFTS = f"{DRIFTS} Repeatable. Default: constant, linear and poly:3; plain: linear."
 MODEL_PRIORS = "beta-binomial (the default), uniform or bernoulli:P."
 STRATEGIES = "How to cover the models: auto (the default), exact, enumeration or search."
 
@@ -36,51 +37,36 @@ class Output:
         return "\n\n".join(map(str, [self.ranking, *self.extras.values()]))
 
 
-@with_table_options
+@with_flag_groups
 def select(
-    table: TableOptions,
-    file: options.File = None,
-    covariates: options.Covariates = None,
-    shifts: options.Shifts = None,
-    always: Annotated[str | None, flag("Terms in every model: NAME or shift:NAME.", "A,B")] = None,
-    drift: Annotated[list[str] | None, flag(f"{options.DRIFTS} Repeatable.", "D")] = None,
-    sigma: options.Sigma = None,
-    diffusion: options.DiffusionFamily = None,
-    prior: options.Prior = "default",
+    *,
+    file: File = None,
+    drift: Annotated[list[str] | None, flag(CANDIDATE_DRIFTS, "D")] = None,
+    options: ModelOptions,
     model_prior: Annotated[str, flag(MODEL_PRIORS, "P")] = "beta-binomial",
-    method: options.Method = "auto",
-    draws: options.Draws = None,
     strategy: Annotated[str, flag(STRATEGIES, "S")] = "auto",
-    seed: options.Seed = 0,
     top: Annotated[int, flag("Models to list. Default: 20.", "N")] = 20,
-    report: options.Report = None,
+    report: Report = None,
     force: Force = False,
     stability: Annotated[bool, switch("--stability", "Resample the individuals.")] = False,
     sensitivity: Annotated[bool, switch("--sensitivity", "Vary the prior's scale.")] = False,
     posterior: Annotated[bool, switch("--posterior", "Give model-averaged intervals.")] = False,
     as_json: JsonFlag = False,
+    table: TableOptions,
 ) -> None:
     """Rank drifts and covariate subsets by Bayes factor."""
     check_report(report, [file, table.covariate_table], force)
 
     from sdebf_jax.analysis import selection
 
-    multipliers, forced = options.candidates(file, covariates, shifts), listed(always)
-    columns = [*multipliers, *listed(shifts), *(name.removeprefix("shift:") for name in forced)]
+    keywords: dict[str, Any] = options.terms(file) | options.shared(table) | options.scoring
     ranking = selection.select(
-        table.read(file, list(dict.fromkeys(columns))),
-        multipliers,
-        drift or "linear",
-        shifts=listed(shifts),
-        always=forced,
-        prior=prior,
+        options.read(file, table),
+        drifts=drift or None,
         model_prior=model_prior,
-        diffusion=options.diffusion_from(sigma, diffusion, table.sigma_column),
-        method=method,
-        draws=draws,
-        seed=seed,
         top=top,
         strategy=strategy,
+        **keywords,
     )
     extras: dict[str, Any] = {}
     if stability:

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -112,27 +111,3 @@ class TableOptions:
 def _sentinels(typed: list[str]) -> list[str | tuple[str, str]]:
     parts = (text.rpartition("=") for text in typed)
     return [(column, value) if column else value for column, _, value in parts]
-
-
-def with_table_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Replace a command's parameter `table: TableOptions` by one flag for each of its fields.
-
-    Put it below `@app.command()`.
-    """
-    flags = [
-        inspect.Parameter(
-            f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
-        )
-        for f in dataclasses.fields(TableOptions)
-    ]
-
-    @functools.wraps(command)
-    def with_flags(**arguments: Any) -> Any:
-        table = TableOptions(**{flag.name: arguments.pop(flag.name) for flag in flags})
-        return command(table=table, **arguments)
-
-    own = inspect.signature(command, eval_str=True).parameters.values()
-    parameters = [*(parameter for parameter in own if parameter.name != "table"), *flags]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags

@@ -11,11 +11,13 @@ from sdebf_jax.data.columns import Categories, Column, is_missing
 from sdebf_jax.data.gaps import spans_gap
 from sdebf_jax.data.observations import Observations
 from sdebf_jax.data.ordering import exclude
+from sdebf_jax.notices import Notice
 from sdebf_jax.wording import find, fold, some, tally
 
 Transform = Callable[[Any], Any]
 
 MAX_LEVELS = 100
+GROUP_CODES = range(3, 9)  # how many whole numbers may be labels; two fit the same either way
 
 
 class Block(NamedTuple):
@@ -44,7 +46,7 @@ class Increments:
     """A choice of increments, kept as one flag per row. Made by `Panel.increments`.
 
     An increment is left out when it spans a gap, or when sigma or any listed covariate is missing
-    at its left end.
+    at its left end. With `keep_gaps`, only a step beyond the panel's own `max_gap` is a gap.
 
     Attributes:
         panel: The panel. Its time, state or id is among its covariates if it is listed.
@@ -59,16 +61,19 @@ class Increments:
     """
 
     def __init__(
-        self, panel: Observations, covariates: Sequence[str], transforms: Mapping[str, Transform]
+        self,
+        panel: Observations,
+        covariates: Sequence[str],
+        transforms: Mapping[str, Transform],
+        keep_gaps: bool = False,
     ) -> None:
         covariates = [covariates] if isinstance(covariates, str) else covariates
         self.panel = panel = panel.with_covariates([*covariates, *transforms])
         columns = _columns(panel, covariates)
         self.used = np.ones(len(panel.time), bool)
         self.used[panel.offsets[1:] - 1] = False
-        self.dropped = exclude(
-            self.used, {"gap": spans_gap(panel.time, panel.offsets, panel.max_gap)}
-        )
+        longest = np.inf if keep_gaps and panel.max_gap is None else panel.max_gap
+        self.dropped = exclude(self.used, {"gap": spans_gap(panel.time, panel.offsets, longest)})
         needed = [*columns.items(), *([] if panel.sigma is None else [("sigma", panel.sigma)])]
         for name, column in needed:
             self.dropped |= exclude(self.used, {f"{name} missing": is_missing(column)})
@@ -89,6 +94,11 @@ class Increments:
                 self._regressors.append(self._numbers(name, column, functions.get(fold(name))))
             self.groups[name] = tuple(range(start, len(self._regressors)))
         self.names = tuple(regressor.name for regressor in self._regressors)
+        self._untransformed = {
+            name: column
+            for name, column in columns.items()
+            if not isinstance(column, Categories) and fold(name) not in functions
+        }
         self._filler = self.at(np.array([self.used.argmax()]))
 
     def blocks(self, size: int) -> Sequence[Block]:
@@ -138,6 +148,37 @@ class Increments:
     def describe(self, row: int) -> str:
         """Name the increment that starts at a row of the panel."""
         return self.panel.describe(row)
+
+    def counts(self) -> dict[str, Any]:
+        """What was used and what was left out, as the JSON holds it under "data"."""
+        return {
+            "individuals": self.individuals,
+            "increments": self.count,
+            "dropped": sum(self.dropped.values()),
+            "dropped_by_reason": dict(self.dropped),
+            "rows_left_out": dict(self.panel.skipped),
+            "idle_individuals": len(self.idle),
+            "time_unit": self.panel.clock.unit,
+        }
+
+    def notices(self) -> list[Notice]:
+        """What was left out, and which covariates may be categories in disguise."""
+        found = []
+        losses = [tally(self.panel.skipped, "row"), tally(self.dropped, "increment")]
+        if any(losses):
+            found.append(Notice("dropped", f"For every model, {'; '.join(filter(None, losses))}."))
+        if len(self.idle):
+            message = f"Individuals with no usable increment add nothing: {some(self.idle)}."
+            found.append(Notice("idle", message))
+        for name, column in self._untransformed.items():
+            if codes := _group_codes(column, self.panel.offsets[:-1]):
+                message = (
+                    f"{name!r} is taken as a quantity, but each individual has one of the values "
+                    f"{', '.join(map(str, codes))}. If these label groups, list it in "
+                    "--categorical, or in read_panel's categorical=."
+                )
+                found.append(Notice("group_codes", message))
+        return found
 
     def __repr__(self) -> str:
         owners = f"{self.individuals:,} individual{'s' * (self.individuals != 1)}"
@@ -234,6 +275,16 @@ def _columns(panel: Observations, names: Sequence[str]) -> dict[str, Column]:
         found.add(known)
         columns[name] = panel.covariates[known]
     return columns
+
+
+def _group_codes(column: np.ndarray, starts: np.ndarray) -> list[int]:
+    """The values of a column that gives each individual one of a few whole numbers, else none."""
+    if len(np.unique(column[starts])) > GROUP_CODES.stop:  # most columns need no pass
+        return []
+    low, high = np.fmin.reduceat(column, starts), np.fmax.reduceat(column, starts)
+    codes = np.unique(low[np.isfinite(low)])
+    labels = len(codes) in GROUP_CODES and not (codes % 1).any() and not (low < high).any()
+    return list(map(int, codes)) if labels else []
 
 
 def _aligned(shape: tuple[int, int]) -> np.ndarray:

@@ -81,20 +81,25 @@ class Panel(Observations):
         )
 
     def increments(
-        self, covariates: Sequence[str] = (), transforms: Mapping[str, Transform] | None = None
+        self,
+        covariates: Sequence[str] = (),
+        transforms: Mapping[str, Transform] | None = None,
+        *,
+        keep_gaps: bool = False,
     ) -> Increments:
         """The increments that every model with some of these covariates is scored on.
 
         Args:
             covariates: Names of all the candidates.
             transforms: Functions g_l by covariate, each from a 1-D array to one of equal length.
+            keep_gaps: Keep long steps, unless the panel was given a `max_gap`.
 
         >>> Panel.from_arrays([0, 1, 2], [0, 1, 3], covariates={"z": [1, np.nan, 2]}).increments(
         ...     ["z"]
         ... )
         Increments(1 used, of 1 individual; 1 increment left out (z missing))
         """
-        return Increments(self, covariates, transforms or {})
+        return Increments(self, covariates, transforms or {}, keep_gaps)
 
 
 def assemble(

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
-from sdebf_jax.wording import counted, some, tally
+from sdebf_jax.wording import counted, some
 
 MAX_COLUMNS = 200
 FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself uncertain
@@ -81,19 +80,6 @@ class Prepared:
         """Equal, to rounding, for results that may be compared."""
         return (self.increments.count, *self.reduction.totals)
 
-    def counts(self) -> dict[str, Any]:
-        """What was used and what was left out, as the JSON holds it under "data"."""
-        increments = self.increments
-        return {
-            "individuals": increments.individuals,
-            "increments": increments.count,
-            "dropped": sum(increments.dropped.values()),
-            "dropped_by_reason": dict(increments.dropped),
-            "rows_left_out": dict(increments.panel.skipped),
-            "idle_individuals": len(increments.idle),
-            "time_unit": increments.panel.clock.unit,
-        }
-
     def __str__(self) -> str:
         increments, unit = self.increments, self.increments.panel.clock.unit
         text = f"{counted(increments.individuals, 'individual')}, {increments.count:,} increments"
@@ -101,13 +87,7 @@ class Prepared:
 
     def notices(self) -> list[Notice]:
         """What was left out, and what weakens the comparison."""
-        increments, found = self.increments, []
-        losses = [tally(increments.panel.skipped, "row"), tally(increments.dropped, "increment")]
-        if any(losses):
-            found.append(Notice("dropped", f"For every model, {'; '.join(filter(None, losses))}."))
-        if len(increments.idle):
-            message = f"Individuals with no usable increment add nothing: {some(increments.idle)}."
-            found.append(Notice("idle", message))
+        increments, found = self.increments, self.increments.notices()
         if self.noise.estimated and increments.count < FEW_INCREMENTS * (2 + len(increments.names)):
             message = (
                 f"Sigma is estimated from only {increments.count} increments and then taken as "

@@ -222,7 +222,9 @@ def function(
     *,
     timed: bool = False,
 ) -> Drift:
-    """Any JAX function b(x, beta) of one state and `size` coefficients; with `timed`, b(x, beta, t).
+    """Any JAX function b(x, beta) of one state and `size` coefficients.
+
+    With `timed` it is b(x, beta, t), at one time of the panel.
 
     The default prior puts N(0, 2^2) on each coefficient. With `standardise` it applies b to the
     centred and scaled state, which frees it of units; that suits a family that absorbs both

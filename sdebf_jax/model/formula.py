@@ -70,7 +70,7 @@ class Formula:
 
 
 def parse(text: str) -> Formula:
-    """Check a formula in `x`, `t`, `b0`, `b1`, ..., `pi`, numbers, `+ - * / ^ **` and `FUNCTIONS`."""
+    """Check a formula in x, t, b0, b1, ..., pi, numbers, `+ - * / ^ **` and `FUNCTIONS`."""
     if len(text) > MAX_LENGTH:
         raise ValueError(
             f"The drift formula has {len(text)} characters; the limit is {MAX_LENGTH}."

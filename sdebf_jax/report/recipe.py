@@ -1,14 +1,14 @@
 """The Python call that reproduces a ranking."""
 
 from sdebf_jax.analysis.ranking import Ranking
-from sdebf_jax.model import diffusions, priors
+from sdebf_jax.model import allowances, diffusions, priors
 
 
 def recipe(ranking: Ranking) -> str:
     """Code that runs as it stands, given `panel` and any functions of the user's own."""
     settings, model = ranking.settings, ranking.settings.largest[0]
     arguments: dict[str, object] = {
-        "covariates": [term.covariate for term in settings.terms if not term.shift],
+        "multipliers": [term.covariate for term in settings.terms if not term.shift],
         "drifts": [one.drift.name for one in settings.largest],
         "shifts": [term.covariate for term in settings.terms if term.shift],
         "always": [str(term) for term in settings.forced],
@@ -16,13 +16,18 @@ def recipe(ranking: Ranking) -> str:
         "seed": settings.seed,
         "top": settings.top,
         "strategy": settings.strategy,
+        **model.stated_allowances,
+        **({"plain": True} if model.plain else {}),
     }
     lines = [f"{name}={value!r}" for name, value in arguments.items() if value != []]
     imports = ["import sdebf_jax as sb"]
     if isinstance(model.prior, priors.Each):
         imports += ["from math import inf", "from sdebf_jax.model.priors import Marginal"]
     lines.append(f"prior=sb.priors.{model.prior!r}")
-    lines.append(f"diffusion=sb.diffusions.{model.diffusion or _implied(ranking)!r}")
+    if model.diffusion is not None:
+        lines.append(f"diffusion=sb.diffusions.{model.diffusion!r}")
+    elif model.plain and model.allowances() == allowances.PAPER:  # it may have been prepared
+        lines.append(f"diffusion=sb.diffusions.{_implied(ranking)!r}")
     lines.append(f"method=sb.methods.{settings.method!r}")
     if model.transforms:
         named = (f"{name!r}: {getattr(g, '__name__', 'g')}" for name, g in model.transforms.items())

@@ -29,7 +29,7 @@ def test_the_accumulation_ends_at_the_ranking(n, steps, unit):
     ranking = sb.select(panel(0, n, steps), ["a", "b"])
     accumulation = ranking.follow_ups.accumulation
     assert len(ranking.follow_ups.partition) <= partition.MOST_PARTS and accumulation.unit == unit
-    assert accumulation.sizes[-1] == ranking.prepared.counts()[unit]
+    assert accumulation.sizes[-1] == ranking.prepared.increments.counts()[unit]
     expected = [row.log_evidence for row in ranking.models]
     assert accumulation.log_evidence[-1] == pytest.approx(expected, abs=2e-3)
 

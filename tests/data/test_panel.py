@@ -160,3 +160,32 @@ def test_flags_load_no_library_and_reading_loads_no_jax():
         "assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "warned"),
+    [
+        ([1, 2, 3, 1], True),
+        ([[NAN, 1, 1], [2, 2, 2], [3, NAN, 3], [NAN] * 3], True),
+        ([0, 1, 1, 0], False),
+        ([1, 2, 3, 1.5], False),
+        ([[1, 1, 1], [2, 2, 2], [3, 3, 3], [1, 2, 2]], False),
+        (["1st", "2nd", "3rd", "1st"], False),
+        (range(8), True),
+        (range(9), False),
+    ],
+)
+def test_numbers_that_look_like_group_codes_are_named(values, warned):
+    state = np.zeros((len(values), 3))
+    panel = Panel.from_arrays([0, 1, 2], state, covariates={"diet": np.array(values)})
+    notices = dict(panel.increments(["diet"]).notices())
+    assert ("group_codes" in notices) == warned
+    if warned:
+        assert "'diet'" in notices["group_codes"] and "--categorical" in notices["group_codes"]
+        assert "group_codes" not in dict(panel.increments(["diet"], {"diet": np.exp}).notices())
+
+
+@pytest.mark.parametrize(("max_gap", "counts"), [(None, [3, 4]), (5, [3, 3])])
+def test_long_steps_are_kept_on_request_unless_a_limit_was_given(max_gap, counts):
+    panel = Panel.from_arrays([0, 1, 2, 3, 50], np.arange(5.0), max_gap=max_gap)
+    assert [panel.increments(keep_gaps=keep).count for keep in (False, True)] == counts

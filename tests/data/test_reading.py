@@ -12,7 +12,8 @@ import typer
 from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
-from sdebf_jax.cli.table_options import TableOptions, with_table_options
+from sdebf_jax.cli.groups import with_flag_groups
+from sdebf_jax.cli.table_options import TableOptions
 from sdebf_jax.data import example, sources
 from sdebf_jax.data.reading import read_panel
 
@@ -239,7 +240,7 @@ def test_flags_reach_the_reader(save):
     app, panels = typer.Typer(), []
 
     @app.command()
-    @with_table_options
+    @with_flag_groups
     def command(file: str, table: TableOptions) -> None:
         panels.append(table.read(file, ["rain", "site", "wet"]))
 
@@ -256,7 +257,7 @@ def test_new_flags_reach_the_reader(save):
     app, panels = typer.Typer(), []
 
     @app.command()
-    @with_table_options
+    @with_flag_groups
     def command(table: TableOptions) -> None:
         panels.append(table.read(path, ["z", "time"]))
 

@@ -22,6 +22,11 @@ class Term(NamedTuple):
     covariate: str
     shift: bool
 
+    @classmethod
+    def named(cls, name: str) -> "Term":
+        """From "NAME" or "shift:NAME"."""
+        return cls(name.removeprefix("shift:"), name.startswith("shift:"))
+
     def __str__(self) -> str:
         return f"shift:{self.covariate}" if self.shift else self.covariate
 
