@@ -62,6 +62,33 @@ class Processes(NamedTuple):
     start: tuple[Spread, ...]
     key: ArrayLike  # (2, r)
     standardise: ArrayLike | None = None  # (r,) bool: to mean 0 and variance 1 over time
+    mixing: ArrayLike | None = None  # (r, r): the Cholesky factor of the correlation of their dW
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Effect:
+    """A normal departure of each individual from the population.
+
+    Attributes:
+        key: (2,).
+        sd: Its standard deviation.
+        role: What departs: "level", the log of the "size", the log of "sigma", "xi" or "shifts".
+        index: Which entry of xi or of the shifts.
+    """
+
+    key: ArrayLike
+    sd: ArrayLike
+    role: str = dataclasses.field(metadata={"static": True})
+    index: int = dataclasses.field(default=0, metadata={"static": True})
+
+
+class Readings(NamedTuple):
+    """What the data keep: Y = X + error e at points 0, every, 2 every, ... of the grid."""
+
+    every: ArrayLike
+    error: ArrayLike
+    key: ArrayLike  # (2,), of the normals e
 
 
 @jax.tree_util.register_dataclass
@@ -75,18 +102,23 @@ class System:
         horizon: Factor on the grid.
         start: X(0).
         scale: sigma_i(x) is `scale_i * shape(x)`.
-        drift: (x, beta) -> b, elementwise in x.
+        drift: (x, beta) -> b, or (x, beta, t) -> b if `timed`, elementwise in x.
         beta: (k,).
         xi: (1 + p,), the intercept first.
         shifts: (p,), or None for no additive effects.
         covariates: p of them.
         processes: The covariates that have no other source.
         shape: x -> sigma / scale, or None for a constant.
+        effects: The random effects in the drift.
+        sigma_effect: The random effect in log sigma, if any.
+        sigma_slopes: (p,): log sigma also has these multiples of the covariates. Or None.
+        readings: None if the data are every state, exactly.
         steps: The number on the longest grid. With None, a walk lasts as long as its own longest
             grid and other lengths need no new code, but it has no reverse-mode derivative.
         reflect: Whether a step that ends below zero is reflected.
         bridged: Whether steps 2j and 2j + 1 split the Brownian increment of step j of the same
             system on a grid half as fine.
+        timed: Whether the drift takes the time.
     """
 
     key: ArrayLike
@@ -101,9 +133,20 @@ class System:
     covariates: tuple[Covariate, ...] = ()
     processes: Processes | None = None
     shape: Partial | None = None
+    effects: tuple[Effect, ...] = ()
+    sigma_effect: Effect | None = None
+    sigma_slopes: ArrayLike | None = None
+    readings: Readings | None = None
     steps: int | None = dataclasses.field(default=None, metadata={"static": True})
     reflect: bool = dataclasses.field(default=False, metadata={"static": True})
     bridged: bool = dataclasses.field(default=False, metadata={"static": True})
+    timed: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @property
+    def imperfect(self) -> bool:
+        """Whether the paper's Euler density, with the design's sigma, is not that of the data."""
+        hidden = self.sigma_effect, self.sigma_slopes, self.readings
+        return bool(self.effects) or any(part is not None for part in hidden)
 
     @property
     def shares_covariates(self) -> bool:

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from sdebf_jax.kernels import noise
+from sdebf_jax.kernels import effects, noise
 from sdebf_jax.kernels._cpu import real_or_imaginary, stored
-from sdebf_jax.kernels.euler import drift_with_covariates, euler_step
-from sdebf_jax.kernels.sde import Series, Signal, Spread, System
+from sdebf_jax.kernels.euler import euler_step
+from sdebf_jax.kernels.sde import Effect, Series, Signal, Spread, System
 
 
 class State(NamedTuple):
@@ -34,7 +34,7 @@ class Step(NamedTuple):
     dt: jax.Array  # 0 past an individual's last time
     g: jax.Array  # (p,) if shared, else (p, ...)
     drift: jax.Array
-    sigma: jax.Array
+    sigma: jax.Array  # the design's, without the truth's effects on it
 
 
 def rows(values: ArrayLike, like: jax.Array) -> jax.Array:
@@ -71,6 +71,11 @@ class Walk:
             self._own_sequence(source) if isinstance(source, Series) else source
             for source, _ in system.covariates
         ]
+        self._departures, self._sigma_departure = jax.tree.map(
+            lambda effect: stored(effects.draw, effect, self.replicate, self.individual),
+            (system.effects, system.sigma_effect),
+            is_leaf=lambda node: isinstance(node, Effect),
+        )
         self._root_horizon = jnp.sqrt(self.horizon)
         self._keys = self._replicate_keys(noise.key_words(system.key)[:, None])
         x = self._to_all(self._constant(system.start))
@@ -95,6 +100,10 @@ class Walk:
             steps.append(Step(x, state.x, dt, g, drift, sigma))
         return state, steps
 
+    def time(self, point: jax.Array) -> jax.Array:
+        """Each individual's time at a point of its grid."""
+        return _look_up(self._grid, point) * self.horizon
+
     def _move(
         self,
         state: State,
@@ -108,8 +117,8 @@ class Walk:
         """The next state, the drift and dt, using one half of each pair of normals."""
         system, (x, z, reflections) = self.system, state
         dt, root_dt = self._clock(point)
-        b = jnp.asarray(system.drift(x, system.beta), x.dtype)
-        drift = drift_with_covariates(b, g, system.xi, system.shifts)
+        drift = effects.own_drift(system, self._departures, x, g, self.time(point))
+        sigma = effects.own_sigma(system, self._sigma_departure, sigma, g)
         dW = root_dt * real_or_imaginary(normals[0], half).astype(x.dtype)
         x = euler_step(x, drift, sigma, dt, dW)
         if reflections is not None:
@@ -124,7 +133,11 @@ class Walk:
         processes = self.system.processes
         assert processes is not None
         drift = rows(processes.intercept, z) + rows(processes.slope, z) * z
-        dW = _each_row(root_dt) * normals.astype(z.dtype)
+        normals = normals.astype(z.dtype)
+        if processes.mixing is not None:
+            columns = jnp.asarray(processes.mixing).T
+            normals = sum(rows(c, z) * one[None] for c, one in zip(columns, normals, strict=True))
+        dW = _each_row(root_dt) * normals
         return euler_step(z, drift, rows(processes.sigma, z), _each_row(dt), dW)
 
     def _sigma(self, x: jax.Array) -> jax.Array:
@@ -158,7 +171,7 @@ class Walk:
             z = (z - mean) * inverse_sd
         if z is not None and all(s is None and t is None for s, t in self.system.covariates):
             return z
-        time = _look_up(self._grid, point) * self.horizon
+        time = self.time(point)
         own = iter(() if z is None else z)
         values = []
         for source, (_, transform) in zip(self._sources, self.system.covariates, strict=True):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.model import diffusions, drifts
+from sdebf_jax.model import allowances, diffusions, drifts
 from sdebf_jax.wording import find, fold
 
 INTERCEPT = "intercept"
@@ -47,6 +47,8 @@ class CovariateSDE:
         shared: Whether all individuals see one path in real time, the same in every replicate of
             a seed. Otherwise each individual of each replicate has its own.
         standardise: Whether each path is shifted and scaled to mean 0 and variance 1 over time.
+        correlation: That of its dW with other covariates', by name. Both must be shared, or
+            neither.
 
     >>> CovariateSDE(drift=(0, -1), shared=True).sigma
     1.0
@@ -57,8 +59,10 @@ class CovariateSDE:
     z0: Constant = 0.0
     shared: bool = False
     standardise: bool = False
+    correlation: Mapping[str, float] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "correlation", _named_numbers(self.correlation, "correlation"))
         if _numbers(self.drift, "A covariate's drift", ndim=1).size != 2:
             raise ValueError(f"A covariate's drift is (intercept, slope), got {self.drift!r}.")
         if _numbers(self.sigma, "A covariate's sigma", ndim=0) < 0:
@@ -85,6 +89,8 @@ class Design:
         transforms: Functions g_l by covariate, elementwise and written with `jax.numpy`.
         times: One increasing grid, or a list of grids of any lengths repeated over individuals.
             It takes the place of `steps` and `horizon`.
+        observe_every: The data keep the first state, and then one in this many.
+        measurement_error: The standard deviation of a normal error in each state that they keep.
 
     >>> Design(steps=100, x0=Uniform(-1, 1), covariates={"z": CovariateSDE()}).names
     ('z',)
@@ -100,6 +106,8 @@ class Design:
         default_factory=dict
     )
     times: Any = None
+    observe_every: int = 1
+    measurement_error: float = 0.0
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
@@ -119,9 +127,15 @@ class Design:
             if self.steps not in (Design.steps, longest) or np.any(self.horizon != Design.horizon):
                 raise ValueError("Give either times, or steps and horizon, but not both.")
             settle("steps", longest)
+        shortest = min(map(len, self.times)) - 1 if self.times else self.steps
+        check_count(self.observe_every, "observe_every (at most a path's steps)", 1, shortest)
+        if _numbers(self.measurement_error, "measurement_error", ndim=0) < 0:
+            raise ValueError(f"measurement_error must be 0 or more, got {self.measurement_error}.")
+        settle("measurement_error", float(self.measurement_error))
         settle("covariates", {n: self._covariate(n, c) for n, c in self.covariates.items()})
         if len({fold(name) for name in self.names}) < len(self.names):
             raise ValueError(f"Two covariates' names are too like each other: {self.names}.")
+        self.mixing()
         settle("transforms", _by_covariate(self.transforms, self.names))
         for name, transform in self.transforms.items():
             _check_elementwise(transform, f"The transform of {name!r}")
@@ -135,6 +149,29 @@ class Design:
     def reflects(self) -> bool:
         """Whether the diffusion is a power of the state, which must then stay positive."""
         return self.diffusion.of_state is None and self.diffusion.power != 0
+
+    def mixing(self) -> np.ndarray:
+        """(p, p): the lower Cholesky factor of the correlation of the covariates' dW."""
+        sdes = {n: c for n, c in self.covariates.items() if isinstance(c, CovariateSDE)}
+        matrix = np.eye(len(self.names))
+        for name, sde in sdes.items():
+            for other, value in _by_covariate(sde.correlation, self.names).items():
+                if other == name or other not in sdes or sdes[other].shared != sde.shared:
+                    raise ValueError(
+                        f"{name!r} cannot be correlated with {other!r}. That takes two covariate "
+                        "processes, of which both are shared or neither is."
+                    )
+                i, j = map(self.names.index, (name, other))
+                if _by_covariate(sdes[other].correlation, self.names).get(name, value) != value:
+                    raise ValueError(f"{name!r} and {other!r} have two correlations. Keep one.")
+                matrix[i, j] = matrix[j, i] = value
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            raise ValueError(
+                "The covariates' correlations are not those of a positive definite matrix. Each "
+                "must lie strictly between -1 and 1, and a pair that is left out has 0."
+            ) from None
 
     def span(self) -> tuple[float, float]:
         """The earliest and the latest time of any individual."""
@@ -176,6 +213,11 @@ class Truth:
         beta: Its coefficients.
         xi: By covariate. Those left out are 0, and "intercept" is 1 unless given.
         shifts: Additive effects by covariate.
+        random: The standard deviations of what differs between individuals, by name. "level" is
+            that of m_i in b(x - m_i), or of log c_i in c_i b(x / c_i) if the drift is `sized`.
+            "rate" is that of xi's intercept, and "sigma" that of log sigma_i. A covariate's is
+            that of its entries in `xi` and in `shifts`, or of its multiplier if it is in neither.
+        sigma_covariates: By covariate, its coefficient in log sigma.
 
     >>> Truth("linear", beta=[0.5, -1.0], xi={"z": 0.5}).xi
     {'intercept': 1.0, 'z': 0.5}
@@ -185,6 +227,8 @@ class Truth:
     beta: Any = ()
     xi: Mapping[str, float] = dataclasses.field(default_factory=dict)
     shifts: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    random: Any = dataclasses.field(default_factory=dict)
+    sigma_covariates: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         drift = drifts.get(self.drift)
@@ -195,11 +239,17 @@ class Truth:
             )
         object.__setattr__(self, "drift", drift)
         object.__setattr__(self, "beta", beta)
-        for field, defaults in (("xi", {INTERCEPT: 1.0}), ("shifts", {})):
-            if not isinstance(given := getattr(self, field), Mapping):
-                raise ValueError(f"{field} must map covariates' names to numbers, got {given!r}.")
-            values = {n: float(_numbers(v, f"{field}[{n!r}]", ndim=0)) for n, v in given.items()}
-            object.__setattr__(self, field, defaults | values)
+        for field in ("xi", "shifts", "sigma_covariates"):
+            object.__setattr__(self, field, _named_numbers(getattr(self, field), field))
+        object.__setattr__(self, "xi", {INTERCEPT: 1.0, **self.xi})
+        listed = isinstance(self.random, str | Mapping | Sequence)
+        random = dict(allowances.random_effects(self.random)) if listed else None
+        if random is None or None in random.values():
+            raise ValueError(
+                "A truth's random effects each need a standard deviation, as in "
+                f"random={{'level': 0.5}}, got {self.random!r}."
+            )
+        object.__setattr__(self, "random", random)
 
     def coefficients(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """xi (1 + p,) and shifts (p,) for the covariates of a design."""
@@ -208,6 +258,42 @@ class Truth:
             np.array([xi.get(name, 0.0) for name in (INTERCEPT, *names)]),
             np.array([shifts.get(name, 0.0) for name in names]),
         )
+
+    def spreads(self, names: Sequence[str]) -> dict[tuple[str, str], float]:
+        """The positive standard deviations of the random effects, by role and coefficient.
+
+        >>> Truth("constant", 1.0, shifts={"z": 0.0}, random="rate=0.3, z=0.1").spreads(["z"])
+        {('shifts', 'z'): 0.1, ('xi', 'intercept'): 0.3}
+        """
+        stated = {
+            "xi": _by_covariate(self.xi, [INTERCEPT, *names]),
+            "shifts": _by_covariate(self.shifts, names),
+        }
+        own = {
+            "level": ("size" if self.drift.sized else "level", ""),
+            "rate": ("xi", INTERCEPT),
+            "sigma": ("sigma", ""),
+        }
+        found = {}
+        for name, sd in self.random.items():
+            if name in own:
+                found[own[name]] = sd
+                continue
+            name = find(name, dict.fromkeys([*own, *names]), "random effect")
+            for role in [role for role in stated if name in stated[role]] or ["xi"]:
+                found[role, name] = sd
+        return {effect: sd for effect, sd in sorted(found.items()) if sd > 0}
+
+    def sigma_slopes(self, names: Sequence[str]) -> np.ndarray:
+        """(p,): the coefficients in log sigma of the covariates of a design."""
+        slopes = _by_covariate(self.sigma_covariates, names)
+        return np.array([slopes.get(name, 0.0) for name in names])
+
+
+def _named_numbers(given: Any, field: str) -> dict[str, float]:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"{field} must map covariates' names to numbers, got {given!r}.")
+    return {n: float(_numbers(v, f"{field}[{n!r}]", ndim=0)) for n, v in given.items()}
 
 
 def _check_elementwise(function: Any, name: str) -> None:

@@ -33,6 +33,8 @@ _PROBED = "values at fixed points"
 _WIDE = np.outer([-1, 1], np.geomspace(1.1e-6, 1.1e6, 48)).ravel()
 _QUANTILES = 160
 _TOLERANCE = 1e-9  # relative, for rounding on another machine
+# Fields that a description holds only if they have other values than these.
+_UNSTATED = {"observe_every": 1, "measurement_error": 0.0, "correlation": {}}
 
 
 @float64()
@@ -46,6 +48,10 @@ def describe(design: Design, truth: Truth, models: Sequence[Model], seed: int) -
             "models": models,
         }
     )
+    if spreads := truth.spreads(design.names):
+        described["truth"]["random"] = {" ".join(key).strip(): sd for key, sd in spreads.items()}
+    if (slopes := truth.sigma_slopes(design.names)).any():
+        described["truth"]["sigma_covariates"] = slopes.tolist()
     described["design"]["covariate order"] = list(design.names)
     return {"seed": int(seed), **described}
 
@@ -95,6 +101,7 @@ def _plain(value: Any) -> Any:
         value = {field.name: item for field, item in fields if item != field.default}
     elif dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = {k: item for k, item in value.items() if k not in _UNSTATED or item != _UNSTATED[k]}
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, int | float | np.number) or getattr(value, "ndim", 1) == 0:
@@ -109,7 +116,13 @@ def _plain(value: Any) -> Any:
 
 
 def _drift_values(drift: Drift) -> dict[str, Any]:
-    return _probed(lambda: drift.function(_POINTS)(jax.numpy.asarray(_POINTS), _some_beta(drift)))
+    return _probed(lambda: _at(drift, jax.numpy.asarray(_POINTS), _some_beta(drift)))
+
+
+def _at(drift: Drift, x: Any, beta: np.ndarray, span: tuple[float, float] = (0.1, 10.0)) -> Any:
+    """b at the states x. A timed drift meets them at times scattered over `span`."""
+    t = span[0] + (span[1] - span[0]) * (np.arange(len(x)) * math.sqrt(2) % 1)
+    return drift.function(_POINTS)(x, beta, *([t] if drift.timed else []))
 
 
 def _some_beta(drift: Drift) -> np.ndarray:
@@ -140,7 +153,9 @@ def functions_of(design: Design, truth: Truth, models: Sequence[Model]) -> dict[
     if shape := design.diffusion.of_state:
         found["design.diffusion"] = Function(design.diffusion.shape, None, _formula(shape))
     if truth.drift._source is not None:
-        found["truth.drift"] = Function(lambda x: truth.drift.function()(x, truth.beta), None)
+        found["truth.drift"] = Function(
+            lambda x: _at(truth.drift, x, truth.beta, design.span()), None
+        )
     for i, model in enumerate(models):
         if model.drift._source is not None:
             found[f"models[{i}].drift"] = Function(_family(model.drift), None)

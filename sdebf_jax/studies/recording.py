@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from sdebf_jax.kernels import effects
 from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths
 from sdebf_jax.kernels.sde import System
 from sdebf_jax.model.whitelist import built_in
@@ -24,6 +25,9 @@ _IDLE = 2**24  # likewise, idle steps that are cheaper than compiling for a coho
 _NEIGHBOURS = 32  # most blocks in one thread's task
 _ROUNDED = 2**17  # longest paths whose room is rounded up to one of a few sizes
 _MOST_TURNS = 256  # in one call, each of which steps one row of `lanes` individuals
+_ERRORS = 2**16  # measurement errors drawn in one call
+
+_errors = jax.jit(effects.reading_error)
 
 
 class Recording(NamedTuple):
@@ -50,13 +54,14 @@ def has_one_sigma(system: System) -> bool:
 def record(
     system: System, replicate: int, n: int, inspect: Inspect | None = None, start: int = 0
 ) -> Recording:
-    """The paths of n individuals, numbered from `start`.
+    """The paths of n individuals, numbered from `start`, as the data keep them.
 
     `inspect` is shown the individuals of each block and their paths, laid out as by `blank_paths`.
     """
     steps, scale = np.roll(system.grid.steps, -start), system.scale
+    every = 1 if system.readings is None else int(np.asarray(system.readings.every))
     lengths = cycled(steps + 1, n)
-    offsets = np.append(0, lengths.cumsum())
+    offsets = np.append(0, cycled(steps // every + 1, n).cumsum())
     rows = offsets[-1]
     one_sigma = has_one_sigma(system)
     state, g, horizon = np.empty(rows), np.empty((len(system.covariates), rows)), np.empty(n)
@@ -69,7 +74,9 @@ def record(
         columns = [(state, paths.state), *zip(g, paths.g, strict=True)]
         if not one_sigma:
             columns.append((sigma, paths.sigma))
-        _place(columns, offsets, individual - start)
+        _place(
+            [(column, block[:, ::every]) for column, block in columns], offsets, individual - start
+        )
         return int(paths.reflections.sum())
 
     with float64():
@@ -78,7 +85,22 @@ def record(
     for number in np.unique(cohort[: len(steps)]):
         members = np.flatnonzero(cohort == number)
         reflections += _in_blocks(system, replicate, start + members, lengths[members], keep)
+    if system.readings is not None and system.readings.error:
+        _add_errors(system, replicate, start, offsets, state)
     return Recording(offsets, state, g, sigma, horizon, reflections)
+
+
+@float64()
+def _add_errors(
+    system: System, replicate: int, start: int, offsets: np.ndarray, state: np.ndarray
+) -> None:
+    """Add each row's measurement error to `state`, in pieces of one size."""
+    for first in range(0, len(state), _ERRORS):
+        piece = state[first : first + _ERRORS]
+        row = np.minimum(first + np.arange(_ERRORS), len(state) - 1)
+        owner = np.searchsorted(offsets, row, side="right") - 1
+        indices = map(np.uint32, (replicate, start + owner, row - offsets[owner]))
+        piece += np.asarray(_errors(system.readings, *indices))[: len(piece)]
 
 
 def _in_blocks(

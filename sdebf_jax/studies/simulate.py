@@ -34,7 +34,8 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
         replicate: Which of the seed's independent data sets to draw.
 
     Returns:
-        A panel with the known sigma at each row, and g_l(z_l) under each covariate's name.
+        A panel of the readings, with the design's sigma at each row and g_l(z_l) under each
+        covariate's name. It does not show the truth's random effects, or its effects on sigma.
 
     Raises:
         ValueError: If a path explodes, naming the individual and the step, or if the paths would
@@ -65,7 +66,8 @@ def in_pieces(
 
 def count_rows(design: Design, n: int) -> int:
     """The observations of the first n individuals."""
-    points = [len(grid) for grid in design.times or []] or [design.steps + 1]
+    steps = [len(grid) - 1 for grid in design.times or []] or [design.steps]
+    points = [count // design.observe_every + 1 for count in steps]
     return n // len(points) * sum(points) + sum(points[: n % len(points)])
 
 
@@ -85,10 +87,12 @@ def _individuals(
         system, replicate, n, functools.partial(_check, design.names), start
     )
     if design.times is None:
-        time = functools.partial(_even_times, horizon, design.steps)
+        time = functools.partial(_even_times, horizon, design.steps, design.observe_every)
     else:
         grids = (design.times[(start + i) % len(design.times)] for i in range(len(design.times)))
-        time = functools.partial(cycled, np.concatenate(list(grids)), rows)
+        time = functools.partial(
+            cycled, np.concatenate([grid[:: design.observe_every] for grid in grids]), rows
+        )
     panel = Panel(
         ids=np.arange(start, start + n),
         offsets=offsets,
@@ -117,8 +121,8 @@ def _warn_of(reflections: int) -> None:
         )
 
 
-def _even_times(horizon: np.ndarray, steps: int) -> np.ndarray:
-    return np.outer(horizon, np.linspace(0, 1, steps + 1)).ravel()
+def _even_times(horizon: np.ndarray, steps: int, every: int) -> np.ndarray:
+    return np.outer(horizon, np.linspace(0, 1, steps + 1)[::every]).ravel()
 
 
 def _check(names: Sequence[str], individual: np.ndarray, paths: Paths) -> None:

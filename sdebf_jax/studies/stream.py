@@ -126,6 +126,8 @@ def stream(
         check_count(chunk, "chunk", 1)
     purpose = "expected" if expected else ""
     system = build_system(design, truth, seed, purpose=purpose, halved=halved)
+    if system.imperfect:
+        raise ValueError("A sweep takes no imperfect data. Use simulate.")
     distinct, order = _distinct(placed)
     centre, scale = (
         np.broadcast_to(np.asarray(v, float), len(design.names)) for v in (centre, scale)

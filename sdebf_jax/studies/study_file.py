@@ -162,6 +162,8 @@ class _Design(_Table):
     sigma: _Constant | None = None
     diffusion: str = "constant"
     times: list[Any] | None = None
+    observe_every: _Count | None = None
+    measurement_error: float | None = None
 
     def shape(self) -> Any:
         name = self.diffusion.strip().lower()
@@ -178,6 +180,7 @@ class _Covariate(_Table):
     z0: _Constant | None = None
     shared: bool | None = None
     standardise: bool | None = None
+    correlation: dict[str, float] | None = None
     values: list[Any] | None = None
     transform: str | None = None
 
@@ -193,17 +196,24 @@ class _Truth(_Table):
     beta: Annotated[list[float], pydantic.BeforeValidator(_listed)] = []
     xi: dict[str, float] = {}
     shifts: dict[str, float] = {}
+    random: dict[str, Annotated[float, Field(ge=0)]] = {}
+    sigma_covariates: dict[str, float] = {}
 
     def truth(self, names: tuple[str, ...]) -> Truth:
         with _at("truth.drift"):
             drift = drifts.get(self.drift)
             drift.function()  # a true drift cannot take its knots from data
-        for key, known in (("xi", (INTERCEPT, *names)), ("shifts", names)):
+        keys = {"xi": (INTERCEPT, *names), "shifts": names, "sigma_covariates": names}
+        for key, known in keys.items():
             with _at(f"truth.{key}"):
                 for name in getattr(self, key):
                     find(name, known, "covariate")
         with _at("truth.beta"):
-            return Truth(drift, self.beta, self.xi, self.shifts)
+            truth = Truth(drift, **self.given("drift", "random"))
+        with _at("truth.random"):
+            truth = dataclasses.replace(truth, random=self.random)
+            truth.spreads(names)
+        return truth
 
 
 class _Model(_Table):

@@ -8,8 +8,17 @@ from jax.tree_util import Partial
 
 from sdebf_jax.kernels import noise
 from sdebf_jax.kernels.paths import euler_paths
-from sdebf_jax.kernels.sde import Covariate, Processes, Series, Signal, Spread, System
-from sdebf_jax.model.design import Constant, CovariateSDE, Design, Truth, Uniform
+from sdebf_jax.kernels.sde import (
+    Covariate,
+    Effect,
+    Processes,
+    Readings,
+    Series,
+    Signal,
+    Spread,
+    System,
+)
+from sdebf_jax.model.design import INTERCEPT, Constant, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.families import polynomial
 from sdebf_jax.runtime import bucket, float64
 
@@ -56,7 +65,7 @@ def build_system(
         knots = design.times[0] if one_clock and design.times else None
         if knots is None:
             knots = np.linspace(first, last, design.steps + 1)
-        path = _shared_path(given, knots, seed, name) if isinstance(given, CovariateSDE) else given
+        path = _shared_path(design, name, knots, seed) if isinstance(given, CovariateSDE) else given
         if one_clock:
             return _series([path], halved)
         return Signal(_padded(path), np.array(first), np.array((last - first) / design.steps))
@@ -70,6 +79,8 @@ def build_system(
     processes = None
     if own:
         standardise = np.array([sde.standardise for sde in own.values()])
+        among = [design.names.index(name) for name in own]
+        mixing = design.mixing()[np.ix_(among, among)]
         processes = Processes(
             intercept=np.array([sde.drift[0] for sde in own.values()], np.float64),
             slope=np.array([sde.drift[1] for sde in own.values()], np.float64),
@@ -77,9 +88,20 @@ def build_system(
             start=tuple(spread(sde.z0, f"start of {name}") for name, sde in own.items()),
             key=np.stack([key(f"covariate {name}") for name in own], axis=1),
             standardise=standardise if standardise.any() else None,
+            mixing=mixing if np.tril(mixing, -1).any() else None,
         )
     diffusion = design.diffusion
     xi, shifts = truth.coefficients(design.names)
+    effects = []
+    for (role, name), sd in truth.spreads(design.names).items():
+        index = {"xi": (INTERCEPT, *design.names), "shifts": design.names}.get(role, ("",)).index(
+            name
+        )
+        effects.append(Effect(key(f"random {role} {name}".strip()), np.array(sd), role, index))
+    slopes, readings = truth.sigma_slopes(design.names), None
+    if design.observe_every > 1 or design.measurement_error:
+        every = np.uint32(design.observe_every * (1 + halved))
+        readings = Readings(every, np.array(design.measurement_error), key("measurement error"))
     return System(
         key=key("state"),
         grid=_series(grids, halved),
@@ -89,22 +111,35 @@ def build_system(
         drift=truth.drift.function(),
         beta=truth.beta,
         xi=xi,
-        shifts=shifts if shifts.any() else None,
+        shifts=shifts if shifts.any() or any(e.role == "shifts" for e in effects) else None,
         covariates=tuple(covariates),
         processes=processes,
         shape=diffusion.shape if design.reflects or diffusion.of_state else None,
+        effects=tuple(effect for effect in effects if effect.role != "sigma"),
+        sigma_effect=next((effect for effect in effects if effect.role == "sigma"), None),
+        sigma_slopes=slopes if slopes.any() else None,
+        readings=readings,
         steps=design.steps * (1 + halved),
         reflect=design.reflects,
         bridged=halved,
+        timed=truth.drift.timed,
     )
 
 
 @float64()
-def _shared_path(sde: CovariateSDE, time: np.ndarray, seed: int, name: str) -> np.ndarray:
+def _shared_path(design: Design, name: str, time: np.ndarray, seed: int) -> np.ndarray:
+    """The process is linear, so its path is a sum of its responses to each covariate's noise."""
+    sde = design.covariates[name]
     z0 = sde.z0.low if isinstance(sde.z0, Uniform) else np.ravel(sde.z0)[0]
-    key = noise.stream_key(seed, f"shared covariate {name}")
-    drift, start = np.array(sde.drift, np.float64), np.array([z0], np.float64)
-    path = np.asarray(_paths(key, Partial(polynomial), drift, start, time, float(sde.sigma)))[0]
+    path = np.zeros(len(time))
+    for other, weight in zip(design.names, design.mixing()[design.names.index(name)], strict=True):
+        if weight:
+            key = noise.stream_key(seed, f"shared covariate {other}")
+            intercept, start = (sde.drift[0], z0) if other == name else (0, 0)
+            drift, start = np.array([intercept, sde.drift[1]], float), np.array([start], float)
+            path += np.asarray(
+                _paths(key, Partial(polynomial), drift, start, time, weight * sde.sigma)
+            )[0]
     if not np.isfinite(path).all():
         raise ValueError(
             f"Covariate {name!r} exploded at step {np.isfinite(path).argmin()}. "
