@@ -71,6 +71,10 @@ class CovariateSDE:
             raise ValueError(f"A shared covariate has one start, so z0 cannot be {self.z0!r}.")
 
 
+class _Derived(int):
+    """A number of steps that follows from other fields, and is found anew if they are replaced."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Design:
     """How individuals are observed, and their covariates and noise.
@@ -89,8 +93,13 @@ class Design:
         transforms: Functions g_l by covariate, elementwise and written with `jax.numpy`.
         times: One increasing grid, or a list of grids of any lengths repeated over individuals.
             It takes the place of `steps` and `horizon`.
+<<<<<<< HEAD
         observe_every: The data keep the first state, and then one in this many.
         measurement_error: The standard deviation of a normal error in each state that they keep.
+=======
+        step: The length of a step, in place of `steps`. The paths of a longer horizon then begin
+            with those of a shorter one.
+>>>>>>> main
 
     >>> Design(steps=100, x0=Uniform(-1, 1), covariates={"z": CovariateSDE()}).names
     ('z',)
@@ -106,13 +115,21 @@ class Design:
         default_factory=dict
     )
     times: Any = None
+<<<<<<< HEAD
     observe_every: int = 1
     measurement_error: float = 0.0
+=======
+    step: float | None = None
+>>>>>>> main
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
             object.__setattr__(self, name, value)
 
+        if isinstance(self.steps, _Derived):
+            settle("steps", Design.steps)
+        if self.step is not None:
+            settle("steps", _Derived(self._steps_in_horizon()))
         check_count(self.steps, "steps", 1, MAX_STEPS)
         for name in ("horizon", "sigma"):
             if _range(getattr(self, name), name)[0] <= 0:
@@ -126,12 +143,16 @@ class Design:
             longest = max(map(len, self.times)) - 1
             if self.steps not in (Design.steps, longest) or np.any(self.horizon != Design.horizon):
                 raise ValueError("Give either times, or steps and horizon, but not both.")
+<<<<<<< HEAD
             settle("steps", longest)
         shortest = min(map(len, self.times)) - 1 if self.times else self.steps
         check_count(self.observe_every, "observe_every (at most a path's steps)", 1, shortest)
         if _numbers(self.measurement_error, "measurement_error", ndim=0) < 0:
             raise ValueError(f"measurement_error must be 0 or more, got {self.measurement_error}.")
         settle("measurement_error", float(self.measurement_error))
+=======
+            settle("steps", _Derived(longest))
+>>>>>>> main
         settle("covariates", {n: self._covariate(n, c) for n, c in self.covariates.items()})
         if len({fold(name) for name in self.names}) < len(self.names):
             raise ValueError(f"Two covariates' names are too like each other: {self.names}.")
@@ -178,6 +199,22 @@ class Design:
         if self.times is None:
             return 0.0, _range(self.horizon, "horizon")[1]
         return min(grid[0] for grid in self.times), max(grid[-1] for grid in self.times)
+
+    def _steps_in_horizon(self) -> int:
+        if self.steps != Design.steps or self.times is not None:
+            raise ValueError("Give only one of step, steps and times.")
+        if (step := float(_numbers(self.step, "step", ndim=0))) <= 0:
+            raise ValueError(f"step must be positive, got {self.step!r}.")
+        shortest, horizon = _range(self.horizon, "horizon")
+        if shortest != horizon:
+            raise ValueError("step needs one horizon for all individuals. Give steps or times.")
+        steps = round(min(horizon / step, MAX_STEPS))
+        if steps < 1 or not np.isclose(steps * step, horizon, rtol=1e-9, atol=0):
+            raise ValueError(
+                f"The horizon must be a whole number of steps, from 1 to {MAX_STEPS:,}. "
+                f"{horizon:g} is {horizon / step:g} steps of {step:g}."
+            )
+        return steps
 
     def _covariate(self, name: str, given: Any) -> CovariateSDE | np.ndarray | list[np.ndarray]:
         if not isinstance(name, str) or fold(name) == INTERCEPT:
