@@ -93,13 +93,10 @@ class Design:
         transforms: Functions g_l by covariate, elementwise and written with `jax.numpy`.
         times: One increasing grid, or a list of grids of any lengths repeated over individuals.
             It takes the place of `steps` and `horizon`.
-<<<<<<< HEAD
         observe_every: The data keep the first state, and then one in this many.
         measurement_error: The standard deviation of a normal error in each state that they keep.
-=======
         step: The length of a step, in place of `steps`. The paths of a longer horizon then begin
             with those of a shorter one.
->>>>>>> main
 
     >>> Design(steps=100, x0=Uniform(-1, 1), covariates={"z": CovariateSDE()}).names
     ('z',)
@@ -115,12 +112,9 @@ class Design:
         default_factory=dict
     )
     times: Any = None
-<<<<<<< HEAD
     observe_every: int = 1
     measurement_error: float = 0.0
-=======
     step: float | None = None
->>>>>>> main
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
@@ -143,16 +137,12 @@ class Design:
             longest = max(map(len, self.times)) - 1
             if self.steps not in (Design.steps, longest) or np.any(self.horizon != Design.horizon):
                 raise ValueError("Give either times, or steps and horizon, but not both.")
-<<<<<<< HEAD
-            settle("steps", longest)
+            settle("steps", _Derived(longest))
         shortest = min(map(len, self.times)) - 1 if self.times else self.steps
         check_count(self.observe_every, "observe_every (at most a path's steps)", 1, shortest)
         if _numbers(self.measurement_error, "measurement_error", ndim=0) < 0:
             raise ValueError(f"measurement_error must be 0 or more, got {self.measurement_error}.")
         settle("measurement_error", float(self.measurement_error))
-=======
-            settle("steps", _Derived(longest))
->>>>>>> main
         settle("covariates", {n: self._covariate(n, c) for n, c in self.covariates.items()})
         if len({fold(name) for name in self.names}) < len(self.names):
             raise ValueError(f"Two covariates' names are too like each other: {self.names}.")

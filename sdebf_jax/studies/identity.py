@@ -48,14 +48,11 @@ def describe(design: Design, truth: Truth, models: Sequence[Model], seed: int) -
             "models": models,
         }
     )
-<<<<<<< HEAD
     if spreads := truth.spreads(design.names):
         described["truth"]["random"] = {" ".join(key).strip(): sd for key, sd in spreads.items()}
     if (slopes := truth.sigma_slopes(design.names)).any():
         described["truth"]["sigma_covariates"] = slopes.tolist()
-=======
     described["design"].pop("step", None)  # steps and the horizon say the same
->>>>>>> main
     described["design"]["covariate order"] = list(design.names)
     return {"seed": int(seed), **described}
 
