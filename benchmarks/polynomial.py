@@ -38,7 +38,9 @@ def chosen_polynomial(scale: Scale) -> Contest:
     time = np.linspace(0, HORIZON, STEPS + 1)
 
     def ours() -> int:
-        ranking = sb.select(sb.Panel.from_arrays(time, states), drifts=f"poly:0-{DEGREE}")
+        ranking = sb.select(
+            sb.Panel.from_arrays(time, states), drifts=f"poly:0-{DEGREE}", plain=True
+        )
         return ranking.best.drift.size - 1
 
     def prepare() -> Callable[[], int]:

@@ -52,7 +52,7 @@ def reading(name: str, scale: Scale) -> Contest:
             pa.csv.write_csv(batch(name, start, rows), file, options)
 
     def ours() -> tuple[int, float]:
-        ranking = sb.select(sb.read_panel(path()), COVARIATES)
+        ranking = sb.select(sb.read_panel(path()), COVARIATES, plain=True)
         ranking.to_dict()
         increments = ranking.prepared.increments
         return increments.count + increments.individuals, increments.panel.state.sum()

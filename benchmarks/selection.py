@@ -48,7 +48,7 @@ def start_up(cached: bool, limit: float) -> Contest:
     def ours() -> dict:
         with tempfile.TemporaryDirectory() as empty:
             cache = {"XDG_CACHE_HOME": kept.name if cached else empty, "SDEBF_NO_CACHE": ""}
-            command = [sys.executable, "-m", "sdebf_jax", "select", "--json"]
+            command = [sys.executable, "-m", "sdebf_jax", "select", "--plain", "--json"]
             done = subprocess.run(command, env=os.environ | cache, capture_output=True, check=True)
         return json.loads(done.stdout)
 
@@ -59,7 +59,9 @@ def start_up(cached: bool, limit: float) -> Contest:
 
     peer = Peer(lambda: imports, lambda result, _: len(result["models"]) == 16, 1 / limit, 5)
     state = "compiled kernels cached" if cached else "first run"
-    return Contest(f"`sdebf select`, whole process, {state}", ours, {"import jax, pandas": peer}, 3)
+    return Contest(
+        f"`sdebf select --plain`, whole process, {state}", ours, {"import jax, pandas": peer}, 3
+    )
 
 
 @job("command")

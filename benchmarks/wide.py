@@ -166,7 +166,7 @@ def select_all(data: sb.Panel) -> dict[str, Any]:
     return sb.select(data, list(data.covariates)).to_dict()
 
 
-WITH = ["--covariates", ",".join(NAMES)]
+WITH = ["--plain", "--covariates", ",".join(NAMES)]
 CASES: dict[str, Case] = {
     **{f"simulate/{name}": simulating(shape) for name, shape in SHAPES.items()},
     **{f"sweep/{name}": sweeping(shape, MODEL) for name, shape in SHAPES.items()},

@@ -50,7 +50,7 @@ def covariates(rng: np.random.Generator, n: int, correlation: float) -> np.ndarr
 
 def choices(panel: sb.Panel) -> dict[str, sb.Model]:
     """The model that each criterion puts first, among the same models on the same increments."""
-    ranking = sb.select(panel, NAMES, list(DRIFTS))
+    ranking = sb.select(panel, NAMES, list(DRIFTS), plain=True)
     prepared, models = ranking.prepared, [row.model for row in ranking.models]
     fits = [fit_model(prepared.summary(m.drift), prepared.subset(m)) for m in models]
     penalties = {

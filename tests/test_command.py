@@ -15,7 +15,9 @@ def sdebf(*arguments, **environment):
 
 
 def test_the_example_as_json_with_a_private_cache(tmp_path):
-    done = sdebf("select", "--json", "--top", "3", SDEBF_NO_CACHE="", XDG_CACHE_HOME=str(tmp_path))
+    done = sdebf(
+        "select", "--plain", "--json", "--top", "3", SDEBF_NO_CACHE="", XDG_CACHE_HOME=str(tmp_path)
+    )
     result = json.loads(done.stdout, parse_constant=pytest.fail)
     assert done.returncode == 0 and len(result["models"]) == 3
     assert result["diffusion"]["scale"] == pytest.approx(1.39, abs=0.005)
@@ -49,7 +51,7 @@ def test_bad_input_exits_with_a_message(tmp_path, rows, flags, message):
 def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path):
     rows = "".join(f"{t},{t * t % 7},{t % 3}\n" for t in range(40))
     (file := tmp_path / "data.csv").write_text("time,Δp,Δz\n" + rows, encoding="utf-8")
-    flags = "--state", "Δp", "--covariates"
+    flags = "--plain", "--state", "Δp", "--covariates"
     done = sdebf("fit", str(file), *flags, "Δz", PYTHONIOENCODING="cp1252")
     assert done.returncode == 0 and "\\u0394z" in done.stdout
     done = sdebf("fit", str(file), *flags, "Δq", PYTHONIOENCODING="cp1252")
@@ -92,6 +94,6 @@ def test_help_imports_no_jax():
 @pytest.mark.slow
 def test_fit_writes_the_report_of_its_model(tmp_path):
     page = tmp_path / "fit.html"
-    done = sdebf("fit", "--covariates", "night", "--report", str(page), "--json")
+    done = sdebf("fit", "--plain", "--covariates", "night", "--report", str(page), "--json")
     assert json.loads(done.stdout)["xi"]["night"] < 0
     assert "night" in page.read_text() and "sdebf fit" in page.read_text()

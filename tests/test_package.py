@@ -29,7 +29,7 @@ def test_imports_are_light_and_leave_the_public_names_alone():
 import importlib, inspect, pkgutil, sys
 import sdebf_jax as sb
 assert not {"jax", "numpy"} & set(sys.modules)
-assert str(sb.select(sb.example_panel())).startswith("Verdict")
+assert str(sb.select(sb.example_panel(), plain=True)).startswith("Verdict")
 assert not {"matplotlib", "jinja2"} & set(sys.modules)
 for module in pkgutil.walk_packages(sb.__path__, "sdebf_jax."):
     if not module.name.endswith("__main__"):

@@ -165,7 +165,8 @@ def bayes_factor(
         ValueError: If two evidences come from different increments or diffusions.
 
     >>> from sdebf_jax import example_panel
-    >>> bayes_factor(example_panel(), Model("linear", ["night"]), Model("linear")).log_value > 5
+    >>> night, none = (Model("linear", terms, plain=True) for terms in (["night"], []))
+    >>> bayes_factor(example_panel(), night, none).log_value > 5
     True
     """
     if isinstance(data, Evidence) and isinstance(first, Evidence) and second is None:
@@ -182,6 +183,7 @@ def bayes_factor(
         shifts=list(second.shifts),
         transforms=first.transforms,
         name="the truth",
+        plain=first.plain,
     )
     prepared = prepared_for(data, first, true)
     value = log_likelihood(prepared, true, beta=second.beta, xi=second.xi, shifts=second.shifts)

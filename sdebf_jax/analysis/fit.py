@@ -138,7 +138,7 @@ def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) ->
         seed: Fixes the starts.
 
     >>> from sdebf_jax import example_panel
-    >>> found = fit(example_panel(), Model("linear", ["night"]))
+    >>> found = fit(example_panel(), Model("linear", ["night"], plain=True))
     >>> found.converged, found.xi["intercept"], round(found.xi["night"], 2)
     (True, 1.0, -0.44)
     """

@@ -75,7 +75,7 @@ def check(data: Panel | Prepared, model: Model | None = None) -> Diagnosis:
             shifts are zero, as in `fit`.
 
     >>> from sdebf_jax import example_panel
-    >>> diagnosis = check(example_panel(), Model("linear", ["night"]))
+    >>> diagnosis = check(example_panel(), Model("linear", ["night"], plain=True))
     >>> diagnosis.verdict.level, diagnosis["heavy_tails"].level
     ('caution', 'caution')
     """

@@ -79,7 +79,8 @@ def sensitivity(ranking: Probabilities, factors: Sequence[float] = FACTORS) -> S
     """Rank again with the prior's scale multiplied by each factor, without another pass.
 
     >>> from sdebf_jax import example_panel, select
-    >>> min(sensitivity(select(example_panel(), ["night"])).inclusion["night"]) > 0.99
+    >>> ranking = select(example_panel(), ["night"], plain=True)
+    >>> min(sensitivity(ranking).inclusion["night"]) > 0.99
     True
     """
     if not len(factors) or not all(0 < factor < math.inf for factor in factors):

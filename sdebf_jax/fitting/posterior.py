@@ -186,7 +186,8 @@ def posterior(
         seed: Fixes the draws.
 
     >>> from sdebf_jax import example_panel
-    >>> night = posterior(example_panel(), Model("linear", ["night"])).intervals()[0]
+    >>> model = Model("linear", ["night"], plain=True)
+    >>> night = posterior(example_panel(), model).intervals()[0]
     >>> night.name, night.high < 0
     ('effect:night', True)
     """

@@ -14,7 +14,7 @@ BOTH = ["a", "b"]
 
 
 def ranked(data, **options):
-    return sb.select(sb.Panel.from_arrays(**data), BOTH, **options)
+    return sb.select(sb.Panel.from_arrays(**data), BOTH, **options, plain=True)
 
 
 def with_sensor_noise(n, steps, sd):
@@ -31,7 +31,7 @@ def sampled(monkeypatch):
 
 
 def test_clean_data_pass():
-    ranking = sb.select(panel(0, 50, 200), BOTH)
+    ranking = sb.select(panel(0, 50, 200), BOTH, plain=True)
     assert ranking.verdict.level == "ok" and not ranking.warnings
     assert str(ranking).startswith("Verdict: OK.")
 
@@ -107,7 +107,8 @@ def test_coarse_sampling_is_seen_when_the_fitted_drift_misses_it():
     rng, x = np.random.default_rng(0), np.full((40, 11), 0.3)
     for t in range(10):
         x[:, t + 1] = x[:, t] + 0.9 * x[:, t] * (1 - x[:, t] / 20) + 0.1 * rng.normal(size=40)
-    assert raised(sb.check(sb.Panel.from_arrays(np.arange(11), x)))["coarse_sampling"] == "fail"
+    diagnosis = sb.check(sb.Panel.from_arrays(np.arange(11), x), sb.Model(plain=True))
+    assert raised(diagnosis)["coarse_sampling"] == "fail"
 
 
 def test_individuals_with_their_own_drifts():
@@ -162,7 +163,10 @@ def test_one_individual_decides():
 
 def test_one_observation_decides():
     data = sb.Panel.from_arrays(**lone_reading())
-    for result in (sb.select(data, BOTH).diagnosis, sb.check(data, sb.Model("linear", BOTH))):
+    for result in (
+        sb.select(data, BOTH, plain=True).diagnosis,
+        sb.check(data, sb.Model("linear", BOTH, plain=True)),
+    ):
         assert result["influence"].raised
         assert "individual '31', time 1.54" in result["influence"].finding
 
@@ -179,13 +183,13 @@ def test_a_sample_misses_no_observation_or_individual(sampled):
 
 
 def test_a_sample_gives_the_whole_panels_effect(sampled):
-    assert not raised(sb.select(panel(0, 100, 500), BOTH))
+    assert not raised(sb.select(panel(0, 100, 500), BOTH, plain=True))
     check = with_sensor_noise(100, 500, 0.02).diagnosis["autocorrelation"]
     assert check.value == pytest.approx(-0.22, abs=0.05)
 
 
 def test_the_example_gets_a_caution():
-    ranking = sb.select(sb.example_panel(), ["night", "rain"])
+    ranking = sb.select(sb.example_panel(), ["night", "rain"], plain=True)
     assert ranking.verdict.level == "caution"
     assert {"heavy_tails", "individual_drifts"} <= set(raised(ranking))
 
@@ -202,7 +206,7 @@ def test_checks_ignore_units():
 
 
 def test_an_unreliable_evidence_fails_the_verdict():
-    ranking = sb.select(panel(0, 50, 200), method="prior", draws=16)
+    ranking = sb.select(panel(0, 50, 200), method="prior", draws=16, plain=True)
     assert ranking.verdict.level == "fail"
     assert [notice.code for notice in ranking.warnings] == ["unreliable"]
 

@@ -43,14 +43,14 @@ def maximum(states, scale=None, power=None):
 @pytest.mark.parametrize("scale", [None, 0.25])
 def test_the_exponent_is_the_joint_maximum(scale):
     states, data = positive(0, 10, 60, 0.8)
-    noise = sb.prepare(data, sb.Model(diffusion=sb.diffusions.power(scale=scale))).noise
+    noise = sb.prepare(data, sb.Model(diffusion=sb.diffusions.power(scale=scale), plain=True)).noise
     expected = maximum(states, scale)[0]
     assert (noise.scale, noise.power) == pytest.approx(expected[2:], abs=1e-6)
     assert noise.to_dict()["power_error"] > 0
 
 
 def test_the_exponents_error_matches_its_scatter():
-    model = sb.Model(diffusion="power")
+    model = sb.Model(diffusion="power", plain=True)
     found = [sb.prepare(positive(seed, 10, 60, 0.8)[1], model).noise for seed in range(40)]
     scores = np.array([(noise.power - 0.8) / noise.power_error for noise in found])
     assert abs(scores.mean()) < 3 / np.sqrt(40) and 0.7 < scores.std() < 1.3
@@ -59,7 +59,9 @@ def test_the_exponents_error_matches_its_scatter():
 def test_the_exponent_ignores_units():
     states, data = positive(1, 10, 60, 1.2)
     other = sb.Panel.from_arrays(1e-6 * np.arange(61), 1e4 * states)
-    first, second = (sb.prepare(one, sb.Model(diffusion="power")).noise for one in (data, other))
+    first, second = (
+        sb.prepare(one, sb.Model(diffusion="power", plain=True)).noise for one in (data, other)
+    )
     assert first.power == pytest.approx(second.power, abs=1e-6)
 
 
@@ -75,7 +77,9 @@ def test_families_are_compared_on_the_full_likelihood():
 
 def test_auto_ranks_under_the_best_family_and_shows_the_table():
     data = positive(2, 10, 200, 1.0)[1]
-    chosen, stated = (sb.select(data, diffusion=name) for name in ("auto", "proportional"))
+    chosen, stated = (
+        sb.select(data, diffusion=name, plain=True) for name in ("auto", "proportional")
+    )
     assert chosen.models[0].log_evidence == pytest.approx(stated.models[0].log_evidence)
     assert len(chosen.to_dict()["diffusion"]["comparison"]) == 5 and "score" in str(chosen)
     assert sb.evidence(chosen.prepared, chosen.best).log_evidence == pytest.approx(
@@ -91,21 +95,23 @@ def test_every_individual_with_a_non_positive_state_is_named(family):
     with pytest.raises(
         ValueError, match=r"individual '168', time 3 .* 2 individuals: '168', '224'"
     ):
-        sb.select(data, diffusion=family)
+        sb.select(data, diffusion=family, plain=True)
     assert family in sb.compare_diffusions(data, families=["constant", family]).refused
 
 
 def test_long_paths_keep_their_own_sigmas():
     sigmas = np.linspace(1, 8, 8)
     data = panel(3, 8, 1000, effect=0, sigma=lambda x, a: sigmas)
-    noise = sb.prepare(data, sb.Model(diffusion="individual")).noise
+    noise = sb.prepare(data, sb.Model(diffusion="individual", plain=True)).noise
     np.testing.assert_allclose(noise.scale * noise.factors, sigmas, rtol=4 / np.sqrt(2000))
 
 
 def test_short_paths_do_not_inflate_the_evidence():
     """With one true sigma, plug-in variances from 5 increments would raise it by two thirds."""
     data = panel(4, 2000, 5, effect=0, rate=5.0)
-    own, pooled = (sb.select(data, diffusion=name) for name in ("individual", "constant"))
+    own, pooled = (
+        sb.select(data, diffusion=name, plain=True) for name in ("individual", "constant")
+    )
     assert own.models[0].log_evidence == pytest.approx(pooled.models[0].log_evidence, rel=0.01)
     assert "shrunk" in str(own)
 
@@ -125,10 +131,10 @@ def test_the_likelihood_by_individual_integrates_the_sigmas_out():
 
 def test_sigmas_that_cannot_be_estimated_are_refused():
     with pytest.raises(ValueError, match="at least 5 increments"):
-        sb.select(panel(0, 50, 2), diffusion="individual")
+        sb.select(panel(0, 50, 2), diffusion="individual", plain=True)
     data = euler(0, 5, 20)
     data["state"][3] = 1.5
     with pytest.raises(ValueError, match="never changes for the individuals '3'"):
-        sb.select(sb.Panel.from_arrays(**data), diffusion="individual")
+        sb.select(sb.Panel.from_arrays(**data), diffusion="individual", plain=True)
     with pytest.raises(ValueError, match="do not determine an exponent"):
-        sb.select(panel(0, 5, 20, level=1e6), diffusion="power")
+        sb.select(panel(0, 5, 20, level=1e6), diffusion="power", plain=True)

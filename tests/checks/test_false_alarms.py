@@ -39,7 +39,7 @@ def alarms(design, runs):
                 data["state"][rows],
                 covariates=covariates,
             )
-            found.append(raised(sb.select(panel, ["a", "b"], **options)))
+            found.append(raised(sb.select(panel, ["a", "b"], **options, plain=True)))
     return found
 
 

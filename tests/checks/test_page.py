@@ -48,7 +48,7 @@ def ranking():
     data["state"][3, 100:] += 2  # so that a finding names an individual
     data["covariates"] = dict(zip(NAMES, data["covariates"].values(), strict=True))
     ids = [f'"><img src=x onerror=alert({i})> $^$' for i in range(12)]
-    return sb.select(sb.Panel.from_arrays(**data, id=ids), NAMES)
+    return sb.select(sb.Panel.from_arrays(**data, id=ids), NAMES, plain=True)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def report(ranking, tmp_path_factory):
 
 
 def command(monkeypatch, *arguments, name="select"):
-    monkeypatch.setattr(sys, "argv", ["sdebf", name, *map(str, arguments)])
+    monkeypatch.setattr(sys, "argv", ["sdebf", name, *map(str, arguments), "--plain"])
     with pytest.raises(SystemExit) as stop:
         main()
     return stop.value.code
@@ -113,7 +113,7 @@ def test_plots_are_figures_and_leave_matplotlib_alone(ranking):
 
 
 def test_every_result_prints_and_shows_in_a_notebook(ranking):
-    panel, model = ranking.prepared.increments.panel, sb.Model("linear", NAMES)
+    panel, model = ranking.prepared.increments.panel, sb.Model("linear", NAMES, plain=True)
     posterior = ranking.follow_ups.posterior
     results = [ranking, ranking.diagnosis, sb.fit(ranking.prepared, model), posterior]
     results += [ranking.follow_ups.stability, ranking.follow_ups.sensitivity]
@@ -238,6 +238,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_page_suits_any_analysis(case, tmp_path):
     data, options = CASES[case]()
-    parsed = Parsed(sb.select(data, **options).report(tmp_path / "r.html").read_text("utf-8"))
+    parsed = Parsed(
+        sb.select(data, **options, plain=True).report(tmp_path / "r.html").read_text("utf-8")
+    )
     assert set(SECTIONS.split()) <= {section["id"] for section in parsed.all("section")}
     assert "Not available" not in parsed.text and len(parsed.all("img")) >= 6

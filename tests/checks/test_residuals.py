@@ -32,8 +32,8 @@ def test_residuals_are_those_of_weighted_least_squares(diffusion, power, monkeyp
     drift = design @ np.linalg.lstsq(weighted, table.dx / unit)[0]
     scale = np.sqrt(np.mean(((table.dx - drift * table.dt) / unit) ** 2))
 
-    fit = sb.fit(data, sb.Model("constant", ["a"], diffusion=diffusion))
-    ranking = sb.select(data, drifts="constant", always=["a"], diffusion=diffusion)
+    fit = sb.fit(data, sb.Model("constant", ["a"], diffusion=diffusion, plain=True))
+    ranking = sb.select(data, drifts="constant", always=["a"], diffusion=diffusion, plain=True)
     for found in (fit.residuals(), ranking.residuals()):
         assert list(found) == ["id", "time", "state", "dt", "drift", "sigma", "residual"]
         assert list(found.index) == list(table.index) and list(found.id) == list(table.id)
@@ -46,7 +46,7 @@ def test_residuals_are_those_of_weighted_least_squares(diffusion, power, monkeyp
 
 def test_a_rankings_residuals_are_its_best_models_and_a_fits_follow_its_estimates():
     data = panel(0, 12, 200, effect=2)
-    ranking, table = sb.select(data, ["a", "b"]), increments_of(data)
+    ranking, table = sb.select(data, ["a", "b"], plain=True), increments_of(data)
     assert ranking.best.covariates == ("a",)
     fit = sb.fit(ranking.prepared, ranking.best)
     drift = (1 + fit.xi["a"] * table.a) * (fit.beta[0] + fit.beta[1] * table.x)
@@ -62,6 +62,6 @@ def test_a_ranking_fits_each_model_once(monkeypatch):
         return fit_model(summary, subset, *options)
 
     monkeypatch.setattr(maximum, "fit_model", counting)
-    ranking = sb.select(panel(0, 12, 200, effect=2), ["a", "b"])
+    ranking = sb.select(panel(0, 12, 200, effect=2), ["a", "b"], plain=True)
     repr(ranking), ranking.residuals(), sb.fit(ranking.prepared, ranking.best)
     assert fitted == [2, 1]  # the largest for sigma and the checks, and then the best

@@ -26,7 +26,7 @@ def test_weighted_parts_equal_a_resampled_panel():
 
 @pytest.mark.parametrize(("n", "steps", "unit"), [(3000, 3, "individuals"), (2, 300, "increments")])
 def test_the_accumulation_ends_at_the_ranking(n, steps, unit):
-    ranking = sb.select(panel(0, n, steps), ["a", "b"])
+    ranking = sb.select(panel(0, n, steps), ["a", "b"], plain=True)
     accumulation = ranking.follow_ups.accumulation
     assert len(ranking.follow_ups.partition) <= partition.MOST_PARTS and accumulation.unit == unit
     assert accumulation.sizes[-1] == ranking.prepared.increments.counts()[unit]
@@ -35,9 +35,11 @@ def test_the_accumulation_ends_at_the_ranking(n, steps, unit):
 
 
 def test_a_shared_effect_is_stable_and_a_lone_one_is_not():
-    shared = sb.select(panel(0, 40, 500, effect=1), ["a", "b"]).stability(100)
+    shared = sb.select(panel(0, 40, 500, effect=1), ["a", "b"], plain=True).stability(100)
     assert shared.to_frame().loc[("term", "a"), "chosen"] == 1 and not shared.warnings
-    lone = sb.select(panel(0, 20, 500, effect=12 * (np.arange(20) == 7)), ["a", "b"]).stability()
+    lone = sb.select(
+        panel(0, 20, 500, effect=12 * (np.arange(20) == 7)), ["a", "b"], plain=True
+    ).stability()
     # A resample holds a given individual with probability 1 - (19 / 20)^20.
     assert lone.to_frame().loc[("term", "a"), "chosen"] == pytest.approx(0.64, abs=3 * lone.error)
     assert [notice.code for notice in lone.warnings] == ["unstable"]
@@ -45,4 +47,4 @@ def test_a_shared_effect_is_stable_and_a_lone_one_is_not():
 
 def test_replicates_are_checked():
     with pytest.raises(ValueError, match="replicates must be"):
-        sb.select(panel(0, 8, 50), ["a", "b"]).stability(0)
+        sb.select(panel(0, 8, 50), ["a", "b"], plain=True).stability(0)

@@ -99,10 +99,10 @@ def test_select_takes_time_from_any_panel():
     twin = sb.Panel.from_arrays(
         frame["time"], frame["gap"], id=frame["id"], covariates={"time": frame["time"]}
     )
-    expected = sb.select(twin, ["time"]).to_dict()["inclusion"]
+    expected = sb.select(twin, ["time"], plain=True).to_dict()["inclusion"]
     for panel in (example, arrays, sb.read_panel(frame, state="gap")):
         assert "time" not in panel.covariates
-        assert sb.select(panel, ["time"]).to_dict()["inclusion"] == expected
+        assert sb.select(panel, ["time"], plain=True).to_dict()["inclusion"] == expected
 
 
 def test_no_import_cycle_even_for_typing():

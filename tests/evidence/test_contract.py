@@ -38,7 +38,9 @@ def only_beta(law):
     return sb.Model("constant", prior=priors.each(xi=priors.fixed(1), beta=law))
 
 
-@pytest.mark.parametrize("method", SAMPLERS)
+@pytest.mark.parametrize(
+    "method", ["auto", "importance", "prior", pytest.param("smc", marks=pytest.mark.slow)]
+)
 def test_normalising_constants_are_kept(method):
     agrees(sb.evidence(ONE_PATH, only_beta("normal:0,1"), method=method), -0.096574)
     cut = only_beta(priors.truncated_normal(0, 1, low=0))
@@ -67,7 +69,9 @@ def random_problem(seed):
 
 
 @pytest.mark.parametrize("method", ["auto", "prior"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
+)
 def test_agrees_with_brute_force(method, seed):
     panel, model, expected = random_problem(seed)
     result = sb.evidence(panel, model, method=method)
@@ -117,7 +121,7 @@ def test_collapsed_and_starved_runs_are_marked():
 
 
 @pytest.mark.parametrize("n", [30, 1e7])
-@pytest.mark.parametrize("size", [3, 12])
+@pytest.mark.parametrize("size", [pytest.param(3, marks=pytest.mark.slow), 12])
 def test_many_coefficients_at_any_n(n, size):
     """With all but two covariates' coefficients held near zero, the oracle swaps the blocks."""
     rng = np.random.default_rng(size)
@@ -183,7 +187,7 @@ def test_a_kink_refines_the_table():
     agrees(sb.evidence(data.panel(), model), expected, 0.005)
 
 
-@pytest.mark.parametrize("method", ["auto", "prior"])
+@pytest.mark.parametrize("method", [pytest.param("auto", marks=pytest.mark.slow), "prior"])
 def test_numpyro_priors(method):
     dist = pytest.importorskip("numpyro.distributions")
     data = oracles.paths(9, 4, [1, 0.4])

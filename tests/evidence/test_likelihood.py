@@ -51,9 +51,11 @@ def test_padding_adds_nothing_and_a_lone_point_is_reported():
 def test_a_state_on_the_boundary_is_named():
     panel = sb.Panel.from_arrays([0, 1, 2, 3], [[1, 0.5, 0.0, 0.2]], id=["ann"])
     with pytest.raises(ValueError, match=r"'ann'.* time 2"):
-        sb.evidence(panel, sb.Model(diffusion="sqrt"))
+        sb.evidence(panel, sb.Model(diffusion="sqrt", plain=True))
     with pytest.raises(ValueError, match=r"gompertz.*undefined"):
-        sb.evidence(sb.Panel.from_arrays([0, 1, 2, 3], [1, -0.5, 1, 2]), sb.Model("gompertz"))
+        sb.evidence(
+            sb.Panel.from_arrays([0, 1, 2, 3], [1, -0.5, 1, 2]), sb.Model("gompertz", plain=True)
+        )
 
 
 def test_kernels_compose_with_jit_vmap_and_grad():
@@ -90,12 +92,12 @@ def test_float64_whatever_the_callers_settings(n):
 def test_bayes_factor_shares_increments_and_sigma():
     data = oracles.paths(3, 30, [1, 0.6])
     data.z[0, 0, :2] = np.nan
-    with_z, without = sb.Model("linear", "z0"), sb.Model("linear")
+    with_z, without = sb.Model("linear", "z0", plain=True), sb.Model("linear", plain=True)
     with pytest.raises(ValueError, match="different increments"):
         sb.bayes_factor(sb.evidence(data.panel(), with_z), sb.evidence(data.panel(), without))
     with pytest.raises(ValueError, match="different diffusions"):
         sb.bayes_factor(data.panel(), sb.Model(diffusion=1.0), sb.Model(diffusion=2.0))
-    full, empty = sb.select(data.panel(None), "z0").models
+    full, empty = sb.select(data.panel(None), "z0", plain=True).models
     factor = sb.bayes_factor(data.panel(None), with_z, without)
     assert factor.log_value == pytest.approx(full.log_evidence - empty.log_evidence, abs=1e-4)
 
@@ -117,4 +119,4 @@ def test_log_i_n_against_a_known_truth():
 )
 def test_sigma_that_cannot_be_estimated(state, message):
     with pytest.raises(ValueError, match=message):
-        sb.evidence(sb.Panel.from_arrays(np.arange(len(state)), state))
+        sb.evidence(sb.Panel.from_arrays(np.arange(len(state)), state), sb.Model(plain=True))

@@ -40,12 +40,19 @@ def test_default_prior_is_the_documented_one(n):
     assert result.log_evidence == pytest.approx(oracles.default_evidence(data, 2), abs=2e-4)
 
 
-@pytest.mark.parametrize("prior", ["default", pytest.param("normal:0.3,1", marks=pytest.mark.slow)])
-def test_exchanging_the_blocks_changes_nothing(prior):
+@pytest.mark.parametrize(
+    ("prior", "sampler"),
+    [
+        ("default", "importance"),
+        pytest.param("default", "smc", marks=pytest.mark.slow),
+        pytest.param("normal:0.3,1", "smc", marks=pytest.mark.slow),
+    ],
+)
+def test_exchanging_the_blocks_changes_nothing(prior, sampler):
     """A cubic with one covariate is integrated over the covariates' directions."""
     data = oracles.paths(1, 30, [1, 0.5])
     model = sb.Model("poly:3", data.names, prior=prior)
-    result, plain = (sb.evidence(data.panel(), model, method=m) for m in ("auto", "smc"))
+    result, plain = (sb.evidence(data.panel(), model, method=m) for m in ("auto", sampler))
     assert result.method == "quadrature" and plain.error < 0.03
     assert abs(result.log_evidence - plain.log_evidence) < 4 * plain.error
 

@@ -53,7 +53,7 @@ def test_shifts_and_transforms_mean_what_they_do_in_the_log_likelihood(data):
 
 
 def test_units_change_only_what_they_must(data):
-    model = sb.Model("linear", data.names)
+    model = sb.Model("linear", data.names, plain=True)
     plain = sb.fit(data.panel(None), model)
     moved = oracles.Paths(data.time * 1e-10, 100 * data.x + 1e7, data.z * 1e3)
     fit = sb.fit(moved.panel(None), model)
@@ -180,7 +180,7 @@ def test_the_kernel_does_not_call_nan_converged():
 
 def test_the_command_prints_the_fit_as_json(data, tmp_path):
     data.panel(None).to_frame().to_csv(tmp_path / "panel.csv", index=False)
-    arguments = ["fit", str(tmp_path / "panel.csv"), "--covariates", "z0,z1", "--json"]
+    arguments = ["fit", str(tmp_path / "panel.csv"), "--covariates", "z0,z1", "--plain", "--json"]
     printed = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
     values = oracles.regression(
         data, lambda x, z, t: (1 + t[:2] @ z) * (t[2] + t[3] * x), [0, 0, 1, -1]

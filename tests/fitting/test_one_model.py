@@ -125,7 +125,7 @@ def test_an_explicit_prior_measures_shifts_from_zero_but_sigma_does_not():
 
     peaks = [oracles.regression(data, whole, start) for start in ([1, 0, 1, -1], [0, 0.6, -12, -1])]
     values, errors, height = max(peaks, key=lambda peak: peak[2])
-    model = sb.Model("linear", "z0", shifts="z1", prior="normal:0,10")
+    model = sb.Model("linear", "z0", shifts="z1", prior="normal:0,10", plain=True)
     fit = sb.fit(data.panel(), model)
     assert fit.log_likelihood == pytest.approx(height) and list(fit.shifts) == ["z1"]
     ranking = sb.select(data.panel(), always=model.terms, prior=model.prior)
@@ -158,7 +158,7 @@ def test_only_the_names_of_contrasts_depend_on_the_first_level(role):
             if role == "covariates"
             else {"covariates": "z0", role: "arm"}
         )
-        fit = sb.fit(panel, sb.Model("linear", **terms))
+        fit = sb.fit(panel, sb.Model("linear", **terms, plain=True))
         return fit, {term.removeprefix("shift:"): rest for term, *rest in fit.fitted.effects()}
 
     (first, of_first), (second, of_second) = fitted(["a", "b", "c"]), fitted(["z", "b", "c"])

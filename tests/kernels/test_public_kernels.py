@@ -74,7 +74,14 @@ def test_no_kernel_is_left_out():
     assert functions == {*CASES, "stream_key", "replicate_key"}  # which "normals" covers
 
 
-@pytest.mark.parametrize("name", CASES)
+# These two are costly, and their own tests already take them through jit, vmap and grad.
+COSTLY = ("log_evidence", "maximum_likelihood")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.slow) if name in COSTLY else name for name in CASES],
+)
 @jax.enable_x64(True)
 def test_composes_with_jit_vmap_and_grad(name):
     traces = []

@@ -56,7 +56,7 @@ def test_the_prior_of_categories_and_shifts_is_the_documented_one():
 def test_renaming_the_control_arm_changes_nothing():
     frame = pd.read_csv(Path(__file__).parents[1] / "data" / "cases" / "six_arms.csv")
     control, placebo = (
-        sb.select(sb.read_panel(table), "arm").inclusion["arm"]
+        sb.select(sb.read_panel(table), "arm", plain=True).inclusion["arm"]
         for table in (frame, frame.replace("Control", "Placebo"))
     )
     assert 0.01 < control < 0.99 and placebo == pytest.approx(control, abs=1e-4)

@@ -41,10 +41,14 @@ def test_forced_terms(model_prior, masses):
     assert ranking.inclusion["z2"] == 1
 
 
-@pytest.mark.parametrize("drift", ["linear", "spline:4", "tanh(b0 + b1*x)"])
+@pytest.mark.parametrize(
+    "drift", ["linear", pytest.param("spline:4", marks=pytest.mark.slow), "tanh(b0 + b1*x)"]
+)
 def test_the_default_prior_ignores_units(drift):
     other = oracles.Paths(DATA.time * 1e-10, DATA.x * 100, DATA.z * 1000)
-    first, second = (sb.select(d.panel(None), "z1", drift, shifts="z1") for d in (DATA, other))
+    first, second = (
+        sb.select(d.panel(None), "z1", drift, shifts="z1", plain=True) for d in (DATA, other)
+    )
     assert second.term_inclusion == pytest.approx(first.term_inclusion, abs=1e-3)
     assert second.models[0].log_evidence == pytest.approx(first.models[0].log_evidence, abs=0.01)
 
@@ -125,7 +129,7 @@ def test_sigma_and_effects_are_those_of_least_squares():
     )
     sigma = np.sqrt(np.mean(fit.fun**2))
     errors = sigma * np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
-    ranking = sb.select(DATA.panel(None), always=DATA.names)
+    ranking = sb.select(DATA.panel(None), always=DATA.names, plain=True)
     assert ranking.to_dict()["diffusion"]["scale"] == pytest.approx(sigma, rel=1e-8)
     found = np.array([effect[1:] for effect in ranking.effects])
     np.testing.assert_allclose(found, np.column_stack([fit.x, errors])[2:], atol=1e-4)
