@@ -38,8 +38,10 @@ if TYPE_CHECKING:
     from sdebf_jax.model.design import Truth as Truth
     from sdebf_jax.model.design import Uniform as Uniform
     from sdebf_jax.model.model import Model as Model
+    from sdebf_jax.studies.grid_result import GridSweep as GridSweep
     from sdebf_jax.studies.limit import Limit as Limit
     from sdebf_jax.studies.limit import kl_rate as kl_rate
+    from sdebf_jax.studies.loading import load_sweep as load_sweep
     from sdebf_jax.studies.paper import paper as paper
     from sdebf_jax.studies.result import Sweep as Sweep
     from sdebf_jax.studies.simulate import simulate as simulate

@@ -20,7 +20,7 @@ def _shared(help: str, metavar: str | None = None, *names: str) -> Any:
 StudyFile = Annotated[
     str,
     typer.Argument(
-        help="A study file, or an example: theorem5, corollary6, theorem12 or corollary13.",
+        help="A study file, or an example such as theorem5, theorem12, power or horizon.",
         metavar="STUDY.toml",
     ),
 ]
@@ -89,15 +89,17 @@ def simulate(
     quiet: Quiet = False,
 ) -> None:
     """Write the paths of a study's first N individuals as a table that `select` reads."""
-    from sdebf_jax.studies import export
+    from sdebf_jax.studies import export, grid
     from sdebf_jax.studies.simulate import count_rows, in_pieces
     from sdebf_jax.studies.study_file import read_study
 
     plan = read_study(study)
     check_not_input(output := output.expanduser(), [Path(study).expanduser()])
     seed = plan.seed if seed is None else seed
-    pieces = in_pieces(plan.design, plan.truth, n, seed=seed, replicate=replicate)
-    export.write_panel(pieces, count_rows(plan.design, n), output, force=force, progress=not quiet)
+    base = grid.Cell({}, plan.design, plan.truth)
+    ((_, design, truth),) = grid.shrunk([base], plan.options.get("shrink", ()), [max(n, 1)])
+    pieces = in_pieces(design, truth, n, seed=seed, replicate=replicate)
+    export.write_panel(pieces, count_rows(design, n), output, force=force, progress=not quiet)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,8 @@ import numpy as np
 from sdebf_jax.report.tables import Section, TextTable
 
 if TYPE_CHECKING:
+    from sdebf_jax.studies.grid_result import GridSweep
+    from sdebf_jax.studies.horizons import HorizonRates
     from sdebf_jax.studies.limit import Limit
     from sdebf_jax.studies.result import Sweep, Trajectories
 
@@ -52,6 +54,53 @@ def sweep_sections(result: Sweep) -> list[Section]:
     if len(result.models) > 1:
         sections += [_choices(result), _comparisons(result)]
     return sections
+
+
+def grid_sections(result: GridSweep) -> list[Section]:
+    """A row for each cell and model at its largest n, and any rates in T and in nT."""
+    from sdebf_jax.studies.grid import label, text
+
+    first, rows, doubts = result[0], [], []
+    keys = [key for key in first.at if key != "n"]
+    for cell in result.cells:
+        choices, where = cell.choices(), [*(text(cell.at[key]) for key in keys), f"{cell.n[-1]:,}"]
+        for model in cell.models:
+            chances = choices[model.name], cell.power(model.name)
+            row = [model.name, _with_error(model.delta, model.delta_error)]
+            row += [_interval(np.array(chance)[:, -1], 2) for chance in chances]
+            rows.append([*where, *row])
+            where = [""] * len(where)
+        doubts += [f"At {label(cell.at)}, {line}" for line in _unreliable(cell)[:-1]]
+    heading = (
+        f"Cells: {len(result.cells):,}. Replicates: {first.replicates:,}. Seed: {first.seed}. "
+        "Brackets hold 95% intervals; +/- is one standard error."
+    )
+    headers = [*keys, "n", "model", "delta", "chosen", f"B_n > {first.bayes_factor:g} against all"]
+    sections: list[Section] = [[heading], TextTable(headers, rows, "<" * len(keys) + "><"), doubts]
+    for one in result.horizons:
+        model = result[one.at | {"design.horizon": result.axes["design.horizon"][0]}][one.name]
+        name = f"{one.name} at {label(one.at)}" if one.at else one.name
+        sections.append(_horizon_rates(one, name, model.limit.dimension))
+    return sections
+
+
+def _horizon_rates(one: HorizonRates, name: str, dimension: int) -> TextTable:
+    rate = "exponent of its distance (-0.5 if ergodic)"
+    if not one.delta.any():
+        rate = f"coefficient of the logarithm ({-dimension / 2 + 0:g} if ergodic)"
+    growing = {f"T, at n = {n:,}": rates for n, rates in one.in_horizon.items()}
+    rows = [
+        [
+            label,
+            _interval(rates.limit),
+            _interval(rates.exponent or rates.log_n_coefficient or (), 2),
+            "" if rates.asymptotic else "short grid",
+        ]
+        for label, rates in (growing | {"nT": one.in_total}).items()
+    ]
+    delta = _with_error(one.delta_per_time, one.delta_per_time_error)
+    title = f"{name}: delta per unit of time = {delta}"
+    return TextTable(["growing", "limit of log I / (nT)", rate, ""], rows, "<>><", title)
 
 
 def _unreliable(result: Sweep) -> list[str]:

@@ -1,5 +1,8 @@
 """A sweep's figure: trajectories and bands against n, with the theory dashed beside them."""
 
+import functools
+import string
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from sdebf_jax.wording import printable
 
 _MARKERS = "os^Dv"
 _TRAJECTORIES = 8  # replicates that are drawn singly
-_THEORY: dict[str, Any] = {"linestyle": (0, (5, 3)), "linewidth": 1.1}
+THEORY: dict[str, Any] = {"linestyle": (0, (5, 3)), "linewidth": 1.1}
 _UNRELIABLE: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 4, "alpha": 0.6}
 
 Styles = dict[str, dict[str, Any]]
@@ -33,18 +36,16 @@ def figure(result: Sweep) -> Figure:
         panels.append(_log_n)
     if len(result.models) > 1:
         panels += [_bayes_factors, _choices]
-    columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    rows = -(-len(panels) // columns)
-    page = NotebookFigure(figsize=(3.7 * max(columns, 2), 3 * rows + 0.6), layout="constrained")
-    for i, draw in enumerate(panels):
-        axes = page.add_subplot(rows, columns, i + 1, xscale="log", xlabel="individuals, $n$")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.set_title(f"({'abcde'[i]}) {draw(axes, result, styles)}", loc="left", fontsize=10)
+    page = panels_of(
+        [functools.partial(draw, result=result, styles=styles) for draw in panels],
+        xscale="log",
+        xlabel="individuals, $n$",
+    )
 
     keys: dict[str, Any] = {printable(name): Line2D([], [], **styles[name]) for name in styles}
-    handles = [*keys.values(), Line2D([], [], color="0.3", **_THEORY), Patch(color="0.85")]
+    handles = [*keys.values(), Line2D([], [], color="0.3", **THEORY), Patch(color="0.85")]
     place = {"loc": "outside lower center", "ncols": 3}
-    if len(panels) < rows * columns:
+    if len(panels) == 5:
         place = {"loc": "center", "bbox_to_anchor": (0.85, 0.27)}
     labels = [*keys, "theory", "middle 90% of replicates"]
     if any(_doubtful(model).any() for model in result.models):
@@ -56,11 +57,23 @@ def figure(result: Sweep) -> Figure:
     return page
 
 
+def panels_of(panels: Sequence[Callable[[Axes], str]], **settings: Any) -> Figure:
+    """A page with axes of these settings for each function, which draws and gives its title."""
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    page = NotebookFigure(figsize=(3.7 * max(columns, 2), 3 * rows + 0.6), layout="constrained")
+    for i, draw in enumerate(panels):
+        axes = page.add_subplot(rows, columns, i + 1, **settings)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_title(f"({string.ascii_lowercase[i]}) {draw(axes)}", loc="left", fontsize=10)
+    return page
+
+
 def _limit(axes: Axes, result: Sweep, styles: Styles) -> str:
     for model in result.models:
         _bundle(axes, result.n, model.trusted / result.n, styles[model.name])
         _crosses(axes, model, model.log_in / result.n, styles[model.name])
-        axes.axhline(-model.delta, color=styles[model.name]["color"], **_THEORY)
+        axes.axhline(-model.delta, color=styles[model.name]["color"], **THEORY)
     _frame(axes, [m.log_in / result.n for m in result.models], [-m.delta for m in result.models])
     axes.set_ylabel(r"$n^{-1}\log I_n$")
     return r"The limit $-\delta$"
@@ -70,12 +83,12 @@ def _distance(axes: Axes, result: Sweep, styles: Styles) -> str:
     n = result.n
     for model in (model for model in result.models if model.delta > 0):
         distance, style = np.abs(model.trusted / n + model.delta), styles[model.name]
-        typical = np.sqrt(_mean(distance**2))
+        typical = np.sqrt(finite_mean(distance**2))
         axes.fill_between(n, *_band(distance), color=style["color"], alpha=0.13, linewidth=0)
         axes.plot(n, typical, **style)
         used = n >= model.rates.fitted_from
-        level = _mean((typical * np.sqrt(n))[used, None])
-        axes.plot(n, level / np.sqrt(n), color=style["color"], **_THEORY)
+        level = finite_mean((typical * np.sqrt(n))[used, None])
+        axes.plot(n, level / np.sqrt(n), color=style["color"], **THEORY)
     if any(np.isfinite(model.trusted).any() for model in result.models if model.delta > 0):
         axes.set_yscale("log")
     axes.set(ylabel=r"$|n^{-1}\log I_n+\delta|$, root mean square")
@@ -87,8 +100,10 @@ def _log_n(axes: Axes, result: Sweep, styles: Styles) -> str:
         _bundle(axes, result.n, model.trusted, styles[model.name])
         _crosses(axes, model, model.log_in, styles[model.name])
         fall = -model.limit.dimension / 2 * np.log(result.n)
-        level = _mean((model.trusted - fall)[:, result.n >= model.rates.fitted_from].reshape(-1, 1))
-        axes.plot(result.n, level + fall, color=styles[model.name]["color"], **_THEORY)
+        level = finite_mean(
+            (model.trusted - fall)[:, result.n >= model.rates.fitted_from].reshape(-1, 1)
+        )
+        axes.plot(result.n, level + fall, color=styles[model.name]["color"], **THEORY)
     axes.set_ylabel(r"$\log I_n$")
     return r"$\delta=0$: the fall $-(d/2)\log n$"
 
@@ -98,7 +113,7 @@ def _bayes_factors(axes: Axes, result: Sweep, styles: Styles) -> str:
     ratios = [(result[p.first].trusted - result[p.second].trusted) / result.n for p in pairs]
     for pair, ratio in zip(pairs, ratios, strict=True):
         _bundle(axes, result.n, ratio, styles[pair.second])
-        axes.axhline(pair.delta_difference, color=styles[pair.second]["color"], **_THEORY)
+        axes.axhline(pair.delta_difference, color=styles[pair.second]["color"], **THEORY)
     _frame(axes, ratios, [0, *(pair.delta_difference for pair in pairs)])
     axes.set_ylabel(r"$n^{-1}\log B_n$")
     return "The best model against the rest"
@@ -115,7 +130,7 @@ def _choices(axes: Axes, result: Sweep, styles: Styles) -> str:
 def _bundle(axes: Axes, n: np.ndarray, values: np.ndarray, style: dict[str, Any]) -> None:
     axes.fill_between(n, *_band(values), color=style["color"], alpha=0.13, linewidth=0)
     axes.plot(n, values[:_TRAJECTORIES].T, color=style["color"], alpha=0.3, linewidth=0.5)
-    axes.plot(n, _mean(values), **style)
+    axes.plot(n, finite_mean(values), **style)
 
 
 def _doubtful(model: Trajectories) -> np.ndarray:
@@ -142,5 +157,5 @@ def _band(values: np.ndarray) -> np.ndarray:
     return np.array([np.quantile(c, [0.05, 0.95]) if len(c) else [np.nan] * 2 for c in columns]).T
 
 
-def _mean(values: np.ndarray) -> np.ndarray:
+def finite_mean(values: np.ndarray) -> np.ndarray:
     return np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)

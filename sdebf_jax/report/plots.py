@@ -44,7 +44,7 @@ def figure(ranking: Ranking, name: str | None = None) -> Figure:
     return page
 
 
-def _label(text: object, limit: int = 36) -> str:
+def caption(text: object, limit: int = 36) -> str:
     """Users' text, shortened, and never read as mathematics."""
     text = printable(text)
     return (text if len(text) <= limit else text[: limit - 3] + "...").replace("$", r"\$")
@@ -53,7 +53,7 @@ def _label(text: object, limit: int = 36) -> str:
 def _bars(axes: Axes, values: dict[str, float], label: str) -> None:
     bars = axes.barh(range(len(values)), list(values.values()), height=0.65, color=COLOURS[0])
     axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
-    axes.set_yticks(range(len(values)), [_label(name) for name in values], fontsize=8)
+    axes.set_yticks(range(len(values)), [caption(name) for name in values], fontsize=8)
     axes.set(xlim=(0, 1.1), ylim=(max(len(values), 4) - 0.5, -0.5), xlabel=label)
 
 
@@ -84,7 +84,7 @@ def _drift(axes: Axes, ranking: Ranking) -> str:
     axes.plot(band.x, band.median, color=COLOURS[0], label="posterior median and 95% band")
     style = {"fmt": "o", "color": "0.25", "markersize": 3, "elinewidth": 0.7}
     axes.errorbar(x, drift, 2 * error, label="binned data, 2 standard errors", **style)  # type: ignore[arg-type]
-    axes.set(xlabel=_label(panel.state_name), ylabel="drift")
+    axes.set(xlabel=caption(panel.state_name), ylabel="drift")
     axes.legend(frameon=False, fontsize=8)
     return "The drift at the covariates' means" if ranking.inclusion else "The drift"
 
@@ -97,7 +97,7 @@ def _accumulation(axes: Axes, ranking: Ranking) -> str:
         axes.set(xlabel=unit, ylabel="log evidence against zero drift")
     else:
         for j in range(1, len(models)):
-            label = f"against {_label(models[j].name, 48)}"
+            label = f"against {caption(models[j].name, 48)}"
             axes.plot(sizes, values[:, 0] - values[:, j], ".-", color=COLOURS[j - 1], label=label)
         axes.set(xlabel=unit, ylabel="log Bayes factor of the best model")
         axes.legend(frameon=False, fontsize=8)
@@ -110,11 +110,11 @@ def _paths(axes: Axes, ranking: Ranking) -> str:
     traces = plot_data.traces(increments)
     for (name, time, state), colour in zip(traces, COLOURS, strict=False):
         marker = "." if len(time) < 30 else ""
-        label = " " + _label(name, 14)  # matplotlib hides a label that starts with "_"
+        label = " " + caption(name, 14)  # matplotlib hides a label that starts with "_"
         axes.plot(time, state, color=colour, linewidth=0.7, marker=marker, label=label)
     unit = increments.panel.time_unit
-    axes.set(xlabel=_label(f"time in {unit}" if unit else "time"))
-    axes.set(ylabel=_label(increments.panel.state_name))
+    axes.set(xlabel=caption(f"time in {unit}" if unit else "time"))
+    axes.set(ylabel=caption(increments.panel.state_name))
     if len(traces) == 1:
         return "The observed path"
     axes.legend(frameon=False, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
@@ -145,7 +145,7 @@ def _sensitivity(axes: Axes, ranking: Ranking) -> str:
     rows = [row for row in sensitivity.rows() if row.kind != "model"] or sensitivity.rows()
     rows.sort(key=lambda row: -np.ptp(row.values))
     for (_, name, values), colour in zip(rows, COLOURS, strict=False):
-        axes.plot(sensitivity.factors, values, ".-", color=colour, label=" " + _label(name, 20))
+        axes.plot(sensitivity.factors, values, ".-", color=colour, label=" " + caption(name, 20))
     axes.set(xscale="log", ylim=(-0.03, 1.03), xlabel="factor on the prior's scale")
     axes.set_xticks(sensitivity.factors, [f"{factor:g}" for factor in sensitivity.factors])
     axes.set_xticks([], minor=True)

@@ -14,6 +14,7 @@ from sdebf_jax.wording import printable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from sdebf_jax.studies.grid_result import GridSweep
     from sdebf_jax.studies.result import Sweep
 
 # By the class's name, so that printing a ranking need not import the studies.
@@ -22,6 +23,7 @@ SECTIONS: dict[str, Callable[[Any], list[Section]]] = {
     "Diagnosis": lambda diagnosis: [diagnosis],
     "DiffusionComparison": ranking.comparison_sections,
     "Fit": estimates.fit_sections,
+    "GridSweep": convergence.grid_sections,
     "Limit": convergence.limit_sections,
     "PaperStudy": paper.paper_sections,
     "Posterior": estimates.posterior_sections,
@@ -48,15 +50,18 @@ def html(result: Displayed) -> str:
     return page.notebook(sections, getattr(result, "warnings", ()))
 
 
-def plot(result: "Ranking | Sweep", name: str | None = None) -> "Figure":
+def plot(result: "Ranking | Sweep | GridSweep", name: str | None = None) -> "Figure":
     """A sweep's figure, or a ranking's: the plot with this name, or the main ones together."""
     if isinstance(result, Ranking):
         from sdebf_jax.report import plots
 
         return plots.figure(result, name)
-    from sdebf_jax.report import convergence_plot
+    from sdebf_jax.report import convergence_plot, grid_plot
+    from sdebf_jax.studies.result import Sweep
 
-    return convergence_plot.figure(result)
+    return (
+        convergence_plot.figure(result) if isinstance(result, Sweep) else grid_plot.figure(result)
+    )
 
 
 def write_page(result: Ranking, path: Path, command: str | None, force: bool) -> Path:

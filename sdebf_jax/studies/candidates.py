@@ -84,13 +84,24 @@ class Candidates:
         cls, design: Design, truth: Truth, models: tuple[Model, ...], seed: int
     ) -> "Candidates":
         """Fix knots, grids and scalings on a pilot simulation, so they are the same at every n."""
-        states, centre, scale = pilot(design, truth, seed=seed)
+        return cls.on_states(models, design.names, *pilot(design, truth, seed=seed))
+
+    @classmethod
+    def on_states(
+        cls,
+        models: tuple[Model, ...],
+        names: tuple[str, ...],
+        states: np.ndarray,
+        centre: np.ndarray,
+        scale: np.ndarray,
+    ) -> "Candidates":
+        """Placed on a sample of states, with the covariates' centres and scales."""
         drifts = tuple(dict.fromkeys(model.drift for model in models))
         shifted = {model.drift for model in models if model.shifts}
         placed = tuple(drift.place(states, drift in shifted, CELLS, MARGIN) for drift in drifts)
         for drift, basis in zip(drifts, placed, strict=True):
             _refuse_undefined(drift, basis, states)
-        candidates = cls(models, design.names, drifts, placed, centre, scale)
+        candidates = cls(models, names, drifts, placed, centre, scale)
         for model in models:
             check_names(model.prior, [candidates.summary(model)])
         return candidates

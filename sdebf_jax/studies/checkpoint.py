@@ -53,6 +53,7 @@ _ESTIMATORS = {
 }
 _EXPLODED, _FAILED = "exploded", "failed: "
 _FRAME, _SCORES = "frame", "scores of models {} by {}"
+_SCORING = re.compile(_SCORES.format(r"(\[\d+(?:, \d+)*\])", "(.*)"), re.DOTALL)
 
 FAILURES = (Status.UNDEFINED_DRIFT, Status.COLLINEAR_DRIFT, Status.REFUSED)
 
@@ -139,13 +140,12 @@ class Checkpoint:
         checkpoint = cls(dataclasses.replace(candidates, placed=placed, centre=centre, scale=scale))
         statistics = tuple(_blank(Statistics if isinstance(d, Basis) else Table) for d in placed)
         sums = _blank(Ledger)._replace(rows=_blank(Sums)._replace(statistics=statistics))
-        scorings = _SCORES.format(r"(\[\d+(?:, \d+)*\])", "(.*)")
         for name, arrays in sections.items():
             if np.ndim(arrays[0]) != 1 or len({np.shape(array)[:1] for array in arrays}) > 1:
                 raise ValueError(f"The checkpoint's {name!r} is not a ledger.")
             if name in KINDS:
                 checkpoint.sums[name] = _rebuilt(sums, arrays)
-            elif match := re.fullmatch(scorings, name, re.DOTALL):
+            elif match := _SCORING.fullmatch(name):
                 checkpoint._read_evidences(Scoring(tuple(json.loads(match[1])), match[2]), arrays)
             else:
                 raise ValueError(f"The checkpoint's {name!r} is no part of a sweep.")
@@ -171,6 +171,25 @@ class Checkpoint:
                 found.status[where] = Status.REFUSED
                 self.refusals[scoring] = text.removeprefix(_FAILED)
         self.evidences[scoring] = Ledger(key, found)
+
+
+def stored_values(content: bytes) -> list[Ledger]:
+    """For each model that has any, ((log I_n, error, reliable, label), exploded paths).
+
+    This needs no knowledge of the models. Of several methods, that with the most values is read.
+    """
+    sections, found = _sections(content), {}
+    for name, (key, *columns) in sorted(sections.items(), key=lambda item: np.size(item[1][0])):
+        if match := _SCORING.fullmatch(name):
+            data = dict(zip(FIELDS[Sums][::-1], sections["data"][::-1], strict=False))
+            sums = Ledger(sections["data"][0], (data["log_likelihood"], data["exploded"]))
+            log_truth, exploded = sums.get(key)
+            for j, model in enumerate(json.loads(match[1])):
+                value, error, reliable, labels, _ = (column[:, j] for column in columns)
+                with np.errstate(invalid="ignore"):
+                    values = value - log_truth, error, reliable, np.char.decode(labels, "utf-8")
+                found[model] = Ledger(key, (values, exploded))
+    return [found[model] for model in sorted(found)]
 
 
 def _frame(candidates: Candidates) -> tuple[Any, ...]:

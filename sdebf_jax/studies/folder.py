@@ -21,6 +21,7 @@ from sdebf_jax.kernels.noise import NOISE_VERSION
 from sdebf_jax.notices import Notice
 from sdebf_jax.strict_json import strict_json
 from sdebf_jax.studies.checkpoint import Checkpoint
+from sdebf_jax.studies.grid_result import GridSweep
 from sdebf_jax.studies.identity import difference
 from sdebf_jax.studies.ledger import Ledger
 from sdebf_jax.studies.result import Sweep
@@ -44,6 +45,7 @@ class Folder:
         anchored: Whether the default prior is that of version 0.1.0, which wrote no such key.
         mark: A checksum of the study and those two keys, which is the checkpoint's zip comment.
         written: By name, checksums that show a result or the study file to be as we left it.
+        run: The latest run's cells and their parts.
     """
 
     def __init__(
@@ -75,14 +77,9 @@ class Folder:
 
     def state(self, portrait: dict[str, Any]) -> bytes:
         """The last checkpoint, which is empty if there is none."""
-        path = self.path / STATE
-        if not path.exists():
+        if not (self.path / STATE).exists():
             return b""
-        checkpoint = path.read_bytes()
-        if not _is_whole(checkpoint):
-            raise ValueError(
-                f"{path} is damaged. Delete it, and the study will be computed afresh."
-            )
+        checkpoint = read_state(self.path)
         if mark_of(checkpoint) not in (b"", self._mark(portrait).encode()):
             raise not_its_checkpoint(self.path)
         return checkpoint
@@ -105,6 +102,11 @@ class Folder:
         self._saved = _ledgers(checkpoint)
         self._keep_source()
 
+    def record_run(self, run: dict[str, Any]) -> None:
+        """Note which parts make up each cell, so that an unfinished run can be read."""
+        self.manifest["run"] = run
+        self._write_manifest()
+
     def save_is_due(self) -> bool:
         return time.monotonic() >= self._due
 
@@ -117,7 +119,7 @@ class Folder:
         now = time.monotonic()
         self._due = now + max(CHECKPOINT_SECONDS, (now - start) / CHECKPOINT_SHARE)
 
-    def publish(self, result: Sweep, table: Any) -> None:
+    def publish(self, result: Sweep | GridSweep, table: Any) -> None:
         """Write a run's summary and figure, and the data frame of all that the folder holds."""
         contents = {
             TABLE: table.to_parquet(index=False),
@@ -192,17 +194,8 @@ class Folder:
         return head | {"anchored": False} | self._study
 
     def _own_manifest(self) -> dict[str, Any]:
-        try:
-            manifest = json.loads((self.path / MANIFEST).read_bytes())
-            version, noise = manifest["format"], manifest["noise"]
-            manifest["versions"] = list(manifest["versions"])
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise ValueError(f"{self.path / MANIFEST} is not a sweep's. {_ADVICE}") from None
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"{self.path} has format version {version}, and this program reads version "
-                f"{FORMAT_VERSION}. {_ADVICE}"
-            )
+        manifest = read_manifest(self.path, _ADVICE)
+        noise = manifest["noise"]
         if noise != NOISE_VERSION:
             raise ValueError(
                 f"{self.path} was simulated with noise version {noise}, and this program has "
@@ -211,6 +204,35 @@ class Folder:
         if found := difference({key: manifest.get(key) for key in self._study}, self._study):
             raise self.different(found)
         return manifest
+
+
+def read_manifest(
+    folder: Path, advice: str = "Give a folder that a sweep wrote."
+) -> dict[str, Any]:
+    """`study.json`, if it is a sweep's in this format."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        version, _ = manifest["format"], manifest["noise"]
+        manifest["versions"] = list(manifest["versions"])
+    except (FileNotFoundError, NotADirectoryError):
+        raise ValueError(f"{folder} has no {MANIFEST}. {advice}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise ValueError(f"{folder / MANIFEST} is not a sweep's. {advice}") from None
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{folder} has format version {version}, and this program reads version "
+            f"{FORMAT_VERSION}. {advice}"
+        )
+    return manifest
+
+
+def read_state(folder: Path) -> bytes:
+    """`state.npz`, if it is whole."""
+    if not _is_whole(checkpoint := (folder / STATE).read_bytes()):
+        raise ValueError(
+            f"{folder / STATE} is damaged. Delete it, and the study will be computed afresh."
+        )
+    return checkpoint
 
 
 def mark_of(checkpoint: bytes) -> bytes:

@@ -74,6 +74,14 @@ class Limit(Displayed):
     warnings: tuple[Notice, ...]
     jackknife: np.ndarray = dataclasses.field(repr=False)
 
+    @classmethod
+    def unknown(cls, name: str) -> "Limit":
+        """For a stored model that cannot be read back."""
+        none, blank = Coefficients({}, {}, np.zeros(0)), np.full(BATCHES, np.nan)
+        message = f"The delta of model {name!r} needs Python objects that a folder cannot hold."
+        notice = Notice("no-delta", message)
+        return cls(name, math.nan, math.nan, none, none, 0, False, 0, None, (notice,), blank)
+
     def to_dict(self) -> dict[str, Any]:
         """The fields, for JSON."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[:-1]}

@@ -102,9 +102,14 @@ def limit(values: np.ndarray, n: np.ndarray, dimension: int) -> Estimate:
     values, n = values[:, known], n[known]
     if len(np.unique(n)) < 2:
         return UNKNOWN
-    j = np.flatnonzero(4 * n <= n[-1]).max(initial=0)
+    j = earlier(n)
     gain = values[:, -1] - values[:, j] + dimension / 2 * np.log(n[-1] / n[j])
     return _mean(gain / (n[-1] - n[j]))
+
+
+def earlier(n: np.ndarray) -> int:
+    """Where a gain starts: the last point at or below a quarter of the largest, or the first."""
+    return int(np.flatnonzero(4 * n <= n[-1]).max(initial=0))
 
 
 def discrepancy(measured: Estimate, theory: float, error: float) -> Estimate:

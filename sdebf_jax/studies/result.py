@@ -89,6 +89,7 @@ class Sweep(Displayed):
         warnings: What limits the results.
         bayes_factor: The Bayes factor for which `n_needed` and the summary answer by default.
         probability: Likewise, the chance of reaching it.
+        at: In a cell of a grid, its settings.
     """
 
     n: np.ndarray
@@ -98,6 +99,7 @@ class Sweep(Displayed):
     warnings: tuple[Notice, ...]
     bayes_factor: float = 100.0
     probability: float = 0.8
+    at: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, model: str | int) -> Trajectories:
         if isinstance(model, str):
@@ -140,6 +142,16 @@ class Sweep(Displayed):
         """For each model, the chance at each n that its evidence is the highest, as arrays."""
         table = rates.choices(np.stack([model.trusted for model in self.models], axis=2))
         return {model.name: Estimate(*table[:, :, i]) for i, model in enumerate(self.models)}
+
+    def power(self, model: str | int, bayes_factor: float | None = None) -> Estimate:
+        """The chance at each n that `model` beats every other by `bayes_factor`, as arrays."""
+        factor = self.bayes_factor if bayes_factor is None else bayes_factor
+        check_goal(factor, self.probability)
+        own = self[model]
+        rivals = [other.trusted for other in self.models if other is not own]
+        lead = own.trusted - np.max(rivals, axis=0) if rivals else np.nan * own.trusted
+        wins, count = (lead > math.log(factor)).sum(axis=0), np.isfinite(lead).sum(axis=0)
+        return Estimate(*rates.wilson(wins, count))
 
     def n_needed(
         self,
@@ -195,6 +207,7 @@ class Sweep(Displayed):
                 {key: value for key, value in model.limit.to_dict().items() if key != "warnings"}
                 | {"log_in": model.log_in, "error": model.error, "reliable": model.reliable}
                 | {"rates": model.rates, "chosen": choices[model.name]}
+                | {"power": self.power(model.name), "jackknife": model.limit.jackknife}
                 for model in self.models
             ],
             "bayes_factor": self.bayes_factor,

@@ -16,10 +16,10 @@ from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model import diffusions, drifts, formula, priors
 from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
+from sdebf_jax.studies import grid
 from sdebf_jax.studies.candidates import checked, refuse_paper_prior
-from sdebf_jax.studies.result import Sweep
 from sdebf_jax.studies.sweep import sweep
-from sdebf_jax.wording import find, some
+from sdebf_jax.wording import find, fold, some
 
 EXAMPLES = Path(__file__).with_name("examples")
 MAX_BYTES = 2**26
@@ -42,8 +42,8 @@ class Study:
     def seed(self) -> int:
         return self.options["seed"]
 
-    def run(self, **options: Any) -> Sweep:
-        """Run the sweep. `options` are keywords of `sweep`, and override the file's."""
+    def run(self, **options: Any) -> Any:
+        """What `sweep` returns. `options` are its keywords, and override the file's."""
         if not self.models:
             raise ValueError("The study has no [[models]] to sweep.")
         arguments = {"n": self.n, **self.options, **options}
@@ -64,7 +64,7 @@ def read_study(path: str | os.PathLike[str]) -> Study:
         examples = sorted(example.stem for example in EXAMPLES.glob("*.toml"))
         if str(path) not in examples:
             raise ValueError(
-                f"There is no study file {path}. The examples are {some(examples, 9)}."
+                f"There is no study file {path}. The examples are {some(examples, 20)}."
             )
         file = EXAMPLES / f"{path}.toml"
     if file.stat().st_size > MAX_BYTES:
@@ -81,9 +81,32 @@ def read_study(path: str | os.PathLike[str]) -> Study:
 
 def _parse(source: bytes) -> Study:
     try:
-        return _File.model_validate(tomllib.loads(source.decode("utf-8-sig"))).study(source)
+        tables = tomllib.loads(source.decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"This is not valid TOML: {error}.") from None
+    axes = next((tables.pop(key) for key in list(tables) if fold(key) == "grid"), {})
+    if not isinstance(axes, dict):
+        raise ValueError(f"grid: This should be a table, not {axes!r:.60}.")
+    if not axes:
+        return _study(tables, source)
+    settings = grid.combinations(axes)
+    try:
+        base = _study(tables, source)
+    except ValueError:  # the file may leave to the grid what it varies
+        base = None
+    cells = []
+    for at in settings:
+        with grid.naming(shown := grid.plain(at)):
+            study = _study(grid.with_settings(tables, at), source)
+        base = base or study
+        cells.append(grid.Cell(shown, study.design, study.truth))
+    assert base is not None
+    return dataclasses.replace(base, options=base.options | {"grid": cells})
+
+
+def _study(tables: dict[str, Any], source: bytes) -> Study:
+    try:
+        return _File.model_validate(tables).study(source)
     except pydantic.ValidationError as error:
         raise ValueError("\n".join(map(_explain, error.errors()[:10]))) from None
 
@@ -249,6 +272,8 @@ class _File(_Table):
     covariates: dict[str, _Covariate] = {}
     truth: _Truth
     models: list[_Model] = []
+    shrink: _Names = []
+    grid: None = None  # `_parse` takes it out; it is named here for the sake of misspellings
 
     def study(self, source: bytes) -> Study:
         covariates, transforms = {}, {}

@@ -1,31 +1,31 @@
 """Sweeps: log I_n of several models, over a grid of n and many replicates of a known truth."""
 
+import contextlib
+import dataclasses
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.inference.estimators import methods, results
-from sdebf_jax.kernels.table import ORDER
-from sdebf_jax.model.bases import Basis
+from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
-from sdebf_jax.studies import limit
+from sdebf_jax.studies import parts, running
 from sdebf_jax.studies.candidates import Candidates, checked, refuse_paper_prior
-from sdebf_jax.studies.checkpoint import FAILURES, Checkpoint, method_key
-from sdebf_jax.studies.extending import extend_evidences, extend_sums
-from sdebf_jax.studies.ledger import Ledger, keys, unpack
-from sdebf_jax.studies.result import Sweep, Trajectories, check_goal, tidy
+from sdebf_jax.studies.checkpoint import method_key
+from sdebf_jax.studies.grid import Cell, cell, combinations, naming, shrunk
+from sdebf_jax.studies.grid_result import GridSweep
+from sdebf_jax.studies.parts import ROOT, Part
+from sdebf_jax.studies.progress import stage
+from sdebf_jax.studies.result import Sweep, check_goal
 from sdebf_jax.studies.resuming import resumed
+from sdebf_jax.studies.running import Findings, Request
 from sdebf_jax.studies.simulator import Simulator
-from sdebf_jax.studies.sweep_warnings import Failures, sweep_warnings
-
-MAX_BYTES = 2**31  # of the sums and evidences of all replicates and n
-_MOST_DELTA_PATHS = 10**9  # by default
 
 
 def sweep(
@@ -34,6 +34,8 @@ def sweep(
     models: Sequence[Model | str],
     n: Sequence[int],
     *,
+    grid: Mapping[str, Any] | Sequence[Cell] | None = None,
+    shrink: Sequence[str] | str = (),
     replicates: int = 20,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
@@ -47,7 +49,7 @@ def sweep(
     progress: bool | None = None,
     source: bytes | None = None,
     force: bool = False,
-) -> Sweep:
+) -> Any:
     """Simulate data from a truth, and follow each model's log I_n (2.6) as n grows.
 
     Each replicate is simulated once, to the largest n, and reduced as it goes: no path is kept,
@@ -59,10 +61,13 @@ def sweep(
         truth: The drift that generates the data.
         models: The candidates, with distinct names.
         n: The numbers of individuals.
+        grid: Values by key, such as "truth.beta", "design.horizon" or "covariates.z.sigma". Every
+            combination is a cell, and all cells have the same noise.
+        shrink: Keys whose values are divided by sqrt(n). Each n is then a cell of its own.
         replicates: The number of independent data sets.
         seed: Fixes all noise.
         out: A folder for the study, its checkpoints and its results. The same call resumes it,
-            and more replicates or other n extend it.
+            and more replicates, n, models or cells extend it.
         method: The estimator of the evidence.
         delta_paths: Individuals simulated for delta. By default a tenth of the sweep's, and no
             fewer than `kl_rate` takes.
@@ -76,6 +81,9 @@ def sweep(
         force: Replace results in `out` that are read-only, edited or not ours, and do without a
             lock where the file system has none. It never replaces another study or a study file.
 
+    Returns:
+        A `Sweep`, or with `grid` or `shrink` a `GridSweep`.
+
     Raises:
         ValueError: If `out` holds another study or another run is writing to it.
 
@@ -83,56 +91,95 @@ def sweep(
     >>> round(result["zero"].delta, 9), round(result["zero"].rates.limit.value, 1)
     (0.5, -0.5)
     """
-    candidates, grid, estimator = checked(design, models), _grid(n), methods.get(method)
-    for model in candidates:
+    base, sizes = Cell({}, design, truth), _sizes(n)
+    if isinstance(grid, Mapping):
+        grid = [cell(design, truth, at) for at in combinations(grid)]
+    cells = list(grid or [base])
+    if not all(isinstance(one, Cell) for one in cells):
+        raise ValueError(f"grid must map keys to lists of values, got {grid!r:.60}.")
+    if shrink:
+        cells = shrunk(cells, shrink, sizes.tolist())
+    for one in cells:
+        with naming(one.at):
+            listed = checked(one.design, models)
+    for model in listed:
         refuse_paper_prior(model.prior)
     check_count(replicates, "replicates", 1)
     check_goal(bayes_factor, probability)
-    if delta_paths is None:
-        tenth = int(replicates) * int(grid[-1]) // 10
-        delta_paths = min(max(limit.usual_paths(design), tenth), _MOST_DELTA_PATHS)
-    check_count(delta_paths, "delta_paths", 1)
-    if chunk is not None:
-        check_count(chunk, "chunk", 1)
-    show = os.isatty(2) if progress is None else progress
-    placed = Candidates.place(design, truth, candidates, seed)
-    _refuse_if_too_large(placed, replicates, len(grid))
-    simulator = Simulator(design, truth, seed, chunk, devices, show)
-    settings = {
-        "n": grid.tolist(),
-        "replicates": replicates,
-        "method": method_key(estimator),
-        "delta_paths": delta_paths,
-        "step_check": step_check,
+    for name, count in (("delta_paths", delta_paths), ("chunk", chunk)):
+        if count is not None:
+            check_count(count, name, 1)
+    request = Request(sizes, replicates, methods.get(method), delta_paths, step_check)
+    show, several = os.isatty(2) if progress is None else progress, len(cells) > 1
+    path = None if out is None else Path(out).expanduser()
+    agreed = vars(request) | {
+        "n": sizes.tolist(),
+        "method": method_key(request.method),
         "chunk": chunk,
+        "cells": [one.at for one in cells],
+        "names": [model.name for model in listed],
     }
 
-    with resumed(simulator, placed, out, source, force, settings) as (checkpoint, folder):
-        size, runs = limit.batch_size(design, delta_paths), []
-        for kind in limit.kinds(step_check):
-            batches = extend_sums(checkpoint, folder, simulator, kind, limit.BATCHES, [size])
-            runs.append(jax.tree.map(lambda a: a[:, 0], batches))
-        limits = limit.limits(checkpoint.candidates, truth, runs, size)
+    @contextlib.contextmanager
+    def opened(part: Part) -> Any:
+        at, design, truth = part.cell
+        with naming(at):
+            placed = Candidates.place(design, truth, part.models, seed)
+        request.refuse_if_too_large(placed, len(cells) * len(listed))
+        simulator = Simulator(design, truth, seed, chunk, devices, show and not several)
+        copy = source if part.place == ROOT else None
+        with resumed(simulator, placed, path and path / part.place, copy, force, agreed) as found:
+            yield simulator, *found
 
-        sums = extend_sums(checkpoint, folder, simulator, "data", replicates, grid.tolist())
-        key = keys(replicates, grid)
-        extend_evidences(checkpoint, folder, key, estimator, seed, show)
-        values, failures = _trajectories(checkpoint, key, estimator, limits, grid)
-        if all(failed.where.all() for failed in failures):
-            raise ValueError(failures[0].reason)
-
-        warnings = [*sweep_warnings(values, failures, sums, checkpoint.candidates)]
-        distinct = tuple(dict.fromkeys(warnings + (folder.notices if folder else [])))
-        result = Sweep(grid, values, seed, sums.exploded, distinct, bayes_factor, probability)
+    with contextlib.ExitStack() as stack:
+        layout, root, folder = [[Part(one, listed, "")] for one in cells], None, None
+        fixed_step = all(one.design.step is not None for one in cells)
+        if path is not None or jax.process_count() > 1:
+            first = parts.first_part(path, [base, *cells], listed, seed)
+            *_, folder = root = stack.enter_context(opened(first))
+            layout = parts.parts(path, cells, listed, seed)
         if folder:
-            folder.save(checkpoint)
-            key = checkpoint.scored(estimator)
-            everything, _ = _trajectories(checkpoint, key, estimator, limits, grid)
-            folder.publish(result, tidy(everything, *unpack(key)))
-    return result
+            plan = [{"at": own[0].cell.at, "parts": [p.place for p in own]} for own in layout]
+            folder.record_run({"cells": plan, "fixed_step": fixed_step})
+        shown = show and several and jax.process_index() == 0
+        advance = stack.enter_context(stage("grid", len(cells), "cells", shown))
+
+        found = []
+        for one, own in zip(cells, layout, strict=True):
+            asked = dataclasses.replace(request, n=np.array([one.at["n"]])) if shrink else request
+            findings = []
+            for part in own:
+                with contextlib.nullcontext(root) if part.place == ROOT else opened(part) as state:
+                    findings.append(running.run(asked, *state))
+            with naming(one.at):
+                result = _joined(findings, listed, seed)
+            warnings = (*result.warnings, *(folder.notices if folder else ()))
+            goal = {"bayes_factor": bayes_factor, "probability": probability}
+            found.append(dataclasses.replace(result, warnings=warnings, at=one.at, **goal))
+            advance(1)
+
+        whole = GridSweep(tuple(found), fixed_step) if cells[0].at else found[0]
+        if folder:
+            import pandas as pd
+
+            table = whole.to_frame() if cells[0].at else pd.concat(f.table for f in findings)
+            folder.publish(whole, table)
+    return whole
 
 
-def _grid(n: Any) -> np.ndarray:
+def _joined(findings: list[Findings], models: Sequence[Model], seed: int) -> Sweep:
+    """One cell's result, from those of its parts."""
+    failures = [failed for part in findings for failed in part.failures]
+    if all(failed.where.all() for failed in failures):
+        raise ValueError(failures[0].reason)
+    by_name = {model.name: model for part in findings for model in part.models}
+    values = tuple(by_name[model.name] for model in models)
+    exploded = np.max([part.exploded for part in findings], axis=0)
+    warnings = dict.fromkeys(notice for part in findings for notice in part.warnings)
+    return Sweep(values[0].n, values, seed, exploded, tuple(warnings))
+
+
+def _sizes(n: Any) -> np.ndarray:
     """Distinct whole numbers in increasing order. 1e6 will do for a million."""
     given = list(n) if np.iterable(n) and not isinstance(n, str) else [n]
     if not given:
@@ -142,41 +189,3 @@ def _grid(n: Any) -> np.ndarray:
             given[i] = int(value)  # type: ignore[call-overload]
         check_count(given[i], "Each n", 1)
     return np.unique(np.array(given, np.int64))
-
-
-def _refuse_if_too_large(candidates: Candidates, replicates: int, points: int) -> None:
-    q, numbers = 1 + len(candidates.names), 4 + 12 * len(candidates.models)
-    for drift in candidates.placed:
-        if isinstance(drift, Basis):
-            numbers += q * len(drift.mixing) * (1 + q * len(drift.mixing))
-        else:
-            numbers += len(drift.grid.edges) * ORDER * q * (1 + q)
-    if (size := 8 * numbers * int(replicates) * points) > MAX_BYTES:
-        raise ValueError(
-            f"{replicates:,} replicates at {points:,} values of n need {size / 2**30:,.1f} GiB for "
-            f"their statistics, and the limit is {MAX_BYTES // 2**30} GiB. Take fewer of either."
-        )
-
-
-def _trajectories(
-    checkpoint: Checkpoint,
-    key: np.ndarray,
-    method: methods.Method,
-    limits: list[limit.Limit],
-    grid: np.ndarray,
-) -> tuple[tuple[Trajectories, ...], list[Failures]]:
-    """Each model's values and failures on the data sets under `key`."""
-    log_truth = checkpoint.sums["data"].get(key).log_likelihood
-    scorings = {i: scoring for scoring in checkpoint.scorings(method) for i in scoring.models}
-    values, failures = [], []
-    for i, scoring in sorted(scorings.items()):
-        stored, rows = checkpoint.evidences[scoring]
-        found = Ledger(stored, results.take(rows, (..., scoring.models.index(i)))).get(key)
-        with np.errstate(invalid="ignore"):
-            log_in = found.value - log_truth
-        labels = checkpoint.labels(scoring, found)
-        values.append(Trajectories(grid, log_in, found.error, found.reliable, labels, limits[i]))
-        failed = np.isin(found.status, FAILURES)
-        reason = checkpoint.reason(scoring, found.status[failed][0]) if failed.any() else ""
-        failures.append(Failures(failed, reason))
-    return tuple(values), failures

@@ -8,7 +8,7 @@ from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.strict_json import strict_json
 from sdebf_jax.studies.simulate import simulate
-from sdebf_jax.studies.study_file import EXAMPLES, read_study
+from sdebf_jax.studies.study_file import read_study
 from sdebf_jax.studies.sweep import sweep
 
 DESIGN = Design(steps=4, horizon=2.0, sigma=[1.0, 2.0], covariates={"z": [[-1.0], [0.5], [2.0]]})
@@ -145,7 +145,7 @@ def test_refusals(change, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.glob("*.toml")))
+@pytest.mark.parametrize("name", ["corollary13", "corollary6", "theorem12", "theorem5"])
 def test_examples_converge(name):
     found = read_study(name).run()
     for model in found.models:
