@@ -13,8 +13,10 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from sdebf_jax.kernels._cpu import one_function
+from sdebf_jax.kernels.readings import sum_readings
 from sdebf_jax.kernels.reducers import Increment, Reducer, Running
 from sdebf_jax.kernels.sde import System
+from sdebf_jax.kernels.true_density import Rule
 from sdebf_jax.kernels.walk import State, Step, Walk, rows
 
 NOBODY = np.uint32(2**32 - 1)
@@ -61,6 +63,7 @@ class StreamTask(NamedTuple):
     # noise, and the log likelihood is the truth's V / 2.
     expected: ArrayLike
     cohorts: Cohorts | None  # None if all grids have similar lengths
+    rule: Rule | None = None  # for the truth's density, if the data are imperfect
 
 
 class Sums(NamedTuple):
@@ -165,6 +168,11 @@ def _sum_steps(
             sums = [each.update(own, this) for each, own in zip(task.reducers, sums, strict=True)]
         return state, sums, truth
 
+    def add(sums: list[Running], this: Increment) -> list[Running]:
+        g = (this.g - rows(centre, this.g)) * rows(inverse_scale, this.g)
+        this = this._replace(g=g, weight=live * this.weight, owner=span)
+        return [each.update(own, this) for each, own in zip(task.reducers, sums, strict=True)]
+
     def blank(total: jax.Array) -> jax.Array:
         return jnp.zeros((*total.shape[:-1], len(span)), total.dtype)
 
@@ -172,7 +180,11 @@ def _sum_steps(
     pairs = jnp.uint32((walk.steps + 1) // 2)
 
     def every_step(by_owner: list[Any]) -> tuple[Any, ...]:
-        start = walk.start, list(map(Running, by_group, by_owner)), jnp.zeros_like(walk.start.x)
+        sums = list(map(Running, by_group, by_owner))
+        if task.rule is not None:
+            state, sums, truth = sum_readings(walk, task.rule, task.expected, add, sums)
+            return state, sums, live * truth
+        start = walk.start, sums, jnp.zeros_like(walk.start.x)
         return lax.fori_loop(jnp.uint32(0), pairs, two_steps, start)
 
     by_owner = [total.by_owner for total in totals]

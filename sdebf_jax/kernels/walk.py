@@ -95,7 +95,7 @@ class Walk:
         steps = []
         for half in (0, 1):
             point, x = 2 * pair + half, state.x
-            g, sigma = self._covariates(state.z, point), self._sigma(x)
+            g, sigma = self._covariates(state.z, point), self.sigma(x)
             state, drift, dt = stored(self._move, state, g, sigma, point, half, normals, z_normals)
             steps.append(Step(x, state.x, dt, g, drift, sigma))
         return state, steps
@@ -140,7 +140,8 @@ class Walk:
         dW = _each_row(root_dt) * normals
         return euler_step(z, drift, rows(processes.sigma, z), _each_row(dt), dW)
 
-    def _sigma(self, x: jax.Array) -> jax.Array:
+    def sigma(self, x: jax.Array) -> jax.Array:
+        """The design's sigma at these states."""
         shape = self.system.shape
         return self.scale if shape is None else self.scale * jnp.asarray(shape(x), x.dtype)
 

@@ -15,6 +15,7 @@ from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
+from sdebf_jax.studies.denominator import is_exact
 from sdebf_jax.studies.stream import pilot
 from sdebf_jax.wording import find
 
@@ -78,6 +79,7 @@ class Candidates:
     centre: np.ndarray
     scale: np.ndarray
     anchored: np.ndarray | None = None  # (p,) bool, as in `Summary`
+    exact: bool = True  # whether they are compared with the truth's very density of the data
 
     @classmethod
     def place(
@@ -90,7 +92,9 @@ class Candidates:
         placed = tuple(drift.place(states, drift in shifted, CELLS, MARGIN) for drift in drifts)
         for drift, basis in zip(drifts, placed, strict=True):
             _refuse_undefined(drift, basis, states)
-        candidates = cls(models, design.names, drifts, placed, centre, scale)
+        candidates = cls(
+            models, design.names, drifts, placed, centre, scale, exact=is_exact(design, truth)
+        )
         for model in models:
             check_names(model.prior, [candidates.summary(model)])
         return candidates

@@ -88,7 +88,7 @@ def closest(
     """
     count = len(sums.log_likelihood)
     kept = np.vstack([np.ones(count), 1 - np.eye(count)])
-    unit = max(float(sums.log_likelihood.mean()) / individuals, LEAST_DIVERGENCE) / NATS
+    unit = max(abs(float(sums.log_likelihood.mean())) / individuals, LEAST_DIVERGENCE) / NATS
     weights = kept / kept.sum(axis=1, keepdims=True) / (individuals * unit)
     summaries = candidates.summary(model, sums, np.ones(count + 1))
     means = jax.tree.map(lambda field: np.tensordot(weights, field, 1), summaries.statistics)

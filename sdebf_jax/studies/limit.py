@@ -22,6 +22,13 @@ from sdebf_jax.studies.stream import segments
 BATCHES = 32
 STEP_TOLERANCE = 0.01  # share of delta by which halving the step may move it unremarked
 _LONGEST_CYCLE = 2**15
+_APPROXIMATE = Notice(
+    "approximate-truth",
+    "The truth's density of these readings has no closed form, so a filter's approximation to it "
+    "divides I_n. log I_n / n still tends to -delta, and Bayes factors, differences of delta and "
+    "the closest coefficients are unaffected. But every delta falls short of the Kullback-Leibler "
+    "divergence by one amount, and may be negative.",
+)
 
 
 class Coefficients(NamedTuple):
@@ -97,6 +104,9 @@ def kl_rate(
     individuals (4.6). The expectation is over paths of its own, and no evidence is computed.
     A jackknife over 32 batches of paths gives the error, and removes the bias of order 1 / paths
     that the minimum of an average has.
+
+    For imperfect data, K is the divergence of the model's Euler density of the readings from the
+    truth's density of them.
 
     Args:
         design: The experiment.
@@ -175,6 +185,8 @@ def _limit(
     delta = float(best.divergence[0]) if delta < 0 else delta
     check = StepCheck(*_corrected(found[1].divergence - best.divergence)) if found[1:] else None
 
+    notices = _warnings(model.name, best, check, exploded, BATCHES * size)
+
     def coefficients(summarise: Any) -> Coefficients:
         xi, shifts = (
             {name: float(summarise(values)) for name, values in block.items()}
@@ -192,7 +204,7 @@ def _limit(
         regular=best.regular,
         paths=BATCHES * size,
         step_check=check,
-        warnings=tuple(_warnings(model.name, best, check, exploded, BATCHES * size)),
+        warnings=tuple(notices if candidates.exact else [*notices, _APPROXIMATE]),
         jackknife=best.divergence[1:],
     )
 
@@ -236,7 +248,7 @@ def _warnings(
             "parameters are not identified there, so log I_n falls more slowly than -(d/2) log n."
         )
         notices.append(Notice("singular", message))
-    if check and abs(check.change) > max(STEP_TOLERANCE * delta, 2 * check.error):
+    if check and abs(check.change) > max(STEP_TOLERANCE * abs(delta), 2 * check.error):
         message = (
             f"Halving the time step moves the delta of model {name!r} from {delta:.4g} by "
             f"{check.change:+.2g}; continuous time is about twice as far. Take more steps."

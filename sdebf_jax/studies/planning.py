@@ -11,6 +11,7 @@ import numpy as np
 
 from sdebf_jax.kernels.sde import System
 from sdebf_jax.kernels.spans import Cohorts, Spans
+from sdebf_jax.kernels.true_density import Rule
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.runtime import bucket
 from sdebf_jax.studies.devices import GROUP, Capacity, whole_vectors
@@ -46,7 +47,12 @@ class Share(NamedTuple):
 
 
 def plan(
-    system: System, placed: Sequence[Basis | Curve], spans: Spans, room: Capacity, chunk: int | None
+    system: System,
+    placed: Sequence[Basis | Curve],
+    spans: Spans,
+    room: Capacity,
+    chunk: int | None,
+    rule: Rule | None = None,
 ) -> Plan:
     """Sizes from rough counts of the numbers held, with at most `chunk` individuals in a share.
 
@@ -59,6 +65,8 @@ def plan(
     per_step = _WALK + sum(each.per_increment for each in footprints) + per_group // GROUP
     if not system.shares_covariates:
         per_step += 3 * q + q * q  # each one's z, g and noise, and the products of g
+    if rule is not None:  # a filter at each node, before and after a step
+        per_step += 2 * np.size(rule.nodes) * (2 + len(system.effects)) ** 2
 
     counts, long = spans.stop - spans.start, steps.max() > _LONG
     typical = counts.sum() / max(np.count_nonzero(counts), 1)

@@ -16,7 +16,7 @@ from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.whitelist import built_in
 from sdebf_jax.runtime import on_cpu
-from sdebf_jax.studies import planning
+from sdebf_jax.studies import denominator, planning
 from sdebf_jax.studies.chunks import Chunk, add
 from sdebf_jax.studies.devices import (
     Capacity,
@@ -115,7 +115,8 @@ def stream(
         centre: The statistics use the covariates (g - centre) / scale, in the design's order.
         scale: See `centre`.
         expected: Sum the truth's drift times dt in place of dX, over individuals independent of
-            the data's. The truth's V is then twice `Sums.log_likelihood`.
+            the data's. The truth's V is then twice `Sums.log_likelihood`. For imperfect data, sum
+            each increment's expectation given the readings before it, if that is known.
         halved: Halve the time step, on the same Brownian paths.
         chunk: Most individuals in a chunk, rounded up to 10. By default it suits the device.
         devices: This process's devices, by default all. Every process must make the same call
@@ -126,21 +127,20 @@ def stream(
         check_count(chunk, "chunk", 1)
     purpose = "expected" if expected else ""
     system = build_system(design, truth, seed, purpose=purpose, halved=halved)
-    if system.imperfect:
-        raise ValueError("A sweep takes no imperfect data. Use simulate.")
+    rule = denominator.rule(design, truth) if system.imperfect else None
     distinct, order = _distinct(placed)
     centre, scale = (
         np.broadcast_to(np.asarray(v, float), len(design.names)) for v in (centre, scale)
     )
     device = (devices or local_devices())[0]
     room = Capacity(*map(int, from_first_process(np.array(capacity(device)))))
-    plan = planning.plan(system, distinct, spans, room, chunk)
+    plan = planning.plan(system, distinct, spans, room, chunk, rule)
     cohorts = planning.cohorts(system.grid.steps)
     # An accelerator stops to test a loop on every turn, unless the count is compiled in.
     if cohorts or on_cpu():
         system = dataclasses.replace(system, steps=None)
     reducers = tuple(drift.reducer for drift in distinct)
-    task = StreamTask(system, reducers, centre, scale, np.bool_(expected), cohorts)
+    task = StreamTask(system, reducers, centre, scale, np.bool_(expected), cohorts, rule)
 
     shares, idle = planning.shares(spans, plan), planning.idle_share(plan)
     settings = plan.members, plan.groups, built_in(task)
