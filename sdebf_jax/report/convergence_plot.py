@@ -27,7 +27,7 @@ def figure(result: Sweep) -> Figure:
         for i, model in enumerate(result.models)
     }
     panels = [_limit]
-    if any(model.delta > 0 for model in result.models):
+    if any(abs(model.delta) > 0 for model in result.models):
         panels.append(_distance)
     if any(model.delta == 0 for model in result.models):
         panels.append(_log_n)
@@ -68,7 +68,7 @@ def _limit(axes: Axes, result: Sweep, styles: Styles) -> str:
 
 def _distance(axes: Axes, result: Sweep, styles: Styles) -> str:
     n = result.n
-    for model in (model for model in result.models if model.delta > 0):
+    for model in (model for model in result.models if abs(model.delta) > 0):
         distance, style = np.abs(model.trusted / n + model.delta), styles[model.name]
         typical = np.sqrt(_mean(distance**2))
         axes.fill_between(n, *_band(distance), color=style["color"], alpha=0.13, linewidth=0)
@@ -76,7 +76,7 @@ def _distance(axes: Axes, result: Sweep, styles: Styles) -> str:
         used = n >= model.rates.fitted_from
         level = _mean((typical * np.sqrt(n))[used, None])
         axes.plot(n, level / np.sqrt(n), color=style["color"], **_THEORY)
-    if any(np.isfinite(model.trusted).any() for model in result.models if model.delta > 0):
+    if any(np.isfinite(model.trusted).any() for model in result.models if abs(model.delta) > 0):
         axes.set_yscale("log")
     axes.set(ylabel=r"$|n^{-1}\log I_n+\delta|$, root mean square")
     return r"$\delta>0$: the rate $n^{-1/2}$"

@@ -115,7 +115,7 @@ def discrepancy(measured: Estimate, theory: float, error: float) -> Estimate:
 
 def asymptotic(n: np.ndarray, delta: float, dimension: int) -> np.ndarray:
     """Where the noise of log I_n, at least about sqrt(2 delta n), is twice its term in log n."""
-    return 2 * delta * n >= 4 * (1 + dimension / 2 * np.log(n)) ** 2
+    return 2 * np.abs(delta) * n >= 4 * (1 + dimension / 2 * np.log(n)) ** 2
 
 
 def upper_half(n: np.ndarray) -> np.ndarray:

@@ -176,7 +176,7 @@ class Sweep(Displayed):
             math.log(factor),
             chance,
             lambda n: gap * n + extra / 2 * np.log(n),
-            gap != 0 or (a.delta > 0 and apart),
+            gap != 0 or (abs(a.delta) > 0 and apart),
             growth,
         )
 
@@ -243,5 +243,5 @@ def _gap_error(a: Trajectories, b: Trajectories) -> float:
 def _gap(a: Trajectories, b: Trajectories) -> float:
     """b's delta minus a's, or 0 if their errors cannot tell them apart."""
     gap = b.delta - a.delta
-    noise = 3 * _gap_error(a, b) + 1e-9 * max(a.delta, b.delta)
-    return 0.0 if abs(gap) <= noise and (a.delta > 0) == (b.delta > 0) else gap
+    noise = 3 * _gap_error(a, b) + 1e-9 * max(abs(a.delta), abs(b.delta))
+    return 0.0 if abs(gap) <= noise and (a.delta == 0) == (b.delta == 0) else gap

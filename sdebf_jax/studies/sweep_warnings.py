@@ -75,7 +75,7 @@ def _model_warnings(model: Trajectories, failures: Failures, sound: np.ndarray) 
             f"{model.error[doubtful].max():.2g} nats. No rate, choice or n needed uses them, or "
             "any n at which they are over a tenth. Take more draws or another method.",
         )
-    if model.delta > 0 and len(model.n) > 1 and not model.rates.asymptotic:
+    if abs(model.delta) > 0 and len(model.n) > 1 and not model.rates.asymptotic:
         yield Notice(
             "short-grid",
             f"On this grid the term in log n is still a large part of log I_n / n + delta for "
