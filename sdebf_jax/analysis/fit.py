@@ -1,6 +1,7 @@
 """Maximum likelihood in the data's own units, with errors for what the data identify."""
 
 import dataclasses
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,10 @@ from sdebf_jax.checks.diagnosis import Diagnosis, check_fitted
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.normalisation import Normalised, normalised
+from sdebf_jax.fitting.quantities import quantities
 from sdebf_jax.fitting.refinement import NATS, refined, shortfall, table_error
 from sdebf_jax.fitting.units import raw_columns
+from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.fitted import Effect, Fitted
 from sdebf_jax.inference.least_squares import inverse_roots
 from sdebf_jax.inference.maximum import ROUNDING, highest, starts_for
@@ -83,6 +86,16 @@ class Fit(Displayed):
             **{f"b{k}": value for k, value in enumerate(self.beta.tolist())},
         }
 
+    @functools.cached_property
+    @float64()
+    def quantities(self) -> dict[str, Estimate]:
+        """The model in the user's terms, with 95% intervals.
+
+        A linear drift has "rate", "level" and "half_life" at the covariates' means, and with shifts
+        "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
+        """
+        return quantities(self.prepared, self.fitted)
+
     def residuals(self) -> "pd.DataFrame":
         """A row for each increment used, under the fitted drift.
 
@@ -109,6 +122,7 @@ class Fit(Displayed):
                 "beta": [self.errors[f"b{k}"] for k in range(len(self.beta))],
                 "shifts": {name: self.errors[f"shift:{name}"] for name in self.shifts},
             },
+            "estimates": {name: one._asdict() for name, one in self.quantities.items()},
             "effects": [effect._asdict() for effect in self.effects],
             "normalisation": self.normalisation,
             "log_likelihood": self.log_likelihood,
@@ -145,12 +159,12 @@ def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) ->
     model = model or Model()
     prepared = prepared_for(data, model)
     best, own = _maximum(prepared, model, seed)
-    quantities = {
+    coefficients = {
         **{f"xi:{name}": one for name, one in own.xi.items()},
         **{f"shift:{name}": one for name, one in own.shifts.items()},
         **{f"b{k}": one for k, one in enumerate(own.beta)},
     }
-    errors = {name: best.error(one) for name, one in quantities.items()}
+    errors = {name: best.error(one) for name, one in coefficients.items()}
     gain = shortfall(best)
     converged = bool(gain <= NATS + ROUNDING * abs(best.log_likelihood))
     notices = [*prepared.notices(), *_notices(converged, gain, table_error(best), errors)]

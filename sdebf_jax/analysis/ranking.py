@@ -18,6 +18,8 @@ from sdebf_jax.checks.stability import Stability, stability
 from sdebf_jax.checks.verdict import Check, Verdict
 from sdebf_jax.display import Displayed, views
 from sdebf_jax.fitting.posterior import Posterior, averaged
+from sdebf_jax.fitting.quantities import quantities
+from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.fitted import Effect
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.probabilities import Probabilities, rank
@@ -43,6 +45,16 @@ class Ranking(Displayed, Probabilities):
         A multiplier's is a fraction of the drift at the covariates' means; a shift's is added.
         """
         return self.prepared.fitted(self.best).effects()
+
+    @functools.cached_property
+    @float64()
+    def quantities(self) -> dict[str, Estimate]:
+        """The best model in the user's terms, with 95% intervals.
+
+        A linear drift has "rate", "level" and "half_life" at the covariates' means, and with shifts
+        "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
+        """
+        return quantities(self.prepared, self.prepared.fitted(self.best))
 
     @functools.cached_property
     @float64()
@@ -163,6 +175,7 @@ class Ranking(Displayed, Probabilities):
                 "covariates": list(median.covariates),
                 "shifts": list(median.shifts),
             },
+            "estimates": {name: one._asdict() for name, one in self.quantities.items()},
             "effects": [effect._asdict() for effect in self.effects],
             "space": {"models": self.count, "strategy": self.strategy},
             "data": self.prepared.increments.counts(),

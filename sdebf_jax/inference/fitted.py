@@ -39,6 +39,10 @@ class Quantity(NamedTuple):
     value: float
     gradient: np.ndarray  # (d,)
 
+    def minus(self, other: "Quantity") -> "Quantity":
+        """The difference of the two."""
+        return Quantity(self.value - other.value, self.gradient - other.gradient)
+
     def times(self, other: "Quantity") -> "Quantity":
         """The product of the two."""
         gradient = self.gradient * other.value + self.value * other.gradient
@@ -228,6 +232,11 @@ class Fitted:
         """
         curve, *_, constant = self._functions
         return np.outer(curve, self.multipliers) + np.outer(constant, self.shifts)
+
+    def weight(self, functions: np.ndarray, columns: np.ndarray) -> Quantity:
+        """The quantity functions (k,) @ `weights` @ columns (q,)."""
+        gradient = self._jacobian @ np.outer(self._functions @ functions, columns).ravel()
+        return Quantity(float(functions @ self.weights @ columns), gradient)
 
     def drift(self, x: np.ndarray, g: np.ndarray) -> np.ndarray:
         """The drift at states (m,) and raw covariates (p, m)."""

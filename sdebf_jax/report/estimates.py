@@ -1,6 +1,7 @@
 """A fit, a posterior and what it predicts, as text and tables."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from sdebf_jax.fitting.bands import Band, tails
 from sdebf_jax.fitting.posterior import Posterior
 from sdebf_jax.fitting.prediction import Prediction
+from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import counted
 
@@ -25,6 +27,38 @@ MEANINGS = {
     "b0": "b0, b1, ...: the drift's coefficients, with the intercept xi_0 set to 1.",
     "drift(": "drift(X): the drift at the state X and the covariates' means.",
 }
+# By name, or else by the part before the colon.
+QUANTITIES = {
+    "rate": "of return to the level, per unit of time",
+    "level": "where the drift is zero",
+    "half_life": "time to go half way to the level",
+    "level:": "change of the level for one unit",
+    "sigma": "the diffusion's constant factor",
+    "sigma:": "change of log sigma for one unit",
+    "measurement_error": "standard deviation of a reading",
+    "sd:": "spread between individuals",
+}
+
+
+def quantity_sections(quantities: Mapping[str, Estimate], title: str = "") -> list[Section]:
+    """A table of estimates with their 95% intervals, or nothing if there are none."""
+    rows = [
+        [name, *_interval(one), QUANTITIES.get("".join(name.partition(":")[:2]), "")]
+        for name, one in quantities.items()
+    ]
+    headers = ["quantity", "estimate", "95% interval", "meaning"]
+    return [TextTable(headers, rows, "<><<", title)] if rows else []
+
+
+def _interval(estimate: Estimate) -> list[str]:
+    """The value and its interval, in enough digits to tell the two ends apart."""
+    value, low, high = estimate
+    if low == high and math.isfinite(low):
+        return [f"{value:.6g}", "fixed"]
+    size = abs(value) / (high - low) if low < high else 0
+    digits = 3 + int(math.log10(size)) if 1 < size < math.inf else 3
+    shown = [f"{number:.{digits}g}" for number in estimate]
+    return [shown[0], "not identified" if math.isnan(low) else f"{shown[1]} to {shown[2]}"]
 
 
 def fit_sections(fit: "Fit") -> list[Section]:
@@ -34,7 +68,8 @@ def fit_sections(fit: "Fit") -> list[Section]:
         f"{counted(fit.parameters, 'parameter')}, {status}"
     )
     notes = [fit.normalisation, EFFECTS] if fit.effects else [fit.normalisation]
-    return [fit.diagnosis, [str(fit.prepared), heading], _fit_table(fit), notes]
+    estimates = quantity_sections(fit.quantities)
+    return [fit.diagnosis, [str(fit.prepared), heading], *estimates, _fit_table(fit), notes]
 
 
 def _fit_table(fit: "Fit") -> TextTable:

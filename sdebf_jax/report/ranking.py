@@ -5,6 +5,7 @@ import textwrap
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.inference.fitted_diffusion import DiffusionComparison
 from sdebf_jax.inference.spaces.space import Term
+from sdebf_jax.report.estimates import quantity_sections
 from sdebf_jax.report.tables import Section, TextTable, flagged
 from sdebf_jax.wording import counted
 
@@ -22,6 +23,7 @@ def ranking_sections(ranking: Ranking) -> list[Section]:
         sections.append(drift_table(ranking))
     if (terms := term_table(ranking)).rows:
         sections += [terms, effects_note(ranking)]
+    sections += quantity_sections(ranking.quantities, f"The best model, {ranking.best.name}:")
     if comparison := ranking.prepared.noise.comparison:
         sections += comparison_sections(comparison)
     return sections

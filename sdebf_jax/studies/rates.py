@@ -10,19 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdebf_jax.inference.estimates import Estimate
+
 LEVEL = 0.95
 _Z = statistics.NormalDist().inv_cdf((1 + LEVEL) / 2)
 LARGEST_N = 1e15  # beyond this, an n that is needed counts as infinite
 MOST_UNRELIABLE = 0.1  # share of the values at one n, beyond which the rest are a biased sample
 VARIANCE_SLACK = 2.0  # factor by which the variance of log B_n may miss the theory's range
-
-
-class Estimate(NamedTuple):
-    """A value and its 95% interval, whose ends are NaN if there are too few replicates."""
-
-    value: float
-    low: float
-    high: float
 
 
 UNKNOWN = Estimate(np.nan, np.nan, np.nan)
