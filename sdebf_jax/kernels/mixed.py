@@ -1,0 +1,314 @@
+"""The likelihood of a panel with random effects and measurement error, by a Kalman filter.
+
+    dX_i = [phi_i b_i(X_i) + shifts_i . g] dt + sigma_i s(X_i) dW,    phi_i = xi_i . g,
+
+with g = (1, covariates). The filter integrates out the states and, for an affine b, the own level.
+The r other effects eta_i are normal, and add to some entries of the parameters. Each individual's
+likelihood is nearly a quadratic Q_i in them, which integrates exactly, so
+
+    L_i = E exp Q_i(eta) * E' [L_i(eta) / exp Q_i(eta)],
+
+where E is over the law of eta and E' over its posterior under Q_i. A few nodes give E'.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
+
+from sdebf_jax.kernels import gaussian
+from sdebf_jax.kernels._cpu import stored
+from sdebf_jax.kernels.filter import Belief, Innovation, advance, observe, restart
+from sdebf_jax.kernels.interfaces import Params, Quadratic
+
+BETWEEN, SEEN, RESTART = 0.0, 1.0, 2.0  # how a step ends: see `Step.ending`
+
+
+class Nuisance(NamedTuple):
+    """The parameters beside the drift's, for q = 1 + p columns and r random effects."""
+
+    variance: Any  # sigma^2
+    error: Any  # tau^2
+    power: Any  # the exponent of s
+    sigma_effects: Any  # (p,) or (0,): of the covariates on log sigma
+    own_log_sigma: Any  # zero for the population
+    own_level: Any  # zero for the population; m of a curved drift
+    level_variance: Any  # of an affine drift's m, given X(0)
+    link: Any  # the regression of an affine drift's m on X(0), or of X(0) on a curved one's m
+    start: Any  # (q,): E X(0) = start . g
+    start_variance: Any
+    spreads: Any  # (r,): the variances of the random effects
+
+
+class Step(NamedTuple):
+    """One step of one individual. Its first has length zero, and so has padding."""
+
+    dt: Any
+    time: Any  # at which the drift is taken
+    sigma: Any  # a known factor of sigma
+    y: Any  # the reading at its end
+    ending: Any  # BETWEEN readings, at one that is SEEN and scored, or at a RESTART from one
+    g: Any  # (p,): the covariates, which hold over the step
+
+
+class Anchors(NamedTuple):
+    """Q_i(eta) = (u - C theta) . eta - eta' C[:, own] eta / 2, for parameters theta (d,)."""
+
+    u: Any  # (teams, W, r)
+    C: Any  # (teams, W, r, d)
+
+
+class Nodes(NamedTuple):
+    """A rule for a standard normal in r dimensions: +- points, turned anew for each individual."""
+
+    points: Any  # (most, r)
+    log_weights: Any  # (most,): of each of the two signs
+    count: Any  # how many of them are used
+    turns: Any  # (teams, W, r, r): orthogonal
+
+
+class Expansion(NamedTuple):
+    """Each individual's log likelihood about its own parameters, and what the filter saw."""
+
+    value: Any  # (teams, W)
+    score: Any  # (teams, W, d)
+    information: Any  # (teams, W, d, d): Fisher's
+    level: Any  # (teams, W): the mean of an affine drift's m, given all the readings
+    innovations: Any  # (steps, 2, W): each one's value and variance
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """What shapes the compiled code.
+
+    Attributes:
+        sizes: q, and the lengths of beta and of `sigma_effects`.
+        own: (r,): the entries of the flat parameters to which the random effects add.
+        level: b_i is b(x) + m ("added", for an affine b), b(x - m) ("shifted"), or
+            e^m b(x / e^m) ("sized").
+        exact: Whether transitions are exact, and not Euler steps.
+        known_level: Whether `level_variance` is the whole variance of the level, in the units of
+            the state, and `link` the atanh of a correlation.
+        known_rate: Whether the first of `spreads` is the variance of an affine drift's rate.
+    """
+
+    sizes: tuple[int, int, int]
+    own: tuple[int, ...]
+    level: Literal["added", "shifted", "sized"]
+    exact: bool
+    known_level: bool = False
+    known_rate: bool = False
+
+    def params(self, theta: Any) -> Params:
+        """From flat parameters (d + r, ...), which end with the spreads."""
+        q, k, effects = self.sizes
+        ends = np.cumsum([q, q, k, 3, effects, 4, q, 1])
+        xi, shifts, beta, noise, on_sigma, own, start, (spread,), spreads = (
+            theta[first:last] for first, last in zip([0, *ends], [*ends, None], strict=True)
+        )
+        return Params(xi, shifts, beta, Nuisance(*noise, on_sigma, *own, start, spread, spreads))
+
+    @property
+    def size(self) -> int:
+        """d, the number of parameters without the spreads."""
+        q, k, effects = self.sizes
+        return 3 * q + k + effects + 8
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Mixed:
+    """A `Likelihood`. It is the log density of the readings, less log(2 pi) / 2 for each.
+
+    Attributes:
+        b: (x, beta, t) -> the drift's family.
+        shape: (x, power) -> s(x)^2.
+        steps: (steps, 5 + p, W): the fields of each `Step`, for teams of W individuals who are
+            filtered side by side. The teams lie one after another.
+        bounds: (teams + 1,): where each team's steps begin. Teams beyond `teams` are empty.
+        teams: How many there are.
+        anchors: The quadratics Q_i. Far from where they were made, the nodes lose accuracy.
+        nodes: The rule for the random effects.
+        form: What is static.
+    """
+
+    b: Partial
+    shape: Partial
+    steps: jax.Array
+    bounds: Any
+    teams: Any
+    anchors: Anchors
+    nodes: Nodes
+    form: Form = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, params: Params) -> jax.Array:
+        return jnp.sum(self.by_individual(ravel_pytree(params)[0]))
+
+    def by_individual(self, theta: jax.Array) -> jax.Array:
+        """(teams, W): each individual's log likelihood at the flat parameters theta (d + r,)."""
+        sd, theta = self.spreads(theta), theta[: self.form.size]
+
+        def team(index: jax.Array, found: jax.Array) -> jax.Array:
+            return found.at[index].set(self._integrated(theta, sd, index))
+
+        return lax.fori_loop(0, self.teams, team, jnp.zeros(self.anchors.u.shape[:2], theta.dtype))
+
+    def expand(self, thetas: jax.Array) -> Expansion:
+        """The score and information of each individual at its own `thetas` (teams, W, d).
+
+        With innovations v ~ N(0, S), the information is sum dv dv' / S + dS dS' / (2 S^2).
+        """
+        d, zeros = self.form.size, jnp.zeros_like
+
+        def one(index: jax.Array, theta: jax.Array, steps: jax.Array, seen: jax.Array) -> Expansion:
+            start = self._start(index, steps)
+            (process, belief), tangents = _with_tangents(start, (theta,), (jnp.eye(d),))
+
+            def step(j: jax.Array, state: tuple) -> tuple:
+                belief, slopes, (value, score, information, _, seen) = state
+                (belief, new), (slopes, (dv, dS)) = _with_tangents(
+                    lambda *both: self._step(*both, _at(steps, j)),
+                    (process, belief),
+                    (tangents[0], slopes),
+                )
+                v, S = new
+                dv, dS = _kept((dv / S, dS / S))
+                score += dS * (v * v / S - 1) / 2 - dv * v
+                information += S * jnp.outer(dv, dv) + jnp.outer(dS, dS) / 2
+                value, seen = value + new.log_density(), seen.at[j].set(jnp.stack(new))
+                return belief, slopes, Expansion(value, score, information, belief.m, seen)
+
+            empty = Expansion(0.0, zeros(theta), zeros(theta, shape=(d, d)), 0.0, seen)
+            state = belief, tangents[1], empty
+            return lax.fori_loop(self.bounds[index], self.bounds[index + 1], step, state)[2]
+
+        def team(index: jax.Array, found: Expansion) -> Expansion:
+            each = jax.vmap(one, (None, 0, -1, -1), Expansion(0, 0, 0, 0, -1))
+            *new, seen = each(index, thetas[index], self.steps, found.innovations)
+            return Expansion(*(a.at[index].set(b) for a, b in zip(found, new, strict=False)), seen)
+
+        steps, _, width = self.steps.shape
+        shapes = [thetas.shape[:2], thetas.shape, (*thetas.shape, d), thetas.shape[:2]]
+        empty = Expansion(*(zeros(thetas, shape=shape) for shape in [*shapes, (steps, 2, width)]))
+        return lax.fori_loop(0, self.teams, team, empty)
+
+    def spreads(self, theta: jax.Array) -> jax.Array:
+        """(r,): the standard deviations of the random effects."""
+        params = self.form.params(theta)
+        sd = jnp.sqrt(params.nuisance.spreads)
+        return sd.at[0].divide(self._rate(params.beta)) if self.form.known_rate else sd
+
+    def _integrated(self, theta: jax.Array, sd: jax.Array, team: jax.Array) -> jax.Array:
+        """(W,): one team's log L_i, by the formula at the top."""
+        u, C, turns = (array[team] for array in (*self.anchors, self.nodes.turns))
+        # The team is the innermost batch, which is the one that a CPU vectorises.
+        filtered = jax.vmap(lambda theta, steps: self._filtered(theta, team, steps), (0, -1))
+        if not self.form.own:
+            return filtered(jnp.tile(theta, (len(u), 1)), self.steps)
+        own, zero = np.array(self.form.own), jnp.zeros_like(sd)
+        Q = Quadratic(u - jnp.sum(C * theta[None, None], axis=2), C[:, :, own], 0 * u[:, 0])
+
+        def node(Q: Quadratic, turn: jax.Array, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+            """An individual's parameters at one node, and Q_i there."""
+            eta = gaussian.posterior_draw(Q, zero, sd, jnp.sum(turn * point[None], axis=1))
+            quadratic = jnp.sum(eta * (Q.a - jnp.sum(Q.A * eta[None], axis=1) / 2))
+            return theta.at[own].add(eta), quadratic
+
+        def log_ratios(point: jax.Array) -> jax.Array:
+            thetas, quadratic = jax.vmap(node, (0, 0, None))(Q, turns, point)
+            value = filtered(thetas, self.steps) - quadratic
+            return jnp.where(jnp.isnan(value), -jnp.inf, value)
+
+        def add_pair(k: jax.Array, total: jax.Array) -> jax.Array:
+            point = self.nodes.points[k]
+            pair = jnp.logaddexp(*jax.vmap(log_ratios)(jnp.stack([point, -point])))
+            return jnp.logaddexp(total, self.nodes.log_weights[k] + pair)
+
+        mean_ratio = lax.fori_loop(0, self.nodes.count, add_pair, jnp.full_like(Q.constant, -np.inf))
+        return jax.vmap(gaussian.log_mean_likelihood, (0, None, None))(Q, zero, sd) + mean_ratio
+
+    def _filtered(self, theta: jax.Array, team: jax.Array, steps: jax.Array) -> jax.Array:
+        """One individual's log likelihood, given its random effects."""
+        process, belief = self._start(team, steps)(theta)
+
+        def step(j: jax.Array, state: tuple[Belief, jax.Array]) -> tuple[Belief, jax.Array]:
+            belief, innovation = self._step(process, state[0], _at(steps, j))
+            return belief, state[1] + innovation.log_density()
+
+        state = belief, jnp.zeros_like(belief.x)
+        return lax.fori_loop(self.bounds[team], self.bounds[team + 1], step, state)[1]
+
+    def _start(self, team: jax.Array, steps: jax.Array) -> Callable[[jax.Array], tuple[Params, Belief]]:
+        """From theta (d,) to what `_step` takes, and the law of (X(0), m)."""
+
+        def start(theta: jax.Array) -> tuple[Params, Belief]:
+            xi, shifts, beta, rest = self.form.params(theta)
+            x, xx = _dot(rest.start, _at(steps, self.bounds[team]).g), rest.start_variance
+            zero = jnp.zeros_like(x)
+            if self.form.level != "added":
+                x, xm, mm = x + rest.link * rest.own_level, zero, zero
+            elif self.form.known_level:
+                mm = rest.level_variance * self._rate(beta) ** 2
+                xm = jnp.tanh(rest.link) * jnp.sqrt(jnp.where(xx * mm > 0, xx * mm, 0))
+            else:
+                xm, mm = rest.link * xx, rest.link**2 * xx + rest.level_variance
+            rest = rest._replace(variance=rest.variance * jnp.exp(2 * rest.own_log_sigma))
+            process = Params(tuple(xi), tuple(shifts), beta, rest)
+            return process, Belief(x, zero, xx + zero, xm + zero, mm + zero)
+
+        return start
+
+    def _step(self, process: Params, belief: Belief, step: Step) -> tuple[Belief, Innovation]:
+        xi, shifts, beta, rest = process
+        phi, shift, level = _dot(xi, step.g), _dot(shifts, step.g), self.form.level
+
+        def drift(x: jax.Array) -> jax.Array:
+            if level == "sized":
+                size = jnp.exp(rest.own_level)
+                return phi * size * self.b(x / size, beta, step.time) + shift
+            moved = x - rest.own_level if level == "shifted" else x
+            return phi * self.b(moved, beta, step.time) + shift
+
+        def variance(x: jax.Array) -> jax.Array:
+            value = rest.variance * step.sigma**2 * self.shape(x, rest.power)
+            if len(rest.sigma_effects):
+                value *= jnp.exp(2 * _dot((0, *rest.sigma_effects), step.g))
+            return value
+
+        belief = advance(belief, drift, phi, variance, step.dt, self.form.exact, level != "added")
+        belief, innovation = observe(_kept(belief), step.y, rest.error, step.ending == SEEN)
+        return restart(belief, step.y, rest.error, step.ending == RESTART), innovation
+
+    def _rate(self, beta: jax.Array) -> jax.Array:
+        """|b'| of an affine drift, or 1 if it is constant, where m is itself a slope."""
+        zero = jnp.zeros((), beta.dtype)
+        slope = jax.jvp(lambda x: self.b(x, beta, zero), (zero,), (zero + 1,))[1]
+        return jnp.where(slope == 0, 1, jnp.abs(slope))
+
+
+def _dot(coefficients: Any, g: jax.Array) -> jax.Array:
+    """coefficients . (1, g), term by term so that it fuses with the step."""
+    intercept, *slopes = coefficients
+    return sum((slope * value for slope, value in zip(slopes, g, strict=True)), intercept)
+
+
+def _kept(values: Any) -> Any:
+    """The same values, computed once and not again in each loop that reads them."""
+    return stored(lambda same: same, values)
+
+
+def _at(steps: jax.Array, j: jax.Array) -> Step:
+    """Step j of one individual's (steps, 5 + p)."""
+    dt, time, sigma, y, ending, *g = _kept(steps[j])
+    return Step(dt, time, sigma, y, ending, g)
+
+
+def _with_tangents(function: Callable[..., Any], point: tuple, tangents: tuple) -> tuple[Any, Any]:
+    """The function's value, and its derivatives along the first axis of the tangents."""
+    return jax.vmap(lambda one: jax.jvp(function, point, one), out_axes=(None, 0))(tangents)
