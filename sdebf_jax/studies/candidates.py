@@ -15,6 +15,7 @@ from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
+from sdebf_jax.studies.denominator import is_exact
 from sdebf_jax.studies.stream import pilot
 from sdebf_jax.wording import find
 
@@ -78,13 +79,15 @@ class Candidates:
     centre: np.ndarray
     scale: np.ndarray
     anchored: np.ndarray | None = None  # (p,) bool, as in `Summary`
+    exact: bool = True  # whether they are compared with the truth's very density of the data
 
     @classmethod
     def place(
         cls, design: Design, truth: Truth, models: tuple[Model, ...], seed: int
     ) -> "Candidates":
         """Fix knots, grids and scalings on a pilot simulation, so they are the same at every n."""
-        return cls.on_states(models, design.names, *pilot(design, truth, seed=seed))
+        placed = cls.on_states(models, design.names, *pilot(design, truth, seed=seed))
+        return dataclasses.replace(placed, exact=is_exact(design, truth))
 
     @classmethod
     def on_states(

@@ -10,19 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdebf_jax.inference.estimates import Estimate
+
 LEVEL = 0.95
 _Z = statistics.NormalDist().inv_cdf((1 + LEVEL) / 2)
 LARGEST_N = 1e15  # beyond this, an n that is needed counts as infinite
 MOST_UNRELIABLE = 0.1  # share of the values at one n, beyond which the rest are a biased sample
 VARIANCE_SLACK = 2.0  # factor by which the variance of log B_n may miss the theory's range
-
-
-class Estimate(NamedTuple):
-    """A value and its 95% interval, whose ends are NaN if there are too few replicates."""
-
-    value: float
-    low: float
-    high: float
 
 
 UNKNOWN = Estimate(np.nan, np.nan, np.nan)
@@ -120,7 +114,7 @@ def discrepancy(measured: Estimate, theory: float, error: float) -> Estimate:
 
 def asymptotic(n: np.ndarray, delta: float, dimension: int) -> np.ndarray:
     """Where the noise of log I_n, at least about sqrt(2 delta n), is twice its term in log n."""
-    return 2 * delta * n >= 4 * (1 + dimension / 2 * np.log(n)) ** 2
+    return 2 * np.abs(delta) * n >= 4 * (1 + dimension / 2 * np.log(n)) ** 2
 
 
 def upper_half(n: np.ndarray) -> np.ndarray:

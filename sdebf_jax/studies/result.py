@@ -176,10 +176,10 @@ class Sweep(Displayed):
         apart = rates.spread_exponent(log_bn[:, upper], self.n[upper]).value > 0.25
         # An individual adds a variance of about the squared distance between the closest drifts,
         # each of which lies sqrt(2 delta) from the truth.
-        near, far = np.sqrt(2 * np.array([a.delta, b.delta]))
+        near, far = np.sqrt(2 * np.abs([a.delta, b.delta]))
         growth = rates.Growth(
             _gap_error(a, b) if gap else 0.0,
-            ((far - near) ** 2, (far + near) ** 2),
+            ((far - near) ** 2, (far + near) ** 2) if min(a.delta, b.delta) >= 0 else (0, np.inf),
             a.limit.dimension + b.limit.dimension,
         )
         return rates.n_needed(
@@ -188,7 +188,7 @@ class Sweep(Displayed):
             math.log(factor),
             chance,
             lambda n: gap * n + extra / 2 * np.log(n),
-            gap != 0 or (a.delta > 0 and apart),
+            gap != 0 or (abs(a.delta) > 0 and apart),
             growth,
         )
 
@@ -256,5 +256,5 @@ def _gap_error(a: Trajectories, b: Trajectories) -> float:
 def _gap(a: Trajectories, b: Trajectories) -> float:
     """b's delta minus a's, or 0 if their errors cannot tell them apart."""
     gap = b.delta - a.delta
-    noise = 3 * _gap_error(a, b) + 1e-9 * max(a.delta, b.delta)
-    return 0.0 if abs(gap) <= noise and (a.delta > 0) == (b.delta > 0) else gap
+    noise = 3 * _gap_error(a, b) + 1e-9 * max(abs(a.delta), abs(b.delta))
+    return 0.0 if abs(gap) <= noise and (a.delta == 0) == (b.delta == 0) else gap
