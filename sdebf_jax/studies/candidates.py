@@ -22,6 +22,7 @@ from sdebf_jax.wording import find
 CELLS = 48  # of a non-linear drift's table, which cannot be refined once the paths are gone
 MARGIN = 1.5  # room in a table for the states that a pilot is too small to reach
 ANCHOR_REACH = 3.0  # standard deviations from a mean within which version 0.1.0 kept zero
+_MANY_STATES = 2**17  # about the most that a pilot keeps; fewer are repeated, to compile once
 
 
 def checked(design: Design, models: Model | str | Sequence[Model | str]) -> tuple[Model, ...]:
@@ -61,7 +62,8 @@ def refuse_paper_prior(prior: priors.Prior) -> None:
 @float64()
 def _refuse_undefined(drift: Drift, placed: Basis | Curve, states: np.ndarray) -> None:
     """Such a basis would spoil the sums of every model, just as a path that explodes does."""
-    if isinstance(placed, Basis) and not np.isfinite(evaluate(placed.psi, states)).all():
+    padded = np.resize(states, max(len(states), _MANY_STATES))
+    if isinstance(placed, Basis) and not np.isfinite(evaluate(placed.psi, padded)).all():
         raise ValueError(
             f"The drift {drift.name!r} is not finite on all the states that the truth reaches, "
             f"which run from {states.min():.3g} to {states.max():.3g}."

@@ -24,7 +24,7 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.recording import record
 from sdebf_jax.studies.spelling import canonical
-from sdebf_jax.studies.stream import pilot_size
+from sdebf_jax.studies.stream import PILOT_ROOM, pilot_size
 from sdebf_jax.studies.system import build_system
 
 _POINTS = np.outer([-1, 1], np.geomspace(0.0013, 1300, 25)).ravel()
@@ -230,7 +230,7 @@ def _family(drift: Drift) -> Callable[[Any], Any]:
 
 def _trial(design: Design, truth: Truth, seed: int) -> Any:
     system = build_system(design, truth, seed, purpose="pilot")
-    return record(system, 0, pilot_size(design, system))
+    return record(system, 0, pilot_size(design, system), least=PILOT_ROOM)
 
 
 def _points(sample: np.ndarray) -> np.ndarray:

@@ -52,11 +52,17 @@ def has_one_sigma(system: System) -> bool:
 
 
 def record(
-    system: System, replicate: int, n: int, inspect: Inspect | None = None, start: int = 0
+    system: System,
+    replicate: int,
+    n: int,
+    inspect: Inspect | None = None,
+    start: int = 0,
+    least: int = 8,
 ) -> Recording:
     """The paths of n individuals, numbered from `start`, as the data keep them.
 
     `inspect` is shown the individuals of each block and their paths, laid out as by `blank_paths`.
+    All paths of up to `least` points share their compiled code.
     """
     steps, scale = np.roll(system.grid.steps, -start), system.scale
     every = 1 if system.readings is None else int(np.asarray(system.readings.every))
@@ -84,7 +90,7 @@ def record(
     cohort, reflections = cycled(cohort_of(np.maximum(steps, _IDLE // n)), n), 0
     for number in np.unique(cohort[: len(steps)]):
         members = np.flatnonzero(cohort == number)
-        reflections += _in_blocks(system, replicate, start + members, lengths[members], keep)
+        reflections += _in_blocks(system, replicate, start + members, lengths[members], keep, least)
     if system.readings is not None and system.readings.error:
         _add_errors(system, replicate, start, offsets, state)
     return Recording(offsets, state, g, sigma, horizon, reflections)
@@ -109,12 +115,13 @@ def _in_blocks(
     members: np.ndarray,
     lengths: np.ndarray,
     keep: Callable[[np.ndarray, Paths], int],
+    least: int,
 ) -> int:
     """The sum of `keep` over blocks of `members`, whose paths are overwritten once it returns."""
     longest, device, native = int(lengths.max()), capacity(), built_in(system)
     # `room` is the points in a row of the buffer. It takes few values, so that few are compiled,
     # and is no power of two, whose rows collide in a cache.
-    room = bucket(longest, 8, max(longest, _ROUNDED)) + 8
+    room = bucket(longest, least, max(longest, _ROUNDED)) + 8
     fitting = device.memory // (8 * room * (1 + len(system.covariates)))
     widest = whole_vectors(min(device.paths, fitting))
     lanes = bucket(len(members), whole_vectors(min(_FEW // room, widest)), widest)

@@ -30,6 +30,7 @@ from sdebf_jax.studies.recording import record
 from sdebf_jax.studies.system import build_system
 
 _PILOT_INDIVIDUALS, _PILOT_POINTS, _PILOT_STATES = 256, 2**21, 2**16
+PILOT_ROOM = 2**12  # points of a path, so that a grid of horizons or steps compiles one pilot
 
 
 class Pilot(NamedTuple):
@@ -59,7 +60,7 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
         ValueError: If all of them explode.
     """
     system = build_system(design, truth, seed, purpose="pilot")
-    offsets, states, g = record(system, 0, pilot_size(design, system))[:3]
+    offsets, states, g = record(system, 0, pilot_size(design, system), least=PILOT_ROOM)[:3]
     states, g = from_first_process((states, g))
     sound = np.repeat(np.isfinite(states[offsets[1:] - 1]), np.diff(offsets))
     if not sound.any():
