@@ -19,11 +19,7 @@ _MOST_ROWS = 13  # of a table by n
 
 def limit_sections(limit: Limit) -> list[Section]:
     """Delta and the closest coefficients."""
-    values, errors = (
-        [*part.xi.values(), *part.shifts.values(), *part.beta]
-        for part in (limit.closest, limit.closest_error)
-    )
-    rows = list(zip(_coefficient_names(limit), map(_with_error, values, errors), strict=True))
+    rows = _closest(limit)
     title = (
         f"{limit.name}: delta = {_with_error(limit.delta, limit.delta_error)} nats per "
         f"individual, from {limit.paths:,} paths; d = {limit.dimension}"
@@ -42,6 +38,9 @@ def sweep_sections(result: Sweep) -> list[Section]:
         "Brackets hold 95% intervals; +/- is one standard error."
     )
     sections: list[Section] = [[heading], _limits(result), _unreliable(result)]
+    wrong = [model.limit for model in result.models if abs(model.delta) > 0]
+    if rows := [[w.name, ", ".join(map(" = ".join, _closest(w)))] for w in wrong if w.dimension]:
+        sections.append(TextTable(["model", "its coefficients tend to"], rows, "<<"))
     checks = [(model.name, model.limit.step_check) for model in result.models]
     if rows := [[name, _with_error(*check)] for name, check in checks if check]:
         sections.append(TextTable(["model", "change in delta at half the step"], rows, "<"))
@@ -133,9 +132,15 @@ def _comparisons(result: Sweep) -> TextTable:
     return TextTable(headers, rows, "<>>><", title)
 
 
-def _coefficient_names(limit: Limit) -> list[str]:
+def _closest(limit: Limit) -> list[tuple[str, str]]:
+    """Each coefficient's name, and its value with its error."""
     xi, shifts, beta = limit.closest
-    return [*xi, *(f"shift:{name}" for name in shifts), *(f"b{k}" for k in range(len(beta)))]
+    names = [*xi, *(f"shift:{name}" for name in shifts), *(f"b{k}" for k in range(len(beta)))]
+    values, errors = (
+        [*part.xi.values(), *part.shifts.values(), *part.beta]
+        for part in (limit.closest, limit.closest_error)
+    )
+    return list(zip(names, map(_with_error, values, errors), strict=True))
 
 
 def _decimals(value: float, error: float) -> int:

@@ -11,7 +11,7 @@ from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.model import priors
 from sdebf_jax.model.bases import Basis, Curve, evaluate
-from sdebf_jax.model.design import Design, Truth
+from sdebf_jax.model.design import INTERCEPT, Design, Truth
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
@@ -24,9 +24,36 @@ MARGIN = 1.5  # room in a table for the states that a pilot is too small to reac
 ANCHOR_REACH = 3.0  # standard deviations from a mean within which version 0.1.0 kept zero
 
 
-def checked(design: Design, models: Model | str | Sequence[Model | str]) -> tuple[Model, ...]:
-    """The models, if they can be compared on this design. A drift's name stands for a model."""
-    listed = [models] if isinstance(models, Model | Drift | str) else list(models)
+Candidate = Model | Truth | str  # a drift's name stands for a model, and a truth for one point
+
+
+def point_model(theta: Truth, names: Sequence[str], name: str | None = None) -> Model:
+    """The model whose prior is a point mass at these coefficients, so that delta is K there."""
+    if theta.random or theta.sigma_covariates:
+        raise ValueError(
+            "A Truth that stands for a model gives only its drift's coefficients. Leave out "
+            "random and sigma_covariates."
+        )
+    xi, shifts = (
+        {find(key, known, "covariate"): value for key, value in block.items()}
+        for block, known in ((theta.xi, [INTERCEPT, *names]), (theta.shifts, names))
+    )
+    values = {f"b{k}": value for k, value in enumerate(theta.beta)} | xi
+    values |= {f"shift:{key}": value for key, value in shifts.items()}
+    shown = [f"{key}={v:.10g}" for key, v in values.items() if (key, v) != (INTERCEPT, 1)]
+    return Model(
+        theta.drift,
+        [key for key in xi if key != INTERCEPT],
+        shifts=list(shifts),
+        prior=priors.each({key: priors.fixed(value) for key, value in values.items()}),
+        name=name or " at ".join(filter(None, [theta.drift.name, ", ".join(shown)])),
+    )
+
+
+def checked(design: Design, models: Candidate | Sequence[Candidate]) -> tuple[Model, ...]:
+    """The models, if they can be compared on this design."""
+    listed = [models] if isinstance(models, Candidate | Drift) else list(models)
+    listed = [point_model(m, design.names) if isinstance(m, Truth) else m for m in listed]
     found = tuple(model if isinstance(model, Model) else Model(model) for model in listed)
     if not found:
         raise ValueError("A study needs at least one model.")

@@ -89,7 +89,7 @@ class Limit(Displayed):
 def kl_rate(
     design: Design,
     truth: Truth,
-    model: Model | str,
+    model: Model | Truth | str,
     *,
     seed: int = 0,
     paths: int | None = None,
@@ -111,7 +111,8 @@ def kl_rate(
     Args:
         design: The experiment.
         truth: The drift that generates the data.
-        model: The candidate, or the name of its drift.
+        model: The candidate, or the name of its drift. A `Truth` is one theta, and then delta is
+            K(truth, theta).
         seed: Fixes the paths, and with them any shared covariate.
         paths: The least number of individuals. By default 100,000, or fewer if they are long.
         step_check: Also halve the time step, and report how far delta moves.
@@ -127,6 +128,8 @@ def kl_rate(
     >>> limit = kl_rate(Design(steps=4), Truth("constant", [3.0]), bounded)
     >>> round(limit.delta, 9), limit.closest.beta.tolist()
     (2.0, [1.0])
+    >>> round(kl_rate(Design(steps=4), Truth("constant", [3.0]), Truth("constant", [2.0])).delta, 9)
+    0.5
     """
     if isinstance(model, list | tuple):
         raise ValueError("kl_rate takes one model. Call it for each, or use sweep.")

@@ -16,7 +16,7 @@ from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model import diffusions, drifts, formula, priors
 from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
-from sdebf_jax.studies.candidates import checked, refuse_paper_prior
+from sdebf_jax.studies.candidates import checked, point_model, refuse_paper_prior
 from sdebf_jax.studies.result import Sweep
 from sdebf_jax.studies.sweep import sweep
 from sdebf_jax.wording import find, some
@@ -192,11 +192,14 @@ class _Covariate(_Table):
         return CovariateSDE(**process) if self.values is None else self.values
 
 
-class _Truth(_Table):
-    drift: str
+class _Point(_Table):
     beta: Annotated[list[float], pydantic.BeforeValidator(_listed)] = []
     xi: dict[str, float] = {}
     shifts: dict[str, float] = {}
+
+
+class _Truth(_Point):
+    drift: str
     random: dict[str, Annotated[float, Field(ge=0)]] = {}
     sigma_covariates: dict[str, float] = {}
 
@@ -218,6 +221,7 @@ class _Truth(_Table):
 
 
 class _Model(_Table):
+    at: _Point | None = None
     name: str | None = None
     drift: str = "linear"
     covariates: _Names = []
@@ -227,6 +231,13 @@ class _Model(_Table):
     def model(self, at: str, names: tuple[str, ...]) -> Model:
         with _at(f"{at}.drift"):
             drift = drifts.get(self.drift)
+        if self.at is not None:
+            with _at(f"{at}.at"):
+                if others := self.given("at", "drift", "name"):
+                    raise ValueError(
+                        f"It fixes every coefficient, so leave out {some(sorted(others))}."
+                    )
+                return point_model(Truth(drift, **self.at.given()), names, self.name)
         with _at(f"{at}.prior"):
             refuse_paper_prior(prior := priors.get(self.prior))
         with _at(f"{at}.covariates"):

@@ -31,7 +31,7 @@ _MOST_DELTA_PATHS = 10**9  # by default
 def sweep(
     design: Design,
     truth: Truth,
-    models: Sequence[Model | str],
+    models: Sequence[Model | Truth | str],
     n: Sequence[int],
     *,
     replicates: int = 20,
@@ -57,7 +57,7 @@ def sweep(
     Args:
         design: The experiment.
         truth: The drift that generates the data.
-        models: The candidates, with distinct names.
+        models: The candidates, with distinct names. A `Truth` is a model of one theta.
         n: The numbers of individuals.
         replicates: The number of independent data sets.
         seed: Fixes all noise.

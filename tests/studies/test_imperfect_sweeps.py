@@ -10,6 +10,7 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.studies import denominator, stream
 from sdebf_jax.studies.limit import kl_rate
 from sdebf_jax.studies.simulate import simulate
+from sdebf_jax.studies.study_file import read_study
 from sdebf_jax.studies.sweep import sweep
 
 
@@ -35,15 +36,15 @@ def log_ratio(y, times, sigma, mean, covariance):
     return true - stats.norm(0, sigma * np.diff(times) ** 0.5).logpdf(np.diff(y)).sum()
 
 
-def closest_line(mean, covariance, dt):
-    """delta and beta of the Euler line with sigma = 1, for readings of this law dt apart."""
+def closest_line(mean, covariance, dt, beta=None):
+    """K and beta of the Euler line with sigma = 1, by default the best, for readings dt apart."""
     second = covariance + np.outer(mean, mean)
     x, xx, xy = mean[:-1].sum(), np.trace(second[:-1, :-1]), np.trace(second, 1)
     u, V = np.array([mean[-1] - mean[0], xy - xx]), dt * np.array([[len(mean) - 1, x], [x, xx]])
     squares = xx - 2 * xy + np.trace(second[1:, 1:])
     entropy = np.linalg.slogdet(covariance[1:, 1:] / dt)[1] + len(mean) - 1
-    beta = np.linalg.solve(V, u)
-    return (squares / dt - entropy - u @ beta) / 2, beta
+    beta = np.linalg.solve(V, u) if beta is None else np.array(beta)
+    return (squares / dt - entropy + beta @ V @ beta) / 2 - u @ beta, beta
 
 
 def streamed(design, truth, n):
@@ -95,11 +96,14 @@ def test_a_model_that_holds_the_readings_law_has_no_delta(truth):
 
 
 @slow
-def test_log_in_over_n_reaches_the_closed_form():
-    design, truth, readings = reverting(3, 0.3, 0.8)
-    result = sweep(design, truth, [Model(prior="normal:0,1")], [100, 1000, 20_000], seed=1)
-    value, low, high = result[0].rates.limit
-    assert abs(value + closest_line(*readings, 0.75)[0]) < high - low < 0.01
+def test_in_the_example_log_in_over_n_reaches_the_closed_form():
+    result = read_study("imperfect").run()
+    readings = law(np.linspace(0, 5, 101), 0.0, 1.0, 0.5, -1.0, [0.8], 10, 0.2)
+    for name, beta in (("linear", None), ("true coefficients", [0.5, -1])):
+        delta, (value, low, high) = closest_line(*readings, 0.5, beta)[0], result[name].rates.limit
+        assert abs(value + delta) < high - low < 0.02
+        assert abs(result[name].delta - delta) < 4 * result[name].delta_error < 0.03
+    assert "b1 = -0.4" in str(result)
 
 
 @slow
