@@ -4,7 +4,10 @@ import pkgutil
 import re
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[2] / "docs" / "simulation.md").read_text()
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "simulation.md").read_text()
 
 
 def test_the_examples_run():
@@ -23,3 +26,11 @@ def test_each_path_is_the_home_of_what_it_names():
     for path in paths:
         home = pkgutil.resolve_name(f"sdebf_jax.{path}").__module__
         assert home == f"sdebf_jax.{path.rpartition('.')[0]}"
+
+
+@pytest.mark.slow
+def test_the_example_of_imperfect_data_runs():
+    page, names = (DOCS / "imperfect.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert len(names["panel"].state) == 50 * 11
+    assert names["limit"].closest.beta == pytest.approx([0.26, -0.43], abs=0.01)

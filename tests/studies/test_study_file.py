@@ -99,7 +99,14 @@ def test_a_mistake_is_reported_with_its_key(tmp_path, right, wrong, message):
 
 def test_examples_are_found_by_name():
     names = sorted(file.stem for file in EXAMPLES.glob("*.toml"))
-    assert names == ["corollary13", "corollary6", "theorem12", "theorem5"]
+    assert names == [
+        "corollary13",
+        "corollary6",
+        "correlated",
+        "imperfect",
+        "theorem12",
+        "theorem5",
+    ]
     assert all(len(read_study(name).models) > 1 for name in names)
     with pytest.raises(ValueError, match=r"no study file theorem7.*'theorem5'"):
         read_study("theorem7")
