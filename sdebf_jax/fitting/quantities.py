@@ -55,7 +55,7 @@ def _of_line(fitted: Fitted, reach: float) -> dict[str, Estimate]:
     found["half_life"] = half_life(found["rate"])
     if not subset.shifts.any():  # multipliers alone leave the level where it is
         return found
-    for j in np.flatnonzero(subset.multipliers | subset.shifts):
+    for j in np.flatnonzero(subset.multipliers | subset.shifts).tolist():
         # level(end) - level(start) = (pull(step) - rate(step) pull / rate (start)) / rate(end).
         # With start = end that is the slope, and for an indicator it is the change from 0 to 1.
         step, start, end = units[j] / summary.scale[j], means, means
