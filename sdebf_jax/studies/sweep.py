@@ -31,7 +31,7 @@ from sdebf_jax.studies.simulator import Simulator
 def sweep(
     design: Design,
     truth: Truth,
-    models: Sequence[Model | str],
+    models: Sequence[Model | Truth | str],
     n: Sequence[int],
     *,
     grid: Mapping[str, Any] | Sequence[Cell] | None = None,
@@ -59,7 +59,7 @@ def sweep(
     Args:
         design: The experiment.
         truth: The drift that generates the data.
-        models: The candidates, with distinct names.
+        models: The candidates, with distinct names. A `Truth` is a model of one theta.
         n: The numbers of individuals.
         grid: Values by key, such as "truth.beta", "design.horizon" or "covariates.z.sigma". Every
             combination is a cell, and all cells have the same noise.
