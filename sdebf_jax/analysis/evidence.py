@@ -120,7 +120,8 @@ def evidence(
     >>> round(evidence(panel, model).log_evidence, 5)
     -0.09657
     """
-    model, estimator = model or Model(), methods.get(method, draws)
+    model = model or Model()
+    estimator = methods.get(model.method or method, model.draws or draws)
     prior: priors.Prior
     fingerprint: tuple[float, ...]
     if isinstance(data, Statistics):

@@ -112,6 +112,7 @@ class System:
         effects: The random effects in the drift.
         sigma_effect: The random effect in log sigma, if any.
         sigma_slopes: (p,): log sigma also has these multiples of the covariates. Or None.
+        recorded: Each covariate's function in the data, or None if those are the truth's own.
         readings: None if the data are every state, exactly.
         steps: The number on the longest grid. With None, a walk lasts as long as its own longest
             grid and other lengths need no new code, but it has no reverse-mode derivative.
@@ -136,6 +137,7 @@ class System:
     effects: tuple[Effect, ...] = ()
     sigma_effect: Effect | None = None
     sigma_slopes: ArrayLike | None = None
+    recorded: tuple[Partial | None, ...] | None = None
     readings: Readings | None = None
     steps: int | None = dataclasses.field(default=None, metadata={"static": True})
     reflect: bool = dataclasses.field(default=False, metadata={"static": True})

@@ -52,13 +52,13 @@ def first_belief(walk: Walk) -> Belief:
 def predicted(belief: Belief, node: jax.Array, walk: Walk, step: Step, time: Any) -> Belief:
     """The belief after one step, of which only the length and the covariates are used."""
     system, (mean, covariance) = walk.system, belief
-    f, pull = jax.vjp(lambda v: effects.own_drift(system, v[1:], v[0], step.g, time), mean)
+    f, pull = jax.vjp(lambda v: effects.own_drift(system, v[1:], v[0], step.true_g, time), mean)
     (gradient,) = pull(jnp.ones_like(f))
     # An error may put the mean where the path never goes, and f or sigma is undefined.
     f, gradient, sigma = (
         jnp.where(jnp.isfinite(a), a, 0) for a in (f, gradient, walk.sigma(mean[0]))
     )
-    sigma = effects.own_sigma(system, node, jnp.where(sigma == 0, walk.scale, sigma), step.g)
+    sigma = effects.own_sigma(system, node, jnp.where(sigma == 0, walk.scale, sigma), step.true_g)
     jacobian = (gradient * jnp.broadcast_to(step.dt, f.shape)[None]).at[0].add(1)  # of X' in v
     row = sum(one[None] * other for one, other in zip(jacobian, covariance, strict=True))
     row = row.at[0].set(sum(jacobian * row) + sigma**2 * step.dt)  # Cov(X', v')

@@ -32,9 +32,10 @@ class Step(NamedTuple):
     x: jax.Array
     x_next: jax.Array
     dt: jax.Array  # 0 past an individual's last time
-    g: jax.Array  # (p,) if shared, else (p, ...)
+    g: jax.Array  # as the data record it: (p,) if shared, else (p, ...)
     drift: jax.Array
     sigma: jax.Array  # the design's, without the truth's effects on it
+    true_g: jax.Array  # as the truth's drift takes it
 
 
 def rows(values: ArrayLike, like: jax.Array) -> jax.Array:
@@ -92,12 +93,14 @@ class Walk:
         """Take steps 2 pair and 2 pair + 1."""
         normals = stored(self._normals, self._keys, pair)
         z_normals = None if state.z is None else stored(self._normals, self._process_keys, pair)
-        steps = []
+        steps, transforms = [], [transform for _, transform in self.system.covariates]
         for half in (0, 1):
             point, x = 2 * pair + half, state.x
-            g, sigma = self._covariates(state.z, point), self.sigma(x)
+            g, sigma = self._covariates(state.z, point, transforms), self.sigma(x)
+            others = self.system.recorded
+            recorded = g if others is None else self._covariates(state.z, point, others)
             state, drift, dt = stored(self._move, state, g, sigma, point, half, normals, z_normals)
-            steps.append(Step(x, state.x, dt, g, drift, sigma))
+            steps.append(Step(x, state.x, dt, recorded, drift, sigma, g))
         return state, steps
 
     def time(self, point: jax.Array) -> jax.Array:
@@ -165,17 +168,17 @@ class Walk:
         inverse_sd = lax.rsqrt(jnp.where(chosen & (variance > 0), variance, 1))
         return jnp.where(chosen, z + first / span, 0), inverse_sd
 
-    def _covariates(self, z: jax.Array | None, point: jax.Array) -> jax.Array:
+    def _covariates(self, z: jax.Array | None, point: jax.Array, transforms: Any) -> jax.Array:
         """g at a point of the grid, (p,) if shared and else (p, ...)."""
         if z is not None and self._standardisation is not None:
             mean, inverse_sd = self._standardisation
             z = (z - mean) * inverse_sd
-        if z is not None and all(s is None and t is None for s, t in self.system.covariates):
+        if z is not None and all(part is None for part in (*self._sources, *transforms)):
             return z
         time = self.time(point)
         own = iter(() if z is None else z)
         values = []
-        for source, (_, transform) in zip(self._sources, self.system.covariates, strict=True):
+        for source, transform in zip(self._sources, transforms, strict=True):
             if source is None:
                 value = next(own)
             elif isinstance(source, Signal):

@@ -97,6 +97,8 @@ class Design:
         measurement_error: The standard deviation of a normal error in each state that they keep.
         step: The length of a step, in place of `steps`. The paths of a longer horizon then begin
             with those of a shorter one.
+        recorded: Functions by covariate that the data hold in place of `transforms`, which then
+            serve only the truth. A model's own transforms reach a simulation in this way.
 
     >>> Design(steps=100, x0=Uniform(-1, 1), covariates={"z": CovariateSDE()}).names
     ('z',)
@@ -115,6 +117,9 @@ class Design:
     observe_every: int = 1
     measurement_error: float = 0.0
     step: float | None = None
+    recorded: Mapping[str, Callable[[jax.Array], jax.Array]] = dataclasses.field(
+        default_factory=dict
+    )
 
     def __post_init__(self) -> None:
         def settle(name: str, value: object) -> None:
@@ -147,8 +152,9 @@ class Design:
         if len({fold(name) for name in self.names}) < len(self.names):
             raise ValueError(f"Two covariates' names are too like each other: {self.names}.")
         self.mixing()
-        settle("transforms", _by_covariate(self.transforms, self.names))
-        for name, transform in self.transforms.items():
+        for field in ("transforms", "recorded"):
+            settle(field, _by_covariate(getattr(self, field), self.names))
+        for name, transform in (*self.transforms.items(), *self.recorded.items()):
             _check_elementwise(transform, f"The transform of {name!r}")
 
     @property

@@ -40,6 +40,8 @@ class Model:
         start: "free" for a normal X(0), or "first" for the density given the first reading.
         sigma_covariates: Columns on which log sigma depends.
         plain: Take the paper's model even though sigma is unknown.
+        method: Its own estimator, in place of the one given to `sweep` or `evidence`.
+        draws: Likewise, the most draws that the estimator may use.
 
     The four allowances from `random` on default to "auto", "auto", "exact" and "free". With `plain`
     or a known sigma, they default to "none", "none", "euler" and "first".
@@ -61,6 +63,8 @@ class Model:
     start: str | None = None
     sigma_covariates: tuple[str, ...] = ()
     plain: bool = False
+    method: Any = None
+    draws: int | None = None
 
     def __init__(
         self,
@@ -78,6 +82,8 @@ class Model:
         start: str | None = None,
         sigma_covariates: str | Sequence[str] = (),
         plain: bool = False,
+        method: Any = None,
+        draws: int | None = None,
     ) -> None:
         family = drifts.get(drift)
         fields: dict[str, Any] = {
@@ -89,6 +95,8 @@ class Model:
             "transforms": dict(transforms or {}),
             "sigma_covariates": names(sigma_covariates),
             "plain": bool(plain),
+            "method": method,
+            "draws": draws,
         }
         if random is not None:
             fields["random"] = allowances.random_effects(random)
@@ -103,6 +111,12 @@ class Model:
         for field, value in fields.items():
             object.__setattr__(self, field, value)
         label = f"{family.name} [{', '.join(self.terms)}]" if self.terms else family.name
+        if method is not None:
+            label += f" by {method}"
+        if draws is not None:
+            label += (
+                f", {draws:.12g} draws" if isinstance(draws, int | float) else f", {draws} draws"
+            )
         object.__setattr__(self, "name", name or label)
 
     def restricted(self, covariates: Sequence[str], shifts: Sequence[str] = ()) -> "Model":

@@ -50,9 +50,9 @@ def sweep_sections(result: Sweep) -> list[Section]:
         rows = [row for model in result.models for row in _rate_rows(model)]
         headers = ["model", "rate", "measured", "theory", "from n"]
         sections.append(TextTable(headers, rows, "<<"))
-    if len(result.models) > 1:
+    if len(result.rivals) > 1:
         sections += [_choices(result), _comparisons(result)]
-    return sections
+    return sections + _estimators(result)
 
 
 def grid_sections(result: GridSweep) -> list[Section]:
@@ -152,13 +152,40 @@ def _rate_rows(model: Trajectories) -> list[list[str]]:
 
 
 def _choices(result: Sweep) -> TextTable:
-    choices, count = result.choices(), len(result.n)
+    every, count = result.choices(), len(result.n)
+    choices = {model.name: every[model.name] for model in result.rivals}
     shown = range(count - 1, -1, -math.ceil(count / _MOST_ROWS))[::-1]
     rows = [
         [f"{result.n[j]:,}"] + [_interval(np.array(chance)[:, j], 2) for chance in choices.values()]
         for j in shown
     ]
     return TextTable(["n", *choices], rows, title="Chance that each model has the highest evidence")
+
+
+def _estimators(result: Sweep) -> list[Section]:
+    rows, lines = [], []
+    for name, one in result.estimators().items():
+        for j, n in enumerate(result.n):
+            errors = (one.actual_error[j], one.bias[j], one.stated_error[j])
+            shown = [f"{error:.2g}" if math.isfinite(error) else "-" for error in errors]
+            cost = f"{one.reliable_share[j]:.0%}", f"{one.seconds[j]:.2g}"
+            rows.append(["" if j else name, "" if j else one.reference, f"{n:,}", *shown, *cost])
+        if one.collapses_at:
+            lines.append(
+                f"{name} collapses at n = {one.collapses_at:,}: most values are then unreliable."
+            )
+    headers = [
+        "model",
+        "reference",
+        "n",
+        "actual error",
+        "bias",
+        "stated error",
+        "reliable",
+        "seconds",
+    ]
+    title = "Estimators: root mean square errors in nats, and the time for one evidence"
+    return [TextTable(headers, rows, "<<", title), lines] if rows else []
 
 
 def _comparisons(result: Sweep) -> TextTable:

@@ -1,5 +1,6 @@
 """A sweep's figure: trajectories and bands against n, with the theory dashed beside them."""
 
+import dataclasses
 import functools
 import string
 from collections.abc import Callable, Sequence
@@ -11,7 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from sdebf_jax.report import accuracy_plot
 from sdebf_jax.report.plots import COLOURS, NotebookFigure
+from sdebf_jax.studies.rates import finite_mean
 from sdebf_jax.studies.result import Sweep, Trajectories
 from sdebf_jax.wording import printable
 
@@ -29,6 +32,8 @@ def figure(result: Sweep) -> Figure:
         model.name: {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % 5], "markersize": 3}
         for i, model in enumerate(result.models)
     }
+    estimators, shown = accuracy_plot.panels(result, styles), result
+    result = dataclasses.replace(result, models=tuple(result.rivals))
     panels = [_limit]
     if any(abs(model.delta) > 0 for model in result.models):
         panels.append(_distance)
@@ -37,7 +42,7 @@ def figure(result: Sweep) -> Figure:
     if len(result.models) > 1:
         panels += [_bayes_factors, _choices]
     page = panels_of(
-        [functools.partial(draw, result=result, styles=styles) for draw in panels],
+        [functools.partial(draw, result=result, styles=styles) for draw in panels] + estimators,
         xscale="log",
         xlabel="individuals, $n$",
     )
@@ -45,12 +50,12 @@ def figure(result: Sweep) -> Figure:
     keys: dict[str, Any] = {printable(name): Line2D([], [], **styles[name]) for name in styles}
     handles = [*keys.values(), Line2D([], [], color="0.3", **THEORY), Patch(color="0.85")]
     place = {"loc": "outside lower center", "ncols": 3}
-    if len(panels) == 5:
+    if len(page.axes) == 5:
         place = {"loc": "center", "bbox_to_anchor": (0.85, 0.27)}
     labels = [*keys, "theory", "middle 90% of replicates"]
-    if any(_doubtful(model).any() for model in result.models):
+    if any(_doubtful(model).any() for model in shown.models):
         handles.append(Line2D([], [], color="0.3", **_UNRELIABLE))
-        labels.append("unreliable, and left out")
+        labels.append("unreliable, and in no rate")
     legend = page.legend(handles, labels, frameon=False, fontsize=9, **place)  # type: ignore
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -155,7 +160,3 @@ def _frame(axes: Axes, bundles: list[np.ndarray], limits: list[float]) -> None:
 def _band(values: np.ndarray) -> np.ndarray:
     columns = (column[np.isfinite(column)] for column in values.T)
     return np.array([np.quantile(c, [0.05, 0.95]) if len(c) else [np.nan] * 2 for c in columns]).T
-
-
-def finite_mean(values: np.ndarray) -> np.ndarray:
-    return np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)

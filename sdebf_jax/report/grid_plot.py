@@ -11,11 +11,12 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from sdebf_jax.report.convergence_plot import THEORY, finite_mean, panels_of
+from sdebf_jax.report.convergence_plot import THEORY, panels_of
 from sdebf_jax.report.plots import COLOURS, caption
 from sdebf_jax.studies import grid
 from sdebf_jax.studies.grid_result import GridSweep
 from sdebf_jax.studies.horizons import HorizonRates, horizon_of
+from sdebf_jax.studies.rates import finite_mean
 from sdebf_jax.studies.result import Sweep
 
 _MOST_POWERS, _MOST_SERIES, _MOST_TICKS = 5, 8, 12
@@ -39,8 +40,12 @@ def figure(result: GridSweep) -> Figure:
         panels = [functools.partial(_per_time, result)]
         for contains in sorted({not one.delta.any() for one in result.horizons[: len(names)]}):
             panels.append(functools.partial(_in_total, result, contains))
-    if len(names) > 1:
-        panels += [functools.partial(_power, layout, name) for name in names[:_MOST_POWERS]]
+    if len(result[0].rivals) > 1:
+        rivals = [model.name for model in result[0].rivals]
+        winners = [m for m in rivals if any(np.any(c.power(m).value > 0) for c in result.cells)]
+        panels += [
+            functools.partial(_power, layout, m) for m in winners[:_MOST_POWERS] or rivals[:1]
+        ]
         panels.append(functools.partial(_phases, layout))
     page = panels_of(panels)
     keys = [Patch(color=_colour(i), label=caption(name)) for i, name in enumerate(names)]
@@ -111,7 +116,7 @@ def _power(layout: Layout, name: str, axes: Axes) -> str:
     axes.set(
         ylim=(-0.03, 1.03), ylabel=f"chance of $B_n>{points[0][1].bayes_factor:g}$ against all"
     )
-    return f"Power for {caption(name, 24)}"
+    return f"Power: {caption(name, 24)}"
 
 
 def _phases(layout: Layout, axes: Axes) -> str:
@@ -158,7 +163,7 @@ def _in_total(result: GridSweep, contains_truth: bool, axes: Axes) -> str:
             axes.set_yscale("log" if np.isfinite(height).any() else "linear")
         axes.plot(total.T, height.T, ".-", color=_colour(i), linewidth=0.8)
         axes.plot(total.flat[[0, -1]], theory.flat[[0, -1]], color=_colour(i), **THEORY)
-    distance = r"$|\log I+n\delta(T)|\,/\,nT$, root mean square"
+    distance = r"$|\log I+n\delta(T)|\,/\,nT$, r.m.s."
     axes.set(
         xscale="log", xlabel="$nT$", ylabel=r"mean of $\log I$" if contains_truth else distance
     )

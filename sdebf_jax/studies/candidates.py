@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.joint import check_names
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.spans import Sums
@@ -69,13 +70,20 @@ def checked(design: Design, models: Candidate | Sequence[Candidate]) -> tuple[Mo
                 f"Model {model.name!r} has its own diffusion. In a study every model has the "
                 "design's, so set it there."
             )
-        for name, transform in model.transforms.items():
-            if design.transforms.get(find(name, design.names, "covariate")) is not transform:
-                raise ValueError(
-                    f"Model {model.name!r} transforms {name!r}. In a study every model sees the "
-                    "same covariates, so give the transform to the design."
-                )
+        as_recorded(design, [model])
+        methods.get(model.method or "auto", model.draws)
     return found
+
+
+def as_recorded(design: Design, models: Sequence[Model]) -> Design:
+    """The design whose data hold the covariates as these models, which agree, transform them."""
+    own = {
+        name: transform
+        for model in models
+        for given, transform in model.transforms.items()
+        if transform != design.transforms.get(name := find(given, design.names, "covariate"))
+    }
+    return dataclasses.replace(design, recorded={**design.recorded, **own}) if own else design
 
 
 def refuse_paper_prior(prior: priors.Prior) -> None:
@@ -116,6 +124,11 @@ class Candidates:
     ) -> "Candidates":
         """Fix knots, grids and scalings on a pilot simulation, so they are the same at every n."""
         placed = cls.on_states(models, design.names, *pilot(design, truth, seed=seed))
+        for name, centre in zip(design.names, placed.centre, strict=True):
+            if not np.isfinite(centre):
+                raise ValueError(
+                    f"A model's transform of {name!r} is not finite on all its values."
+                )
         return dataclasses.replace(placed, exact=is_exact(design, truth))
 
     @classmethod
@@ -174,8 +187,13 @@ class Candidates:
             masks[1, row, self.columns(model.shifts)] = True
         return Subsets(*masks)
 
+    def method(self, position: int, usual: methods.Method) -> methods.Method:
+        """A model's estimator: its own, or else the study's."""
+        model = self.models[position]
+        return methods.get(model.method or usual, model.draws)
+
     def groups(self) -> list[tuple[int, ...]]:
-        """The positions of models that share a drift and a prior, and so are scored together."""
-        kinds = [(model.drift, model.prior, bool(model.shifts)) for model in self.models]
+        """The positions of models that share a drift, a prior and a method: they go together."""
+        kinds = [(m.drift, m.prior, bool(m.shifts), m.method, m.draws) for m in self.models]
         first = [kinds.index(kind) for kind in kinds]
         return [tuple(i for i, j in enumerate(first) if j == head) for head in dict.fromkeys(first)]

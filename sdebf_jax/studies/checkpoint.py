@@ -87,8 +87,9 @@ class Checkpoint:
     refusals: dict[Scoring, str] = dataclasses.field(default_factory=dict)
 
     def scorings(self, method: Method) -> list[Scoring]:
-        """The names of the ledgers that hold all the models' evidences by this method."""
-        return [Scoring(group, method_key(method)) for group in self.candidates.groups()]
+        """The names of the ledgers of all the models' evidences, by their own method or this."""
+        groups, own = self.candidates.groups(), self.candidates.method
+        return [Scoring(group, method_key(own(group[0], method))) for group in groups]
 
     def scored(self, method: Method) -> np.ndarray:
         """The keys of the data sets on which this method has scored every model."""

@@ -1,6 +1,7 @@
 """Compute the sums and evidences that a checkpoint lacks, and save it along the way."""
 
 import contextlib
+import time
 from collections.abc import Generator, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from sdebf_jax.inference.scoring import score
 from sdebf_jax.kernels.interfaces import LogEvidence, Method, Status
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.studies import processes
-from sdebf_jax.studies.checkpoint import Checkpoint, Scoring
+from sdebf_jax.studies.checkpoint import Checkpoint, Scoring, method_key
 from sdebf_jax.studies.folder import Folder
 from sdebf_jax.studies.ledger import Ledger, NewRows, NewSums, keys, unpack
 from sdebf_jax.studies.progress import Advance, stage
@@ -53,8 +54,21 @@ def extend_evidences(
     total = sum(len(missing[scoring]) * len(scoring.models) for scoring in scorings)
     with stage("evidence", total, "values", progress and jax.process_index() == 0) as advance:
         for scoring, ledger in ledgers.items():
-            batches = _batches(checkpoint, scoring, missing[scoring], method, seed, advance)
+            own = checkpoint.candidates.method(scoring.models[0], method)
+            batches = _batches(checkpoint, scoring, missing[scoring], own, seed, advance)
             _gather(batches, NewRows(ledger), checkpoint.evidences, scoring, checkpoint, folder)
+
+
+def seconds(
+    checkpoint: Checkpoint, model: int, key: np.ndarray, method: Method, seed: int
+) -> np.ndarray:
+    """The time that one model's evidence takes on each data set under `key`, once compiled."""
+    scoring, times = Scoring((model,), method_key(method)), []
+    for one in (key[:1], *key[:, None]):
+        start = time.perf_counter()
+        _scored(checkpoint, scoring, one, method, seed)
+        times.append(time.perf_counter() - start)
+    return np.array(times[1:])
 
 
 def _gather(

@@ -26,6 +26,7 @@ from sdebf_jax.studies.recording import record
 from sdebf_jax.studies.spelling import canonical
 from sdebf_jax.studies.stream import PILOT_ROOM, pilot_size
 from sdebf_jax.studies.system import build_system
+from sdebf_jax.wording import find
 
 _POINTS = np.outer([-1, 1], np.geomspace(0.0013, 1300, 25)).ravel()
 _LONGEST = 64  # numbers that are listed; more are hashed
@@ -34,7 +35,7 @@ _WIDE = np.outer([-1, 1], np.geomspace(1.1e-6, 1.1e6, 48)).ravel()
 _QUANTILES = 160
 _TOLERANCE = 1e-9  # relative, for rounding on another machine
 # Fields that a description holds only if they have other values than these.
-_UNSTATED = {"observe_every": 1, "measurement_error": 0.0, "correlation": {}}
+_UNSTATED = {"observe_every": 1, "measurement_error": 0.0, "correlation": {}, "recorded": {}}
 
 
 @float64()
@@ -53,6 +54,8 @@ def describe(design: Design, truth: Truth, models: Sequence[Model], seed: int) -
     if (slopes := truth.sigma_slopes(design.names)).any():
         described["truth"]["sigma_covariates"] = slopes.tolist()
     described["design"].pop("step", None)  # steps and the horizon say the same
+    for model in described["models"]:  # evidences are kept by method
+        model.pop("method", None), model.pop("draws", None)
     described["design"]["covariate order"] = list(design.names)
     return {"seed": int(seed), **described}
 
@@ -158,6 +161,9 @@ def functions_of(design: Design, truth: Truth, models: Sequence[Model]) -> dict[
             lambda x: _at(truth.drift, x, truth.beta, design.span()), None
         )
     for i, model in enumerate(models):
+        for name, g in model.transforms.items():
+            covariate = find(name, design.names, "covariate")
+            found[f"models[{i}].transforms.{name}"] = Function(jax.vmap(g), covariate, _formula(g))
         if model.drift._source is not None:
             found[f"models[{i}].drift"] = Function(_family(model.drift), None)
     return found
@@ -171,8 +177,8 @@ def portray(
     if not functions:
         return {}
     arguments: dict[str | None, np.ndarray] = {None: _trial(design, truth, seed).state}
-    if design.transforms:
-        drawn = _trial(dataclasses.replace(design, transforms={}), truth, seed).g
+    if any(function.covariate for function in functions.values()):
+        drawn = _trial(dataclasses.replace(design, transforms={}, recorded={}), truth, seed).g
         for (name, given), z in zip(design.covariates.items(), drawn, strict=True):
             arguments[name] = z if isinstance(given, CovariateSDE) else np.hstack(given)
     portrait = {}

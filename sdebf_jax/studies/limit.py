@@ -13,7 +13,7 @@ from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.studies.candidates import Candidates, checked
+from sdebf_jax.studies.candidates import Candidates, as_recorded, checked
 from sdebf_jax.studies.closest import Closest, closest
 from sdebf_jax.studies.rates import jackknife_error
 from sdebf_jax.studies.simulator import Simulator
@@ -141,7 +141,8 @@ def kl_rate(
     """
     if isinstance(model, list | tuple):
         raise ValueError("kl_rate takes one model. Call it for each, or use sweep.")
-    candidates = Candidates.place(design, truth, checked(design, model), seed)
+    design = as_recorded(design, models := checked(design, model))
+    candidates = Candidates.place(design, truth, models, seed)
     simulator = Simulator(design, truth, seed, chunk, devices, progress)
     size = batch_size(design, usual_paths(design) if paths is None else paths)
     spans = segments(range(BATCHES), [size])

@@ -15,6 +15,7 @@ from sdebf_jax.model.design import Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import limit
+from sdebf_jax.studies.accuracy import Estimation
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.checkpoint import Checkpoint, stored_values
 from sdebf_jax.studies.folder import (
@@ -81,7 +82,12 @@ def _sweep(summary: dict[str, Any], table: Any) -> Sweep:
         rows = table[table["model"] == model["name"]]
         columns = (rows[name].to_numpy() for name in ("log_in", "error", "reliable", "method"))
         log_in, error, reliable, method = (a.reshape(replicates, len(n)) for a in columns)
-        models.append(Trajectories(n, log_in, error, reliable, method, _limit(model, position)))
+        estimation = None
+        if how := model.get("estimator"):
+            seconds = np.array(how["seconds"])
+            estimation = Estimation(how["method"], how["draws"], seconds, how["reference"])
+        found = _limit(model, position)
+        models.append(Trajectories(n, log_in, error, reliable, method, found, estimation))
     return Sweep(
         n,
         tuple(models),

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 
 from sdebf_jax.model.model import Model
+from sdebf_jax.studies.candidates import as_recorded
 from sdebf_jax.studies.folder import MANIFEST
 from sdebf_jax.studies.grid import Cell
 from sdebf_jax.studies.identity import describe, difference
@@ -31,6 +32,16 @@ class Part(NamedTuple):
     place: str = ROOT  # within the folder
 
 
+def alike(cell: Cell, models: Sequence[Model]) -> list[tuple[Model, ...]]:
+    """The models in groups, each of which has the same transforms."""
+    own = [as_recorded(cell.design, [model]).recorded for model in models]
+    return [
+        tuple(model for model, other in zip(models, own, strict=True) if other == one)
+        for i, one in enumerate(own)
+        if own.index(one) == i
+    ]
+
+
 def first_part(out: Path | None, cells: Sequence[Cell], models: Sequence[Model], seed: int) -> Part:
     """The cell and the models that the folder was begun with.
 
@@ -38,7 +49,7 @@ def first_part(out: Path | None, cells: Sequence[Cell], models: Sequence[Model],
     """
     stored = _manifests(out, MANIFEST).get(ROOT)
     if stored is None:
-        return Part(cells[0], tuple(models))
+        return Part(cells[0], alike(cells[0], models)[0])
     cell = next((cell for cell in cells if _holds(stored, _study(cell, seed))), cells[0])
     names = [model.name for model in models]
     found = _positions(stored, describe(cell.design, cell.truth, models, seed)["models"])
@@ -51,7 +62,7 @@ def first_part(out: Path | None, cells: Sequence[Cell], models: Sequence[Model],
 def parts(
     out: Path | None, cells: Sequence[Cell], models: Sequence[Model], seed: int
 ) -> list[list[Part]]:
-    """For each cell, the stored parts that serve it, and a new one for any other models."""
+    """For each cell, the stored parts that serve it, and new ones for any other models."""
     stored = _manifests(out, MANIFEST, f"{PARTS}/*/{MANIFEST}")
     described = describe(cells[0].design, cells[0].truth, models, seed)["models"]
     held = {place: _positions(manifest, described) for place, manifest in stored.items()}
@@ -62,9 +73,9 @@ def parts(
         for place, positions in held.items():
             if set(positions) <= set(left) and _holds(stored[place], study):
                 own[place], left = positions, [j for j in left if j not in positions]
-        if left:
-            place = next(free)
-            own[place], held[place], stored[place] = left, left, study
+        for new in alike(cell, [models[j] for j in left]):
+            place, positions = next(free), [models.index(model) for model in new]
+            own[place], held[place], stored[place] = positions, positions, study
         found.append([Part(cell, tuple(models[j] for j in own[at]), at) for at in own])
     return found
 
@@ -74,7 +85,11 @@ def _study(cell: Cell, seed: int) -> dict[str, Any]:
 
 
 def _holds(manifest: dict[str, Any], study: dict[str, Any]) -> bool:
-    return not any(difference(manifest.get(key), study[key]) for key in _STUDY)
+    """Whether a part is of this cell. What it records of the covariates follows from its models."""
+    stored = manifest | {
+        "design": manifest["design"] | {"recorded": study["design"].get("recorded")}
+    }
+    return not any(difference(stored[key], study[key]) for key in _STUDY)
 
 
 def _positions(manifest: dict[str, Any], described: list[Any]) -> list[Any]:
@@ -92,7 +107,7 @@ def _manifests(out: Path | None, *patterns: str) -> dict[str, dict[str, Any]]:
         for path in (path for pattern in patterns for path in sorted(out.glob(pattern))):
             try:
                 manifest = json.loads(path.read_bytes())
-                if {model["name"] for model in manifest["models"]}:
+                if {model["name"] for model in manifest["models"]} and manifest["design"] | {}:
                     study = {key: manifest[key] for key in (*_STUDY, "models")}
                     found[path.parent.relative_to(out).as_posix()] = study
             except (OSError, ValueError, KeyError, TypeError, RecursionError):

@@ -81,6 +81,11 @@ def convergence(
     return Rates(measured, missed, slope, spread, None, n[used][0].item(), long_enough)
 
 
+def finite_mean(values: np.ndarray) -> np.ndarray:
+    """Over the replicates that have a value, and NaN if none has."""
+    return np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)
+
+
 def jackknife_error(left_out: np.ndarray) -> np.ndarray:
     """The standard error of a statistic, from its values with each sample left out in turn."""
     return np.sqrt(len(left_out) - 1) * np.std(left_out, axis=0)

@@ -10,6 +10,7 @@ import numpy as np
 from sdebf_jax.display import Displayed, views
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import rates
+from sdebf_jax.studies.accuracy import Accuracy, Estimation, accuracy
 from sdebf_jax.studies.limit import Limit
 from sdebf_jax.studies.rates import Estimate, Rates
 from sdebf_jax.wording import find
@@ -30,6 +31,7 @@ class Trajectories:
         reliable: Whether that error is small and can be trusted.
         method: How each value was computed, or why it is NaN.
         limit: Delta and the closest coefficients, computed without these values.
+        estimation: The method and its cost, if any model of the sweep names its method or draws.
     """
 
     n: np.ndarray
@@ -38,6 +40,7 @@ class Trajectories:
     reliable: np.ndarray
     method: np.ndarray
     limit: Limit
+    estimation: Estimation | None = None
 
     @property
     def name(self) -> str:
@@ -112,10 +115,15 @@ class Sweep(Displayed):
         return len(self.exploded)
 
     @property
+    def rivals(self) -> list[Trajectories]:
+        """The models that compete. Of those that differ only in their estimators, the reference."""
+        return [m for m in self.models if not m.estimation or m.estimation.reference == m.name]
+
+    @property
     def best(self) -> Trajectories:
         """The model that wins in the limit: the least delta, then the least d, then most wins."""
-        nearest = min(self.models, key=lambda model: np.nan_to_num(model.delta, nan=np.inf))
-        equals = [m for m in self.models if m is nearest or _gap(nearest, m) == 0]
+        nearest = min(self.rivals, key=lambda model: np.nan_to_num(model.delta, nan=np.inf))
+        equals = [m for m in self.rivals if m is nearest or _gap(nearest, m) == 0]
         fewest = min(model.limit.dimension for model in equals)
         tied = [model for model in equals if model.limit.dimension == fewest]
         wins = rates.choices(np.stack([model.trusted for model in tied], axis=2))[0]
@@ -136,19 +144,34 @@ class Sweep(Displayed):
     def comparisons(self) -> list[Comparison]:
         """The best model against each of the others."""
         best = self.best
-        return [self.compare(best.name, model.name) for model in self.models if model is not best]
+        return [self.compare(best.name, model.name) for model in self.rivals if model is not best]
 
     def choices(self) -> dict[str, Estimate]:
         """For each model, the chance at each n that its evidence is the highest, as arrays."""
-        table = rates.choices(np.stack([model.trusted for model in self.models], axis=2))
-        return {model.name: Estimate(*table[:, :, i]) for i, model in enumerate(self.models)}
+        table = rates.choices(np.stack([model.trusted for model in self.rivals], axis=2))
+        blank = {model.name: Estimate(*np.full((3, len(self.n)), np.nan)) for model in self.models}
+        return blank | {
+            model.name: Estimate(*table[:, :, i]) for i, model in enumerate(self.rivals)
+        }
+
+    def estimators(self) -> dict[str, Accuracy]:
+        """Each model's errors and cost at each n, if any model names its method or draws."""
+        found = {}
+        for model in self.models:
+            if estimation := model.estimation:
+                other = self[estimation.reference]
+                known = other.reliable & (other is not model)
+                miss = model.log_in - np.where(known, other.log_in, np.nan)
+                found[model.name] = accuracy(estimation, self.n, miss, model.error, model.reliable)
+        return found
 
     def power(self, model: str | int, bayes_factor: float | None = None) -> Estimate:
         """The chance at each n that `model` beats every other by `bayes_factor`, as arrays."""
         factor = self.bayes_factor if bayes_factor is None else bayes_factor
         check_goal(factor, self.probability)
         own = self[model]
-        rivals = [other.trusted for other in self.models if other is not own]
+        same = own.estimation.reference if own.estimation else own.name
+        rivals = [other.trusted for other in self.rivals if other.name != same]
         lead = own.trusted - np.max(rivals, axis=0) if rivals else np.nan * own.trusted
         wins, count = (lead > math.log(factor)).sum(axis=0), np.isfinite(lead).sum(axis=0)
         return Estimate(*rates.wilson(wins, count))
@@ -198,7 +221,7 @@ class Sweep(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as `sdebf sweep --json` prints it."""
-        choices = self.choices()
+        choices, estimators = self.choices(), self.estimators()
         return {
             "n": self.n,
             "replicates": self.replicates,
@@ -208,6 +231,7 @@ class Sweep(Displayed):
                 | {"log_in": model.log_in, "error": model.error, "reliable": model.reliable}
                 | {"rates": model.rates, "chosen": choices[model.name]}
                 | {"power": self.power(model.name), "jackknife": model.limit.jackknife}
+                | ({"estimator": estimators[model.name]} if estimators else {})
                 for model in self.models
             ],
             "bayes_factor": self.bayes_factor,

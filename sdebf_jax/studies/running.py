@@ -12,9 +12,10 @@ from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Design
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import limit
+from sdebf_jax.studies.accuracy import Estimation
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.checkpoint import FAILURES, Checkpoint
-from sdebf_jax.studies.extending import extend_evidences, extend_sums
+from sdebf_jax.studies.extending import extend_evidences, extend_sums, seconds
 from sdebf_jax.studies.folder import Folder
 from sdebf_jax.studies.ledger import Ledger, keys, unpack
 from sdebf_jax.studies.result import Trajectories, tidy
@@ -28,13 +29,14 @@ _PER_EVIDENCE = 12  # numbers held for each, over the checkpoint, the result and
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """What a run asks of a part. The fields are arguments of `sweep`."""
+    """What a run asks of a part. Most fields are arguments of `sweep`."""
 
     n: np.ndarray
     replicates: int
     method: methods.Method
     delta_paths: int | None
     step_check: bool
+    timed: bool  # whether to measure what each model's evidence costs
 
     def batch_size(self, design: Design) -> int:
         """The individuals in each batch for delta."""
@@ -87,8 +89,24 @@ def run(
         folder.save(checkpoint)
         key = checkpoint.scored(method)
         table = tidy(_trajectories(checkpoint, key, method, limits, n)[0], *unpack(key))
+    if request.timed:
+        values = tuple(
+            dataclasses.replace(model, estimation=_estimation(request, simulator, checkpoint, i))
+            for i, model in enumerate(values)
+        )
     warnings = list(sweep_warnings(values, failures, sums, checkpoint.candidates))
     return Findings(values, failures, sums.exploded, warnings, table)
+
+
+def _estimation(
+    request: Request, simulator: Simulator, checkpoint: Checkpoint, model: int
+) -> Estimation:
+    own, kinds = checkpoint.candidates.method(model, request.method), methods.METHODS.items()
+    name = next((name for name, kind in kinds if kind is type(own)), repr(own))
+    cost = seconds(checkpoint, model, keys(1, request.n)[0], own, simulator.seed)
+    return Estimation(
+        name, getattr(own, "draws", None), cost, checkpoint.candidates.models[model].name
+    )
 
 
 def _trajectories(

@@ -250,6 +250,28 @@ class _Model(_Table):
     covariates: _Names = []
     shifts: _Names = []
     prior: str = "default"
+    transforms: dict[str, str] = {}
+    method: str | None = None
+    draws: Annotated[list[_Count], pydantic.BeforeValidator(_listed)] = []
+
+    def models(self, at: str, names: tuple[str, ...]) -> Iterator[Model]:
+        """One for each number of draws."""
+        with _at(f"{at}.transforms"):
+            own = {
+                find(k, names, "covariate"): _function(g, "z") for k, g in self.transforms.items()
+            }
+        with _at(f"{at}.method"):
+            method = self.method and find(self.method, methods.METHODS, "method")
+        model = self.model(at, names)
+        for draws in self.draws or [None]:
+            name = f"{self.name}, {draws} draws" if self.name and self.draws[1:] else self.name
+            yield dataclasses.replace(
+                model,
+                transforms=own,
+                method=method,
+                draws=draws,
+                name=name or (model.name if self.at else ""),
+            )
 
     def model(self, at: str, names: tuple[str, ...]) -> Model:
         with _at(f"{at}.drift"):
@@ -302,7 +324,9 @@ class _File(_Table):
         with _at("method"):
             find(self.method, methods.METHODS, "method")
         truth = self.truth.truth(design.names)
-        models = tuple(m.model(f"models[{i}]", design.names) for i, m in enumerate(self.models))
+        models = tuple(
+            one for i, m in enumerate(self.models) for one in m.models(f"models[{i}]", design.names)
+        )
         if models:
             with _at("models"):
                 checked(design, models)

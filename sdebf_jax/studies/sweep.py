@@ -16,7 +16,8 @@ from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import parts, running
-from sdebf_jax.studies.candidates import Candidates, checked, refuse_paper_prior
+from sdebf_jax.studies.accuracy import references
+from sdebf_jax.studies.candidates import Candidates, as_recorded, checked, refuse_paper_prior
 from sdebf_jax.studies.checkpoint import method_key
 from sdebf_jax.studies.grid import Cell, cell, combinations, naming, shrunk
 from sdebf_jax.studies.grid_result import GridSweep
@@ -68,7 +69,7 @@ def sweep(
         seed: Fixes all noise.
         out: A folder for the study, its checkpoints and its results. The same call resumes it,
             and more replicates, n, models or cells extend it.
-        method: The estimator of the evidence.
+        method: The estimator of the evidence, for the models that name none.
         delta_paths: Individuals simulated for delta. By default a tenth of the sweep's, and no
             fewer than `kl_rate` takes.
         step_check: Also halve the time step, and report how far each delta moves.
@@ -109,7 +110,8 @@ def sweep(
     for name, count in (("delta_paths", delta_paths), ("chunk", chunk)):
         if count is not None:
             check_count(count, name, 1)
-    request = Request(sizes, replicates, methods.get(method), delta_paths, step_check)
+    timed = any(model.method or model.draws for model in listed)
+    request = Request(sizes, replicates, methods.get(method), delta_paths, step_check, timed)
     show, several = os.isatty(2) if progress is None else progress, len(cells) > 1
     path = None if out is None else Path(out).expanduser()
     agreed = vars(request) | {
@@ -122,7 +124,7 @@ def sweep(
 
     @contextlib.contextmanager
     def opened(part: Part) -> Any:
-        at, design, truth = part.cell
+        (at, _, truth), design = part.cell, as_recorded(part.cell.design, part.models)
         with naming(at):
             placed = Candidates.place(design, truth, part.models, seed)
         request.refuse_if_too_large(placed, len(cells) * len(listed))
@@ -132,7 +134,8 @@ def sweep(
             yield simulator, *found
 
     with contextlib.ExitStack() as stack:
-        layout, root, folder = [[Part(one, listed, "")] for one in cells], None, None
+        layout = [[Part(one, own, "") for own in parts.alike(one, listed)] for one in cells]
+        root, folder = None, None
         fixed_step = all(one.design.step is not None for one in cells)
         if path is not None or jax.process_count() > 1:
             first = parts.first_part(path, [base, *cells], listed, seed)
@@ -174,6 +177,13 @@ def _joined(findings: list[Findings], models: Sequence[Model], seed: int) -> Swe
         raise ValueError(failures[0].reason)
     by_name = {model.name: model for part in findings for model in part.models}
     values = tuple(by_name[model.name] for model in models)
+    if values[0].estimation:
+        names = references(models, [one.reliable for one in values], [one.error for one in values])
+        values = tuple(
+            dataclasses.replace(one, estimation=one.estimation._replace(reference=name))
+            for one, name in zip(values, names, strict=True)
+            if one.estimation
+        )
     exploded = np.max([part.exploded for part in findings], axis=0)
     warnings = dict.fromkeys(notice for part in findings for notice in part.warnings)
     return Sweep(values[0].n, values, seed, exploded, tuple(warnings))

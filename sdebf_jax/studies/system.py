@@ -71,6 +71,9 @@ def build_system(
         return Signal(_padded(path), np.array(first), np.array((last - first) / design.steps))
 
     covariates = [Covariate(source(n), _partial(design.transforms.get(n))) for n in design.names]
+    recorded = tuple(
+        _partial({**design.transforms, **design.recorded}.get(n)) for n in design.names
+    )
     own = {
         name: design.covariates[name]
         for name, covariate in zip(design.names, covariates, strict=True)
@@ -118,6 +121,7 @@ def build_system(
         effects=tuple(effect for effect in effects if effect.role != "sigma"),
         sigma_effect=next((effect for effect in effects if effect.role == "sigma"), None),
         sigma_slopes=slopes if slopes.any() else None,
+        recorded=recorded if design.recorded else None,
         readings=readings,
         steps=design.steps * (1 + halved),
         reflect=design.reflects,

@@ -100,7 +100,7 @@ def test_cells_come_in_order_with_common_noise(tmp_path):
     assert len(frame) == 4 * 2 * 3 * 2 and frame.index.is_unique
     last = result[{"truth.beta": [0.5], "design.sigma": 2}]
     assert frame.log_in.iloc[-1] == last["zero"].log_in[-1, -1] and last is result[3]
-    assert "0.03125" in str(result) and len(result.plot().axes) == 4
+    assert "0.03125" in str(result) and len(result.plot().axes) == 3
 
 
 def test_new_values_compile_nothing(caplog):
@@ -233,7 +233,64 @@ def test_a_growing_horizon_has_the_closed_forms_values_and_rates():
             (b.discrepancy, 0, 0.01),
         ]:
             assert abs(found.value - theory) < found.high - found.low < widest
-    assert "delta per unit of time = 0.125" in str(result) and len(result.plot().axes) == 6
+    assert "delta per unit of time = 0.125" in str(result) and len(result.plot().axes) == 5
+
+
+def test_each_model_has_its_own_estimator_and_prior_draws_collapse(tmp_path, blank_plots):
+    few, many = (
+        dataclasses.replace(MODELS[0], method="prior", draws=k, name="") for k in (1000, 64_000)
+    )
+    result = run(models=[few, *MODELS, many], n=[20, 2000], out=tmp_path)
+    assert [m.method[0, 0] for m in result.models] == ["prior", "quadrature", "exact", "prior"]
+    found = result.estimators()
+    assert {one.reference for one in found.values()} == {"constant", "zero"}
+    assert [one.collapses_at for one in found.values()] == [2000, None, None, None]
+    misses = result[few.name].log_in[:, 0] - [exact_log_in(replicate=r) for r in range(3)]
+    assert found[few.name].actual_error[0] == pytest.approx(np.mean(misses**2) ** 0.5, abs=1e-5)
+    assert found[few.name].stated_error[0] == pytest.approx(
+        8 * found[many.name].stated_error[0], 0.2
+    )
+    assert result.choices()["constant"].value[-1] == 1 and len(result.comparisons()) == 1
+    assert "1000 draws collapses at n = 2,000" in str(result)
+    assert as_json(sb.load_sweep(tmp_path)) == as_json(result)
+
+
+OWN = """
+n = [30]
+replicates = 3
+delta_paths = 96
+design.steps = 4
+covariates.z = { values = [[-1.0], [0.5], [2.0]], transform = "z^2" }
+truth = { drift = "constant", beta = [1.0], xi = { intercept = 0.0, z = 1.0 } }
+[[models]]
+name = "own"
+drift = "constant"
+covariates = "z"
+prior = "normal:0,1; intercept=fixed:0; b0=fixed:1"
+transforms = { z = "max(z, -2000)" }
+[[models]]
+drift = "constant"
+covariates = "z"
+"""
+
+
+def test_a_models_own_transform_takes_the_covariate_as_it_is_drawn(tmp_path, blank_plots):
+    (file := tmp_path / "own.toml").write_text(OWN)
+    study, z = sb.read_study(file), np.tile([-1.0, 0.5, 2.0], 10)
+    own, usual = study.run(out=tmp_path / "run").models
+    x = sb.simulate(study.design, study.truth, 30, seed=0).state[4::5]
+    evidence = (z @ x) ** 2 / (2 * (1 + z @ z)) - np.log(1 + z @ z) / 2
+    assert own.log_in[0, 0] == pytest.approx(evidence - z**2 @ (x - z**2 / 2), abs=1e-6)
+    delta = (np.mean(z**4) - np.mean(z**3) ** 2 / np.mean(z**2)) / 2
+    assert (own.delta, usual.delta) == (pytest.approx(delta), 0)
+    assert sb.kl_rate(study.design, study.truth, study.models[0], paths=9).delta == pytest.approx(
+        delta
+    )
+    assert np.array_equal(study.run(out=tmp_path / "run")[0].log_in, own.log_in)
+    assert len(list((tmp_path / "run" / "parts").iterdir())) == 1
+    file.write_text(OWN.replace("2000", "3000"))
+    with pytest.raises(ValueError, match=r"different study: models\[0\].transforms.z"):
+        sb.read_study(file).run(out=tmp_path / "run")
 
 
 @pytest.mark.slow

@@ -211,7 +211,10 @@ def test_a_periodic_truth_is_found_among_its_local_minima():
     [
         (Model("linear", ["zz"]), "Did you mean 'z'"),
         (Model("linear", diffusion=2.0), "its own diffusion"),
-        (Model("linear", ["z"], transforms={"z": jnp.tanh}), "give the transform to the design"),
+        (
+            Model("linear", ["z"], transforms={"z": lambda z: jnp.log(z - 9)}),
+            "not finite on all its",
+        ),
         (Model("linear", prior="b9=fixed:1"), "no coefficient named 'b9'"),
         (Model("b0*log(x)"), "not finite on all the states"),
     ],

@@ -56,7 +56,9 @@ def test_no_rate_rests_on_unreliable_values():
     assert found.compare("a", "b").limit.value == pytest.approx(1, abs=0.02)
     assert np.isnan(found.choices()["a"].value[3:]).all()
     assert "a: 38 of 100 values are UNRELIABLE, and the rest reach n = 100" in str(found)
-    assert "unreliable, and left out" in [t.get_text() for t in found.plot().legends[0].get_texts()]
+    assert "unreliable, and in no rate" in [
+        t.get_text() for t in found.plot().legends[0].get_texts()
+    ]
     nothing = result(model("a", n, log_in, 1.0, reliable=False), found["b"])
     assert np.isnan([*nothing["a"].rates.exponent, *nothing.n_needed("a", "b")]).all()
 
