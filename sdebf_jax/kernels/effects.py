@@ -19,7 +19,7 @@ from sdebf_jax.kernels.sde import Effect, Readings, System
 def draw(effect: Effect, replicate: jax.Array, individual: jax.Array) -> jax.Array:
     """Each individual's departure from the population's value."""
     normal = noise.normals(noise.replicate_key(effect.key, replicate), individual, 0)
-    return effect.sd * normal.astype(jnp.result_type(effect.sd))
+    return jnp.asarray(effect.sd) * normal
 
 
 def reading_error(
@@ -27,7 +27,7 @@ def reading_error(
 ) -> jax.Array:
     """The error in each individual's reading of that number, counted from 0."""
     normal = noise.normals(noise.replicate_key(readings.key, replicate), individual, reading)
-    return readings.error * normal.astype(jnp.result_type(readings.error))
+    return jnp.asarray(readings.error) * normal
 
 
 def own_drift(system: System, departures: Sequence[Any], x: jax.Array, g: Any, t: Any) -> jax.Array:

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from sdebf_jax.kernels import effects
-from sdebf_jax.kernels.walk import Step, Walk, rows
+from sdebf_jax.kernels.walk import Step, Walk, rows, weighted_rows
 
 
 class Rule(NamedTuple):
@@ -60,8 +60,8 @@ def predicted(belief: Belief, node: jax.Array, walk: Walk, step: Step, time: Any
     )
     sigma = effects.own_sigma(system, node, jnp.where(sigma == 0, walk.scale, sigma), step.g)
     jacobian = (gradient * jnp.broadcast_to(step.dt, f.shape)[None]).at[0].add(1)  # of X' in v
-    row = sum(one[None] * other for one, other in zip(jacobian, covariance, strict=True))
-    row = row.at[0].set(sum(jacobian * row) + sigma**2 * step.dt)  # Cov(X', v')
+    row = weighted_rows(jacobian[:, None], covariance)
+    row = row.at[0].set(weighted_rows(jacobian, row) + sigma**2 * step.dt)  # Cov(X', v')
     return Belief(mean.at[0].add(f * step.dt), covariance.at[0].set(row).at[:, 0].set(row))
 
 

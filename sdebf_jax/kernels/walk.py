@@ -4,6 +4,7 @@ It looks up each individual's clock, covariates and noise, and hands them to `eu
 `...` is the shape of the individuals, and steps go in pairs because normals are drawn in pairs.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -40,6 +41,11 @@ class Step(NamedTuple):
 def rows(values: ArrayLike, like: jax.Array) -> jax.Array:
     """`values` (r, ...) with axes added, so that each row broadcasts against a row of `like`."""
     return jnp.expand_dims(values, range(jnp.ndim(values), like.ndim))
+
+
+def weighted_rows(weights: jax.Array, values: jax.Array) -> jax.Array:
+    """sum_j weights[j] * values[j], written out so that it stays elementwise."""
+    return functools.reduce(jnp.add, map(jnp.multiply, weights, values))
 
 
 class Walk:
@@ -135,8 +141,9 @@ class Walk:
         drift = rows(processes.intercept, z) + rows(processes.slope, z) * z
         normals = normals.astype(z.dtype)
         if processes.mixing is not None:
-            columns = jnp.asarray(processes.mixing).T
-            normals = sum(rows(c, z) * one[None] for c, one in zip(columns, normals, strict=True))
+            normals = weighted_rows(
+                rows(jnp.asarray(processes.mixing).T, z[None]), normals[:, None]
+            )
         dW = _each_row(root_dt) * normals
         return euler_step(z, drift, rows(processes.sigma, z), _each_row(dt), dW)
 

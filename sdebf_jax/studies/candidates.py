@@ -53,8 +53,8 @@ def point_model(theta: Truth, names: Sequence[str], name: str | None = None) -> 
 def checked(design: Design, models: Candidate | Sequence[Candidate]) -> tuple[Model, ...]:
     """The models, if they can be compared on this design."""
     listed = [models] if isinstance(models, Candidate | Drift) else list(models)
-    listed = [point_model(m, design.names) if isinstance(m, Truth) else m for m in listed]
-    found = tuple(model if isinstance(model, Model) else Model(model) for model in listed)
+    stated = [point_model(m, design.names) if isinstance(m, Truth) else m for m in listed]
+    found = tuple(model if isinstance(model, Model) else Model(model) for model in stated)
     if not found:
         raise ValueError("A study needs at least one model.")
     names = [model.name for model in found]

@@ -99,7 +99,7 @@ def _add_errors(
         piece = state[first : first + _ERRORS]
         row = np.minimum(first + np.arange(_ERRORS), len(state) - 1)
         owner = np.searchsorted(offsets, row, side="right") - 1
-        indices = map(np.uint32, (replicate, start + owner, row - offsets[owner]))
+        indices = np.uint32(replicate), np.uint32(start + owner), np.uint32(row - offsets[owner])
         piece += np.asarray(_errors(system.readings, *indices))[: len(piece)]
 
 

@@ -32,8 +32,8 @@ def law(times, x0, sigma, offset, slope, loadings, every=1, error=0.0):
 
 def log_ratio(y, times, sigma, mean, covariance):
     """Against zero drift, given the first reading, which is independent of the others."""
-    true = stats.multivariate_normal(mean[1:], covariance[1:, 1:]).logpdf(y[1:])
-    return true - stats.norm(0, sigma * np.diff(times) ** 0.5).logpdf(np.diff(y)).sum()
+    true = stats.multivariate_normal(mean[1:], covariance[1:, 1:]).logpdf(y[..., 1:])
+    return true - stats.norm(0, sigma * np.diff(times) ** 0.5).logpdf(np.diff(y)).sum(axis=-1)
 
 
 def closest_line(mean, covariance, dt, beta=None):
@@ -187,3 +187,16 @@ def test_an_approximate_denominator_is_remarked_and_keeps_the_limit():
 )
 def test_where_the_denominator_is_exact(design, truth, exact):
     assert denominator.is_exact(Design(**design), truth) == exact
+
+
+@slow
+def test_the_filter_nears_the_density_under_random_levels_and_rates():
+    design = Design(100, 5.0, observe_every=10, measurement_error=0.1)
+    truth, n = Truth("linear", [0.5, -1], random={"level": 0.5, "rate": 0.3}), 2000
+    found = stream.total(design, truth, [], stream.segments([0], [n]), seed=1).log_likelihood[0]
+    y, t = simulate(design, truth, n, seed=1).state.reshape(n, -1), np.linspace(0, 5, 101)
+    z, weights = np.polynomial.hermite_e.hermegauss(40)
+    laws = (law(t, 0.0, 1.0, 0.5 * rate, -rate, [0.5 * rate], 10, 0.1) for rate in 1 + 0.3 * z)
+    ratios = np.exp([log_ratio(y, t[::10], 1.0, *readings) for readings in laws])
+    exact = np.log(weights @ ratios / weights.sum()).sum()
+    assert 0 < (exact - found) / n < 0.005
