@@ -22,6 +22,7 @@ from sdebf_jax.wording import find
 CELLS = 48  # of a non-linear drift's table, which cannot be refined once the paths are gone
 MARGIN = 1.5  # room in a table for the states that a pilot is too small to reach
 ANCHOR_REACH = 3.0  # standard deviations from a mean within which version 0.1.0 kept zero
+_MANY_STATES = 2**17  # about the most that a pilot keeps; fewer are repeated, to compile once
 
 
 Candidate = Model | Truth | str  # a drift's name stands for a model, and a truth for one point
@@ -88,7 +89,8 @@ def refuse_paper_prior(prior: priors.Prior) -> None:
 @float64()
 def _refuse_undefined(drift: Drift, placed: Basis | Curve, states: np.ndarray) -> None:
     """Such a basis would spoil the sums of every model, just as a path that explodes does."""
-    if isinstance(placed, Basis) and not np.isfinite(evaluate(placed.psi, states)).all():
+    padded = np.resize(states, max(len(states), _MANY_STATES))
+    if isinstance(placed, Basis) and not np.isfinite(evaluate(placed.psi, padded)).all():
         raise ValueError(
             f"The drift {drift.name!r} is not finite on all the states that the truth reaches, "
             f"which run from {states.min():.3g} to {states.max():.3g}."
@@ -113,15 +115,25 @@ class Candidates:
         cls, design: Design, truth: Truth, models: tuple[Model, ...], seed: int
     ) -> "Candidates":
         """Fix knots, grids and scalings on a pilot simulation, so they are the same at every n."""
-        states, centre, scale = pilot(design, truth, seed=seed)
+        placed = cls.on_states(models, design.names, *pilot(design, truth, seed=seed))
+        return dataclasses.replace(placed, exact=is_exact(design, truth))
+
+    @classmethod
+    def on_states(
+        cls,
+        models: tuple[Model, ...],
+        names: tuple[str, ...],
+        states: np.ndarray,
+        centre: np.ndarray,
+        scale: np.ndarray,
+    ) -> "Candidates":
+        """Placed on a sample of states, with the covariates' centres and scales."""
         drifts = tuple(dict.fromkeys(model.drift for model in models))
         shifted = {model.drift for model in models if model.shifts}
         placed = tuple(drift.place(states, drift in shifted, CELLS, MARGIN) for drift in drifts)
         for drift, basis in zip(drifts, placed, strict=True):
             _refuse_undefined(drift, basis, states)
-        candidates = cls(
-            models, design.names, drifts, placed, centre, scale, exact=is_exact(design, truth)
-        )
+        candidates = cls(models, names, drifts, placed, centre, scale)
         for model in models:
             check_names(model.prior, [candidates.summary(model)])
         return candidates
