@@ -141,9 +141,8 @@ class Walk:
         drift = rows(processes.intercept, z) + rows(processes.slope, z) * z
         normals = normals.astype(z.dtype)
         if processes.mixing is not None:
-            normals = weighted_rows(
-                rows(jnp.asarray(processes.mixing).T, z[None]), normals[:, None]
-            )
+            columns = rows(jnp.asarray(processes.mixing).T, z[None])
+            normals = weighted_rows(columns, normals[:, None])
         dW = _each_row(root_dt) * normals
         return euler_step(z, drift, rows(processes.sigma, z), _each_row(dt), dW)
 

@@ -73,7 +73,7 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
     g = g.compress(left_ends, axis=1)
     # A stride that shares no factor with a path's length visits all times evenly.
     stride = max(len(states) // _PILOT_STATES, 1)
-    while math.gcd(stride, design.steps + 1) > 1:
+    while math.gcd(stride, design.steps // design.observe_every + 1) > 1:
         stride += 1
     return Pilot(
         np.append(states[::stride], [states.min(), states.max()]),

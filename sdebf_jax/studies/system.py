@@ -111,7 +111,7 @@ def build_system(
         drift=truth.drift.function(),
         beta=truth.beta,
         xi=xi,
-        shifts=shifts if truth.shifts or any(e.role == "shifts" for e in effects) else None,
+        shifts=shifts if truth.shifts else None,
         covariates=tuple(covariates),
         processes=processes,
         shape=diffusion.shape if design.reflects or diffusion.of_state else None,

@@ -9,6 +9,7 @@ from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import denominator, stream
 from sdebf_jax.studies.limit import kl_rate
+from sdebf_jax.studies.loading import load_sweep
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.study_file import read_study
 from sdebf_jax.studies.sweep import sweep
@@ -200,3 +201,19 @@ def test_the_filter_nears_the_density_under_random_levels_and_rates():
     ratios = np.exp([log_ratio(y, t[::10], 1.0, *readings) for readings in laws])
     exact = np.log(weights @ ratios / weights.sum()).sum()
     assert 0 < (exact - found) / n < 0.005
+
+
+@slow
+def test_a_grid_of_imperfections_extends_and_loads(tmp_path):
+    design, truth, _ = reverting(3, 0.3, 0.8)
+    grid = {"design.observe_every": [2, 3], "truth.random.level": [0.4, 0.8]}
+    study = design, truth, [Model(prior="normal:0,1")]
+    options = {"grid": grid, "replicates": 3, "delta_paths": 20_000}
+    sweep(*study, [17], out=tmp_path, **options)
+    sweep(*study, [17, 90], out=tmp_path, chunk=20, **options)
+    fresh = sweep(*study, [17, 90], **options)
+    for cell, again in zip(load_sweep(tmp_path).cells, fresh.cells, strict=True):
+        every, level = cell.at.values()
+        delta = closest_line(*reverting(every, 0.3, level)[2], every / 4)[0]
+        assert abs(cell[0].delta - delta) < 4 * cell[0].delta_error < 0.1 * delta
+        np.testing.assert_allclose(cell[0].log_in, again[0].log_in, rtol=1e-6)
