@@ -9,6 +9,7 @@ from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import denominator, stream
 from sdebf_jax.studies.limit import kl_rate
+from sdebf_jax.studies.loading import load_sweep
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.study_file import read_study
 from sdebf_jax.studies.sweep import sweep
@@ -32,8 +33,8 @@ def law(times, x0, sigma, offset, slope, loadings, every=1, error=0.0):
 
 def log_ratio(y, times, sigma, mean, covariance):
     """Against zero drift, given the first reading, which is independent of the others."""
-    true = stats.multivariate_normal(mean[1:], covariance[1:, 1:]).logpdf(y[1:])
-    return true - stats.norm(0, sigma * np.diff(times) ** 0.5).logpdf(np.diff(y)).sum()
+    true = stats.multivariate_normal(mean[1:], covariance[1:, 1:]).logpdf(y[..., 1:])
+    return true - stats.norm(0, sigma * np.diff(times) ** 0.5).logpdf(np.diff(y)).sum(axis=-1)
 
 
 def closest_line(mean, covariance, dt, beta=None):
@@ -187,3 +188,32 @@ def test_an_approximate_denominator_is_remarked_and_keeps_the_limit():
 )
 def test_where_the_denominator_is_exact(design, truth, exact):
     assert denominator.is_exact(Design(**design), truth) == exact
+
+
+@slow
+def test_the_filter_nears_the_density_under_random_levels_and_rates():
+    design = Design(100, 5.0, observe_every=10, measurement_error=0.1)
+    truth, n = Truth("linear", [0.5, -1], random={"level": 0.5, "rate": 0.3}), 2000
+    found = stream.total(design, truth, [], stream.segments([0], [n]), seed=1).log_likelihood[0]
+    y, t = simulate(design, truth, n, seed=1).state.reshape(n, -1), np.linspace(0, 5, 101)
+    z, weights = np.polynomial.hermite_e.hermegauss(40)
+    laws = (law(t, 0.0, 1.0, 0.5 * rate, -rate, [0.5 * rate], 10, 0.1) for rate in 1 + 0.3 * z)
+    ratios = np.exp([log_ratio(y, t[::10], 1.0, *readings) for readings in laws])
+    exact = np.log(weights @ ratios / weights.sum()).sum()
+    assert 0 < (exact - found) / n < 0.005
+
+
+@slow
+def test_a_grid_of_imperfections_extends_and_loads(tmp_path):
+    design, truth, _ = reverting(3, 0.3, 0.8)
+    grid = {"design.observe_every": [2, 3], "truth.random.level": [0.4, 0.8]}
+    study = design, truth, [Model(prior="normal:0,1")]
+    options = {"grid": grid, "replicates": 3, "delta_paths": 20_000}
+    sweep(*study, [17], out=tmp_path, **options)
+    sweep(*study, [17, 90], out=tmp_path, chunk=20, **options)
+    fresh = sweep(*study, [17, 90], **options)
+    for cell, again in zip(load_sweep(tmp_path).cells, fresh.cells, strict=True):
+        every, level = cell.at.values()
+        delta = closest_line(*reverting(every, 0.3, level)[2], every / 4)[0]
+        assert abs(cell[0].delta - delta) < 4 * cell[0].delta_error < 0.1 * delta
+        np.testing.assert_allclose(cell[0].log_in, again[0].log_in, rtol=1e-6)
