@@ -196,7 +196,8 @@ def test_the_filter_nears_the_density_under_random_levels_and_rates():
     truth, n = Truth("linear", [0.5, -1], random={"level": 0.5, "rate": 0.3}), 2000
     found = stream.total(design, truth, [], stream.segments([0], [n]), seed=1).log_likelihood[0]
     y, t = simulate(design, truth, n, seed=1).state.reshape(n, -1), np.linspace(0, 5, 101)
-    z, weights = np.polynomial.hermite_e.hermegauss(40)
+    z = np.linspace(-5, 5, 41)
+    weights = stats.norm.pdf(z)
     laws = (law(t, 0.0, 1.0, 0.5 * rate, -rate, [0.5 * rate], 10, 0.1) for rate in 1 + 0.3 * z)
     ratios = np.exp([log_ratio(y, t[::10], 1.0, *readings) for readings in laws])
     exact = np.log(weights @ ratios / weights.sum()).sum()
