@@ -13,21 +13,16 @@ from scipy import special
 import sdebf_jax as sb
 from benchmarks import samplers
 from benchmarks.harness import Contest, Peer, Scale, job
-from sdebf_jax.kernels import Statistics
-from sdebf_jax.runtime import concurrently
+from sdebf_jax.kernels import Statistics, log_evidence
+from sdebf_jax.runtime import concurrently, float64, for_threads, on_cpu
+from sdebf_jax.studies.stream import segments, total
 from sdebf_jax.threads import cores, in_threads
 
 NAMES = ["z1", "z2", "z3"]
-
-
-def paper_panel(n: int) -> sb.Panel:
-    """The design of the paper's Section 7."""
-    walk = sb.CovariateSDE(drift=(0.0, 0.0), sigma=1.0, z0=0.0, shared=True, standardise=True)
-    design = sb.Design(
-        steps=499, sigma=list(range(10, 85, 5)), covariates=dict.fromkeys(NAMES, walk)
-    )
-    truth = sb.Truth("linear", [0.6, 1.3], {"intercept": 0.9, "z1": -0.8, "z2": -0.5, "z3": -1.1})
-    return sb.simulate(design, truth, n, seed=0)
+# The paper's Section 7.
+WALK = sb.CovariateSDE(drift=(0.0, 0.0), sigma=1.0, z0=0.0, shared=True, standardise=True)
+DESIGN = sb.Design(steps=499, sigma=list(range(10, 85, 5)), covariates=dict.fromkeys(NAMES, WALK))
+TRUTH = sb.Truth("linear", [0.6, 1.3], {"intercept": 0.9, "z1": -0.8, "z2": -0.5, "z3": -1.1})
 
 
 def columns(panel: sb.Panel, names: list[str]) -> tuple[np.ndarray, ...]:
@@ -57,43 +52,54 @@ def bilinear(stats: Statistics) -> Callable[[Any], Any]:
 def sampler_peers(
     log_likelihood: Callable[[Any], Any],
     size: int,
-    ours: Callable[[], sb.Evidence],
+    ours: Callable[[], Any],
     error: float,
     target: float,
     scale: Scale,
     particles: int = 2000,
+    count: int = 1,
 ) -> dict[str, Peer]:
-    """Both samplers, with N(0, 1) priors. Their times are scaled to the same error."""
+    """Both samplers, with N(0, 1) priors. Their times are scaled to the same error.
+
+    With a `count` of evidences, they compute the first, and their times are multiplied.
+    """
     peers, smc = {}, functools.partial(samplers.tempered, particles)
+
+    def first(found: Any) -> float:
+        return float(found if count == 1 else found[0])
+
     for label, build in [("BlackJAX SMC", smc), ("dynesty", samplers.nested)]:
         peers[f"{label}, error {error}"] = Peer(
-            lambda build=build: build(log_likelihood, size, float(ours()), scale.quick),
-            agree=lambda mine, theirs: abs(float(mine) - theirs.value) < 5 * theirs.error,
+            lambda build=build: build(log_likelihood, size, first(ours()), scale.quick),
+            agree=lambda mine, theirs: abs(first(mine) - theirs.value) < 5 * theirs.error,
             target=target,
             repeats=0,
-            seconds=lambda theirs: theirs.seconds * (theirs.error / error) ** 2,
+            seconds=lambda theirs: count * theirs.seconds * (theirs.error / error) ** 2,
         )
     return peers
 
 
-def paper_evidence(n: int, scale: Scale) -> Contest:
-    stats, model = (
-        power_statistics(paper_panel(n), 2),
-        sb.Model("linear", NAMES, prior="normal:0,1"),
-    )
-    ours = functools.partial(sb.evidence, stats, model)
-    peers = sampler_peers(bilinear(stats), 6, ours, 0.05, 5000, scale)
-    return Contest(f"one evidence of the paper's model from (u, V), n = {n:,}", ours, peers, 50)
-
-
 @job("evidence")
-def evidence(scale: Scale) -> Contest:
-    return paper_evidence(scale(1000, quick=2), scale)
+def evidences(scale: Scale) -> Contest:
+    count, n = cores() * scale(1000 // cores(), quick=2), 2 if scale.quick else 1000
+    with float64():
+        basis = sb.drifts.linear().place(np.array([-1.0, 1.0]))  # (1, x)
+        (stats,) = total(DESIGN, TRUTH, [basis], segments(range(count), [n]), seed=0).statistics
+    kernel = jax.jit(jax.vmap(log_evidence))
 
+    @for_threads
+    def part(rows: np.ndarray) -> np.ndarray:
+        found = jax.device_get(kernel(Statistics(stats.u[rows], stats.V[rows])))
+        return np.where(found.reliable, found.value, np.nan)
 
-@job("evidence-15")
-def evidence_of_fifteen(scale: Scale) -> Contest:
-    return paper_evidence(2 if scale.quick else 15, scale)
+    def ours() -> np.ndarray:
+        parts = np.split(np.arange(count), cores() if on_cpu() else 1)
+        return np.concatenate(list(in_threads(part, parts)))
+
+    first = bilinear(Statistics(stats.u[0], stats.V[0]))
+    peers = sampler_peers(first, 6, ours, 0.05, 5000, scale, count=count)
+    description = f"{count:,} evidences of the paper's model from (u, V), n = {n:,}"
+    return Contest(description, ours, peers, work=count, unit="evidences")
 
 
 def own_panel(n: int, truth: sb.Truth) -> sb.Panel:
@@ -132,7 +138,10 @@ def nonlinear(scale: Scale) -> Contest:
 
 @job("prior-draws")
 def prior_draws(scale: Scale) -> Contest:
-    panel, draws = paper_panel(2 if scale.quick else 15), scale(2**24, quick=2**17)
+    panel, draws = (
+        sb.simulate(DESIGN, TRUTH, 2 if scale.quick else 15, seed=0),
+        scale(2**24, quick=2**17),
+    )
     stats, model = power_statistics(panel, 2), sb.Model("linear", NAMES, prior="normal:0,1")
     few = max(draws // 64, 2**15)  # the raw paths' time is scaled up from these
 

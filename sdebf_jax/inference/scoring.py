@@ -15,8 +15,9 @@ from sdebf_jax.inference.estimators.results import Sample
 from sdebf_jax.inference.joint import Columns, Joint, all_normal, free_terms, joint
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels import table
-from sdebf_jax.kernels.evidence import MAX_DIRECTIONS, ROUNDING
+from sdebf_jax.kernels.evidence import ROUNDING
 from sdebf_jax.kernels.interfaces import Estimator, LogEvidence, Params, Status
+from sdebf_jax.kernels.polar import MAX_DIRECTIONS, outer_size
 from sdebf_jax.model import priors
 from sdebf_jax.runtime import concurrently, float64, generator, in_batches
 
@@ -44,11 +45,13 @@ def score(
     check_count(seed, "seed", 0, None)
     estimator: Any = methods.get(method)
     found = results.failed(Status.NOT_FINITE, (len(summary), len(subsets.multipliers)))
-    for models, columns, exactly in _groups(summary, subsets, prior):
+    for models, columns, best in _groups(summary, subsets, prior):
         data, member = np.divmod(np.arange(len(summary) * len(models)), len(models))
-        if exactly is None:
+        if best == Estimator.EXACT:
             part = results.estimate(np.zeros(len(data)), 0, np.nan, Status.OK, Estimator.EXACT)
-        elif exactly and isinstance(estimator, methods.Auto | methods.Quadrature):
+        elif best == Estimator.QUADRATURE and isinstance(
+            estimator, methods.Auto | methods.Quadrature
+        ):
             part = _by_quadrature(summary, data, columns.take(member), prior)
         else:
             pairs = [(summary.take(i), columns.take(j)) for i, j in zip(data, member, strict=True)]
@@ -56,10 +59,12 @@ def score(
             # SMC and prior draws fill the cores by themselves.
             spread = isinstance(estimator, methods.Auto | methods.Importance) and len(pairs) > 1
             part = results.stack(list((concurrently if spread else map)(one, pairs)))
-        if not isinstance(prior, priors.Default):
-            part = part._replace(
-                error=part.error + _rounding(summary, columns)[member] * abs(part.value)
-            )
+        roundings = np.where(
+            part.estimator == Estimator.QUADRATURE.value, 0.0, 1.0
+        )  # it has its own
+        if not isinstance(prior, priors.Default):  # which takes the columns as they are
+            roundings += _offsets(summary, columns)[member]
+        part.error[:] += roundings * ROUNDING * np.finfo(float).eps * abs(part.value)
         results.put(found, (data, models[member]), part)
     return results.held_to(found, getattr(estimator, "limit", math.inf))
 
@@ -126,23 +131,21 @@ def sample_model(
 
 def _groups(
     summary: Summary, subsets: Subsets, prior: Resolvable
-) -> Iterator[tuple[np.ndarray, Columns, bool | None]]:
-    """Models that share compiled code: their positions, their columns, and if quadrature applies.
+) -> Iterator[tuple[np.ndarray, Columns, Estimator]]:
+    """Models that share compiled code: their positions and columns, and what can score them.
 
-    None stands for a drift that is zero whatever the coefficients.
+    That is `EXACT` for a drift that is zero whatever its coefficients, and `NONE` if only sampling.
     """
-    size = free_terms(summary, prior).sum() if summary.drift.linear else -1
-    normal, terms = all_normal(summary, subsets, prior), 1 + subsets.multipliers.sum(axis=1)
-    unshifted = ~subsets.shifts.any(axis=1)
-    # Directions are taken in xi if that is the shorter block, and must then not be padded.
-    in_xi = normal & unshifted & (size > MAX_DIRECTIONS) & (terms < size)
-    zero, other = -2, -1
-    labels = np.where(unshifted & (size == 0), zero, np.where(normal, terms * in_xi, other))
-    for label in set(labels.tolist()):
-        models = np.flatnonzero(labels == label)
-        directions = label if label > 0 else size
-        exactly = None if label == zero else label != other and 0 < directions <= MAX_DIRECTIONS
-        yield models, Columns.of(subsets.take(models), padded=label <= 0), exactly
+    k = free_terms(summary, prior).sum() if summary.drift.linear else -1
+    M, S = 1 + subsets.multipliers.sum(axis=1), subsets.shifts.sum(axis=1)
+    # The length of omega where it has one, 0 for the zero drift, and else -1.
+    sizes = np.where(all_normal(summary, subsets, prior) & (k > 0), outer_size(M, k, S), -1)
+    sizes[(k == 0) & (S == 0)] = 0
+    for size in set(sizes.tolist()):
+        models = np.flatnonzero(sizes == size)
+        best = Estimator.QUADRATURE if 0 < size <= MAX_DIRECTIONS else Estimator.NONE
+        columns = Columns.of(subsets.take(models), padded=not 0 < size < k)  # xi may be omega
+        yield models, columns, best if size else Estimator.EXACT
 
 
 def _by_quadrature(
@@ -172,10 +175,10 @@ def _by_method(
     return results.estimate(*method(key, model.likelihood, model.prior))
 
 
-def _rounding(summary: Summary, columns: Columns) -> np.ndarray:
-    """Each model's relative error from taking columns as they are, when they lie far from zero."""
+def _offsets(summary: Summary, columns: Columns) -> np.ndarray:
+    """For each model, the largest (mean / sd)^2 of its columns, which multiplies rounding."""
     offsets = np.concatenate([[0], (summary.centre / summary.scale) ** 2, [0]])
-    return ROUNDING * np.finfo(float).eps * offsets[np.hstack(columns)].max(axis=1, initial=0)
+    return offsets[np.concatenate(columns, axis=1)].max(axis=1, initial=0)
 
 
 @jax.jit

@@ -2,7 +2,7 @@
 
 Together these make the loop about three times as fast. On other devices they do nothing.
 The reducers are part of that loop, so a pass over a panel meets `stored` too, and in a table
-`one_function`.
+`one_function`. The host's batches of quadratures take `compiler_options`.
 
 `one_function` and `compiler_options` rest on behaviour that XLA does not document, so they also do
 nothing on a version of JAX outside `_TRIED`.
@@ -29,6 +29,8 @@ _OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library that `one_function` could not call
 }
+if jax.__version_info__ < (0, 11):  # the older code generator, which takes half the time
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def _tried() -> bool:

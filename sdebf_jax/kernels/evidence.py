@@ -13,14 +13,15 @@ from jax.nn import logsumexp
 from sdebf_jax.kernels import gaussian, quadrature, radial
 from sdebf_jax.kernels.interfaces import Estimator, LogEvidence, Quadratic, Status
 from sdebf_jax.kernels.likelihoods import Bilinear
-from sdebf_jax.kernels.polar import Polar, ScaledNormal, directions, polar, swaps
+from sdebf_jax.kernels.polar import MAX_DIRECTIONS, Polar, ScaledNormal, outer_size, polar, swaps
 from sdebf_jax.kernels.quadrature import SphereIntegral
 from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.runtime import on_cpu
 
 TOLERANCE = 1e-3  # nats
 RADIAL_TOLERANCE = 2e-4  # above it, the radial rule is replaced by the fine one
 ROUNDING = 64  # units in the last place of the log evidence
-MAX_DIRECTIONS = 2
+CPU_BATCH, WIDEST_BATCH = 16, 1024  # evidences at a time, on a CPU and on an accelerator
 
 
 def log_evidence(stats: Statistics, mean: Any = 0.0, sd: Any = 1.0) -> LogEvidence:
@@ -70,16 +71,41 @@ def _log_evidence(
     return judged(value.astype(dtype), error.astype(dtype))
 
 
+def by_rule(likelihood: Bilinear, prior: ScaledNormal, fine: bool = False) -> SphereIntegral:
+    """The integral by the usual radial rule, or by the fine one."""
+    return quadrature.integrate(polar(likelihood, prior, fine))
+
+
+@jax.custom_batching.custom_vmap
 def by_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> SphereIntegral:
     """The integral by the usual radial rule, or by the fine one where that falls short."""
+    first = by_rule(likelihood, prior)
+    rough = first.radial_error > RADIAL_TOLERANCE
+    return lax.cond(rough, lambda: by_rule(likelihood, prior, fine=True), lambda: first)
+
+
+@by_quadrature.def_vmap
+def _in_a_batch(size: int, batched: list, *problem: Any) -> tuple[SphereIntegral, SphereIntegral]:
+    """A few at a time, in bounded memory. Plain `vmap` would give every one the fine rule too."""
+
+    def take(rows: Any) -> list:
+        def some(varies: bool, field: jax.Array) -> jax.Array:
+            return field[rows] if varies else lax.broadcast(field, jnp.shape(rows))
+
+        return jax.tree.map(some, batched, list(problem))
 
     def refine(state: tuple[SphereIntegral, jax.Array]) -> tuple[SphereIntegral, jax.Array]:
-        return quadrature.integrate(polar(likelihood, prior, fine=True)), jnp.array(False)
+        found, rough = state
+        fine = by_rule(*take(j := rough.argmax()), True)
+        return jax.tree.map(lambda a, b: a.at[j].set(b), found, fine), rough.at[j].set(False)
 
-    first = quadrature.integrate(polar(likelihood, prior))
-    # A loop of at most one turn, since under vmap a `cond` would always run both rules.
-    rough = first.radial_error > RADIAL_TOLERANCE
-    return lax.while_loop(lambda state: state[1], refine, (first, rough))[0]
+    width = min(size, CPU_BATCH if on_cpu() else WIDEST_BATCH)
+    rows = np.minimum(np.arange(size + -size % width), size - 1).reshape(-1, width)
+    found = lax.map(lambda some: jax.vmap(by_rule)(*take(some)), rows)
+    found = jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:size], found)
+    rough = found.radial_error > RADIAL_TOLERANCE
+    found, _ = lax.while_loop(lambda state: state[1].any(), refine, (found, rough))
+    return found, jax.tree.map(lambda _: True, found)
 
 
 def judged(value: Any, error: Any) -> LogEvidence:
@@ -96,9 +122,11 @@ def judged(value: Any, error: Any) -> LogEvidence:
 
 def applies(likelihood: Any, prior: Any) -> ScaledNormal | None:
     """The prior in the form that `by_quadrature` takes, if it can serve these two."""
-    if not (isinstance(likelihood, Bilinear) and 0 < directions(likelihood) <= MAX_DIRECTIONS):
+    if not (isinstance(likelihood, Bilinear) and hasattr(prior, "scaled_normal")):
         return None
-    return prior.scaled_normal() if hasattr(prior, "scaled_normal") else None
+    return (
+        prior.scaled_normal() if 0 < outer_size(*likelihood.cross.shape) <= MAX_DIRECTIONS else None
+    )
 
 
 @jax.custom_jvp

@@ -230,7 +230,9 @@ class Mixed:
             pair = jnp.logaddexp(*jax.vmap(log_ratios)(jnp.stack([point, -point])))
             return jnp.logaddexp(total, self.nodes.log_weights[k] + pair)
 
-        mean_ratio = lax.fori_loop(0, self.nodes.count, add_pair, jnp.full_like(Q.constant, -np.inf))
+        mean_ratio = lax.fori_loop(
+            0, self.nodes.count, add_pair, jnp.full_like(Q.constant, -np.inf)
+        )
         return jax.vmap(gaussian.log_mean_likelihood, (0, None, None))(Q, zero, sd) + mean_ratio
 
     def _filtered(self, theta: jax.Array, team: jax.Array, steps: jax.Array) -> jax.Array:
@@ -244,7 +246,9 @@ class Mixed:
         state = belief, jnp.zeros_like(belief.x)
         return lax.fori_loop(self.bounds[team], self.bounds[team + 1], step, state)[1]
 
-    def _start(self, team: jax.Array, steps: jax.Array) -> Callable[[jax.Array], tuple[Params, Belief]]:
+    def _start(
+        self, team: jax.Array, steps: jax.Array
+    ) -> Callable[[jax.Array], tuple[Params, Belief]]:
         """From theta (d,) to what `_step` takes, and the law of (X(0), m)."""
 
         def start(theta: jax.Array) -> tuple[Params, Belief]:

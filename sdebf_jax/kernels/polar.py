@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from sdebf_jax.kernels import gaussian, radial
@@ -21,6 +22,7 @@ from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.likelihoods import Bilinear
 
 FIXED_SD = 1e-7  # as a share of the value
+MAX_DIRECTIONS = 2  # the longest omega that quadrature takes
 _STATIC = {"static": True}
 
 
@@ -73,6 +75,12 @@ class Polar:
         """The integral along each direction of `omega` (K, rays)."""
         return radial.integrate(self.rays(omega), self.dimension, self.cauchy, self.rule, offset)
 
+    def roughly(self, omega: jax.Array) -> jax.Array:
+        """(rays,): log E L where the outer block has length 1, which is cheap beside `along`."""
+        length = jnp.linalg.norm(_product("kj,jr->kr", self.W, omega), axis=0, keepdims=True)
+        a, A, _ = jax.vmap(self.likelihood.quadratic, 1, -1)(omega / length)
+        return gaussian.integrate_out(a, A, self.inner_mean[:, None], len(a))[0]
+
     def rays(self, omega: jax.Array) -> radial.Rays:
         """The integrand along each direction of `omega` (K, rays)."""
         K, S = self.dimension, len(self.likelihood.shift_u)
@@ -100,15 +108,17 @@ class Polar:
         return radial.Rays(curvature, turned[:, 0], means, precision, centre, constant)
 
 
+def outer_size(M: Any, k: Any, S: Any) -> Any:
+    """The length of omega for M multipliers, k drift coefficients and S shifts, or arrays of them.
+
+    Beta is the outer block, unless it is too long to be one and xi is shorter.
+    """
+    return np.where((k > M) & (k > MAX_DIRECTIONS) & (S == 0), M, k)
+
+
 def swaps(likelihood: Bilinear) -> bool:
-    """Whether xi is the better outer block: it is the shorter, and beta is too long to be one."""
-    M, k = likelihood.u.shape[-2:]
-    return k > M and k > 2 and not likelihood.shift_u.shape[-1]
-
-
-def directions(likelihood: Bilinear) -> int:
-    """The length of omega."""
-    return likelihood.u.shape[-2 if swaps(likelihood) else -1]
+    """Whether xi is the outer block."""
+    return bool(outer_size(*likelihood.cross.shape) != likelihood.u.shape[1])
 
 
 def polar(likelihood: Bilinear, prior: ScaledNormal, fine: bool = False) -> Polar:

@@ -19,6 +19,7 @@ ARC_TOLERANCE = 1e-4  # of each arc's error, relative to the whole integral
 MAX_SPLITS = 128
 ORDER, PARTS = 15, 4  # 64 rays for each split, which fill vector registers
 HEAVIEST = 32  # arcs whose directions stand for the posterior
+REACH = 5.5  # widths on either side of a peak, within which it gets arcs of its own
 SHARP = 0.05  # the width, as a share of its arc, of a peak that gets arcs of its own
 
 
@@ -113,7 +114,7 @@ def _adapted_arcs(form: Polar) -> tuple[_Arcs, jax.Array]:
         edges = lax.dynamic_slice_in_dim(first, PARTS * turn, PARTS + 1)
         edges = jnp.where(turn < covering, edges, _cuts(_Arcs(*table[:, worst])))
         parts = jnp.stack(_measure(form, edges[:-1], jnp.diff(edges)))
-        table = jnp.where(jnp.arange(room)[None] == worst, -jnp.inf, table)
+        table = lax.dynamic_update_slice_in_dim(table, empty[:, :1], worst, 1)
         table = lax.dynamic_update_slice_in_dim(table, parts, PARTS * turn, 1)
         arcs = _Arcs(*table)
         logs = jnp.stack([arcs.log_value, arcs.log_error, arcs.log_radial_error])
@@ -127,25 +128,40 @@ def _adapted_arcs(form: Polar) -> tuple[_Arcs, jax.Array]:
 def _first_edges(form: Polar) -> jax.Array:
     """Eighths of the circle, or of its half if opposite rays are equal.
 
-    A narrow prior is a spike, which an arc finds only if it ends there. So edges lie along the
-    prior's longest axis, and the nearest other edge moves to the prior's mean.
+    A narrow prior is a spike, which an arc finds only if it ends there. So an edge lies along the
+    prior's longest axis. Others move to the prior's mean, or for a centred prior to a sharp peak.
     """
     (a, b), (_, d) = form.W
     along = jnp.arctan2(-2 * a * b, b * b + d * d - a * a) / 2
-    eighths = jnp.arange(PARTS + 1.0 if form.centred else 2 * PARTS + 1.0)
-    if not form.centred:
-        mean = form.outer_mean
-        towards = jnp.arctan2(mean[1] / d, (mean[0] - b * mean[1] / d) / a)
-        towards = (towards - along) / (np.pi / 4) % 8
-        nearest = jnp.where(towards < 4, 0, 4) + jnp.clip(jnp.round(towards % 4), 1, 3)
-        eighths = jnp.where(eighths == nearest, towards, eighths)
-    return along + np.pi / 4 * eighths
+    if form.centred:
+        summit, width = _lone_peak(form)
+        reach = jnp.maximum(REACH * width, 0.01)
+        about = jnp.stack([0, reach, 2 * reach, (along - summit + reach) % np.pi, np.pi])
+        even = along + np.linspace(0, np.pi, PARTS + 1)
+        return jnp.where(width < SHARP * np.pi, summit - reach + jnp.sort(about), even)
+    mean, eighths = form.outer_mean, jnp.arange(2 * PARTS + 1.0)
+    towards = jnp.arctan2(mean[1] / d, (mean[0] - b * mean[1] / d) / a)
+    towards = (towards - along) / (np.pi / 4) % 8
+    nearest = jnp.where(towards < 4, 0, 4) + jnp.clip(jnp.round(towards % 4), 1, 3)
+    return along + np.pi / 4 * jnp.where(eighths == nearest, towards, eighths)
+
+
+def _lone_peak(form: Polar) -> tuple[jax.Array, jax.Array]:
+    """The angle and width of the peak of `form.roughly`. The width is NaN if there are several."""
+    step = np.pi / (PARTS * len(_NODES))
+    angle = step * np.arange(-1, PARTS * len(_NODES) + 1)
+    height = form.roughly(jnp.asarray([np.cos(angle), np.sin(angle)], form.W.dtype))
+    rise, fall = height[1:-1] - height[:-2], height[1:-1] - height[2:]
+    peak, bend = (rise > 0) & (fall >= 0), rise + fall
+    place = angle[1:-1] + step / 2 * (rise - fall) / bend
+    width = jnp.where(peak.sum() == 1, step * lax.rsqrt(bend.sum(where=peak)), jnp.nan)
+    return place.sum(where=peak), width
 
 
 def _cuts(arc: _Arcs) -> jax.Array:
     """(PARTS + 1,): where to split one arc, about a sharp summit or else evenly."""
     even = np.linspace(0, 1, PARTS + 1)
-    reach = jnp.maximum(5.5 * arc.width, 0.01)  # a parabola places a summit only so well
+    reach = jnp.maximum(REACH * arc.width, 0.01)  # a parabola places a summit only so well
     about = jnp.clip(jnp.clip(arc.summit, 0, 1) + reach * (even - 0.5) / (0.5 - even[1]), 0, 1)
     sharp = (arc.width < SHARP) & (even % 1 > 0)
     return arc.start + arc.length * jnp.where(sharp, about, even)
@@ -162,7 +178,10 @@ def _measure(form: Polar, start: jax.Array, length: jax.Array) -> _Arcs:
     slope = jnp.diff(height, axis=1) / gaps
     bend = -2 * jnp.diff(slope, axis=1) / (gaps[:, :-1] + gaps[:, 1:])
     bend = jnp.hstack([bend[:, :1], bend, bend[:, -1:]])
-    bulge = jnp.maximum(jnp.maximum(bend[:, :-1], bend[:, 1:]), 0) * gaps**2 / 4
+    # How far a parabola through two nodes, with twice the bend seen there, rises above the higher.
+    most = jnp.maximum(bend[:, :-1], bend[:, 1:])
+    spare = most * gaps - jnp.abs(slope)
+    bulge = jnp.where(spare > 0, spare**2 / (4 * most), 0)
     hidden = jnp.max(jnp.maximum(height[:, :-1], height[:, 1:]) + bulge, axis=1)
     log_error = jnp.where(hidden > 1, hidden, jnp.log(jnp.abs(fine - coarse)))
 

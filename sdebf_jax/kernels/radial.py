@@ -51,7 +51,7 @@ class Rays(NamedTuple):
 
     curvature: jax.Array  # (T, rays): lambda
     slope: jax.Array  # (T, rays): h
-    mean: jax.Array | None  # (T, rays): mu, or None for zero
+    mean: jax.Array | None  # (T, rays): mu, or None if it and `centre` are zero
     precision: jax.Array  # (rays,): the prior of r omega depends on precision (r - centre)^2
     centre: jax.Array  # (rays,)
     constant: jax.Array  # (rays,): the log of a factor
@@ -105,22 +105,22 @@ def integrate(
 
 def _log_integrand(rays: Rays, dimension: int, cauchy: bool, s: jax.Array) -> jax.Array:
     """The module's formula at s = log r (..., rays), with the log prior and Jacobian added."""
-    r, row = jnp.exp(s), functools.partial(lax.broadcast_to_rank, rank=s.ndim)
-    distance = row(rays.precision) * (r - row(rays.centre)) ** 2
-    prior = -(dimension + 1) * log(1 + distance) if cauchy else -distance
+    r2, row = jnp.exp(2 * s), functools.partial(lax.broadcast_to_rank, rank=s.ndim)
     # Term t is (square_t r^2 + cross_t r) / (1 + lambda_t r^2).
-    terms = [rays.curvature, rays.slope**2]
+    r, terms, distance = None, [rays.curvature, rays.slope**2], row(rays.precision) * r2
     if rays.mean is not None:
-        square = rays.slope**2 - rays.curvature * rays.mean**2
+        r, square = jnp.exp(s), rays.slope**2 - rays.curvature * rays.mean**2
         terms = [rays.curvature, square, 2 * rays.slope * rays.mean]
+        distance = row(rays.precision) * (r - row(rays.centre)) ** 2
+    prior = -(dimension + 1) * log(1 + distance) if cauchy else -distance
     largest = jnp.finfo(s.dtype).max ** 0.9  # beyond this determinant the integrand counts as zero
 
     def add(value: jax.Array, group: list[jax.Array]) -> tuple[jax.Array, None]:
         """Sum fractions over their common denominator, which is the determinant too."""
-        fraction, product = jnp.zeros_like(r), jnp.ones_like(r)
+        fraction, product = jnp.zeros_like(s), jnp.ones_like(s)
         for curvature, square, *cross in zip(*(map(row, term) for term in group), strict=True):
-            factor = 1 + r**2 * curvature
-            fraction = fraction * factor + r * (r * square + sum(cross)) * product
+            factor = 1 + r2 * curvature
+            fraction = fraction * factor + sum((r * c for c in cross), r2 * square) * product
             product *= factor
         gain = jnp.where(product < largest, fraction / product - log(product), -jnp.inf)
         return value + gain, None
@@ -148,7 +148,7 @@ def _range(rays: Rays, dimension: int, cauchy: bool) -> tuple[jax.Array, jax.Arr
 
 def _scan(f: Integrand, low: jax.Array, high: jax.Array, rule: Rule) -> _Scan:
     """Twice shrink the range to the points that matter, allowing for a peak between two of them."""
-    index = jnp.arange(rule.points, dtype=low.dtype)[:, None]
+    index = np.arange(rule.points, dtype=low.dtype)[:, None]
 
     def shrink(_: int, last: _Scan) -> _Scan:
         step = (last.high - last.low) / (rule.points - 1)
@@ -183,28 +183,28 @@ def _peaks(f: Integrand, scan: _Scan, count: int) -> _Peaks:
         starts.append(jnp.where(jnp.isfinite(start), start, starts[0]) if starts else start)
         picked |= scan.s == starts[-1][None]
 
-    def about(peak: jax.Array, spread: jax.Array) -> jax.Array:
-        return f(peak[None] + np.array([-1.0, 0, 1])[:, None, None] * spread[None])
+    def climb(turn: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        """A Newton step from f at three points, and f at the next three.
 
-    def climb(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        """A Newton step from three points, whose spread shrinks to the width of the peak."""
-        peak, spread, _width, _top = state
-        below, at, above = about(peak, spread)
+        Their spread shrinks to the width of the peak. The last three lie `REACH` widths apart.
+        """
+        peak, spread, (below, at, above) = state
         bend = jnp.maximum((2 * at - below - above) / spread**2, 0.5)
         step = jnp.clip((above - below) / (2 * spread * bend), -spacing / 2, spacing / 2)
-        width = 1 / jnp.sqrt(bend)
-        return peak + step, jnp.minimum(spread, jnp.maximum(width, jnp.abs(step))), width, at
+        width = lax.rsqrt(bend)
+        spread = jnp.minimum(spread, jnp.maximum(width, jnp.abs(step)))
+        peak, spread = peak + step, jnp.where(turn < NEWTON_STEPS, spread, REACH * width)
+        return peak, spread, f(peak[None] + np.array([-1.0, 0, 1])[:, None, None] * spread[None])
 
     peak = jnp.stack(starts)
-    spread = jnp.broadcast_to(spacing / 2, peak.shape)
-    peak, _, width, top = lax.fori_loop(0, NEWTON_STEPS, climb, (peak, spread, spread, spread))
+    flat = peak, jnp.broadcast_to(spacing / 2, peak.shape), jnp.zeros((3, *peak.shape), peak.dtype)
+    peak, reach, (below, top, above) = lax.fori_loop(0, NEWTON_STEPS + 1, climb, flat)
 
-    # Where the integrand has died within a few widths of a peak, its nodes stop there.
-    reach, low, high = REACH * width, scan.low[None], scan.high[None]
-    died_below, _, died_above = about(peak, reach) < top[None] - NEGLIGIBLE
-    left = jnp.where(died_below, jnp.maximum(peak - reach, low), low)
-    right = jnp.where(died_above, jnp.minimum(peak + reach, high), high)
-    return _Peaks(peak, width, left, right, picked)
+    # Where the integrand has died within reach of a peak, its nodes stop there.
+    low, high = scan.low[None], scan.high[None]
+    left = jnp.where(below < top - NEGLIGIBLE, jnp.maximum(peak - reach, low), low)
+    right = jnp.where(above < top - NEGLIGIBLE, jnp.minimum(peak + reach, high), high)
+    return _Peaks(peak, reach / REACH, left, right, picked)
 
 
 def _trapezoid(
@@ -223,10 +223,10 @@ def _trapezoid(
         return jnp.sign(sinh) * log(jnp.abs(sinh) + jnp.sqrt(1 + sinh * sinh))
 
     first, step = mapped(left), (mapped(right) - mapped(left)) / rule.nodes
-    position = jnp.arange(rule.nodes, dtype=peak.dtype)[:, None] + jnp.reshape(offset, (1, -1))
-    grown = jnp.exp(first[None] + step[None] * position[:, None])  # (nodes, peaks, rays)
-    nodes = peak[None] + core[None] * (grown - 1 / grown) / 2
-    weight = (step * core)[None] * (grown + 1 / grown) / 2
+    position = np.arange(rule.nodes, dtype=peak.dtype)[:, None] + jnp.reshape(offset, (1, -1))
+    half = jnp.exp(first[None] + step[None] * position[:, None]) / 2  # (nodes, peaks, rays)
+    nodes = peak[None] + core[None] * (half - 0.25 / half)
+    weight = (step * core)[None] * (half + 0.25 / half)
     if rule.peaks > 1:  # each place belongs, smoothly, to the rule whose nodes are densest there
 
         def density(j: int | slice) -> jax.Array:
@@ -239,7 +239,7 @@ def _trapezoid(
     heights = f(nodes)
     top = heights.max((0, 1))
     mass = weight * jnp.exp(heights - top[None, None])
-    even, odd = mass.reshape(-1, 2, *peak.shape).sum((0, 2))
+    even, odd = (mass[start::2].sum((0, 1)) for start in (0, 1))
 
     # Halving the step about squares the trapezoid rule's error; the power 1.5 leaves a margin.
     coarse = jnp.abs(even - odd) / (even + odd)

@@ -78,3 +78,11 @@ def test_refuses_what_it_cannot_do():
     data = oracles.paths(2, 5, [1])
     with pytest.raises(ValueError, match="Quadrature needs"):
         sb.evidence(data.panel(), sb.Model("linear", prior="uniform:-1,1"), method="quadrature")
+
+
+def test_every_method_owns_up_to_rounding():
+    def without_error(key, likelihood, prior):
+        return sb.kernels.LogEvidence(1e9, 0.0, 1.0, status=0, estimator=3)
+
+    panel = oracles.paths(2, 5, [1]).panel()
+    assert np.spacing(1e9) < sb.evidence(panel, method=without_error).error < 1e-4

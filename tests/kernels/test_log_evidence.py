@@ -139,3 +139,13 @@ def test_the_memory_of_prior_draws_does_not_follow_their_number():
         )
 
     assert memory(2**30) < 2 * memory(2**10) < 2**20
+
+
+@jax.enable_x64(True)
+def test_a_batch_gives_the_fine_rule_to_those_that_need_it():
+    """Twin peaks along a ray, in a batch that is no multiple of the number taken at a time."""
+    u = 1e8 * np.linspace(-0.3, 0.25, 19).reshape(-1, 1, 1)
+    V = np.full((1, 1, 1, 1), 1e8)
+    found = jax.vmap(lambda u: log_evidence(Statistics(u, V), 1.0, 0.01))(u)
+    assert found.reliable.all()
+    np.testing.assert_allclose(found.value, [expected(one, V, 1, 0.01) for one in u], 0, 1e-3)

@@ -1,20 +1,17 @@
 """Quadrature for a batch of evidences, on every core or in one wide call."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from sdebf_jax.kernels import quadrature
-from sdebf_jax.kernels.evidence import RADIAL_TOLERANCE, judged
+from sdebf_jax.kernels._cpu import batch_jit
+from sdebf_jax.kernels.evidence import CPU_BATCH, RADIAL_TOLERANCE, WIDEST_BATCH, by_rule, judged
 from sdebf_jax.kernels.interfaces import LogEvidence
 from sdebf_jax.kernels.likelihoods import Bilinear
-from sdebf_jax.kernels.polar import ScaledNormal, polar
+from sdebf_jax.kernels.polar import ScaledNormal
 from sdebf_jax.runtime import bucket, concurrently, on_cpu
 
-CPU_BATCH = 16
 SMALL_MODEL = 6  # linear coefficients, up to which an accelerator takes its widest batch
 
 
@@ -31,7 +28,7 @@ def batch_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> LogEvidence:
 def _in_calls(likelihood: Bilinear, prior: ScaledNormal, fine: bool) -> np.ndarray:
     """(3, evidences): the log values, and the angular and radial errors."""
     total, linear = prior.sd.shape
-    widest = 1024 if linear <= SMALL_MODEL and not fine else 64
+    widest = WIDEST_BATCH if linear <= SMALL_MODEL and not fine else 64
     size = CPU_BATCH if on_cpu() else bucket(total, 16, widest)
 
     def call(start: int) -> jax.Array:
@@ -44,14 +41,14 @@ def _in_calls(likelihood: Bilinear, prior: ScaledNormal, fine: bool) -> np.ndarr
     return np.concatenate(results)[:total].T
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@batch_jit(static_argnums=(3, 4))
 def _integrate(
     likelihood: Bilinear, prior: ScaledNormal, count: jax.Array, fine: bool, in_turn: bool
 ) -> jax.Array:
     """(batch, 3). Taken `in_turn`, each stays in a CPU's cache, and only `count` are computed."""
 
     def one(problem: tuple[Bilinear, ScaledNormal]) -> jax.Array:
-        found = quadrature.integrate(polar(*problem, fine))
+        found = by_rule(*problem, fine)
         return jnp.stack([found.log_value, found.angular_error, found.radial_error])
 
     if not in_turn:
