@@ -218,3 +218,13 @@ def test_a_grid_of_imperfections_extends_and_loads(tmp_path):
         delta = closest_line(*reverting(every, 0.3, level)[2], every / 4)[0]
         assert abs(cell[0].delta - delta) < 4 * cell[0].delta_error < 0.1 * delta
         np.testing.assert_allclose(cell[0].log_in, again[0].log_in, rtol=1e-6)
+
+
+@slow
+def test_the_closest_line_does_not_rest_on_a_poor_filter():
+    design, truth = Design(100, 4.0, observe_every=25), Truth("double-well", [2, -1])
+    y = simulate(design, truth, 40_000, seed=2).state.reshape(-1, 5)
+    fitted = stats.linregress(y[:, :-1].ravel(), np.diff(y).ravel())
+    limit = kl_rate(design, truth, "linear", seed=1)
+    error = np.hypot(fitted.stderr, limit.closest_error.beta[1])
+    assert abs(limit.closest.beta[1] - fitted.slope) < 4 * error < 0.01
