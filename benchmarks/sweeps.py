@@ -52,3 +52,24 @@ def one_replicate(scale: Scale) -> Contest:
 @job("sweep-many")
 def many_replicates(scale: Scale) -> Contest:
     return _contest(scale(1000, 2), 1000, scale)
+
+
+@job("sweep-nonlinear")
+def nonlinear_candidate(scale: Scale) -> Contest:
+    """The same drift as a formula, which goes through a table, beside its linear form."""
+    n = scale(1_000_000, 2000)
+    options = {"delta_paths": 320} if scale.quick else {}
+
+    def of(drift: str) -> Any:
+        model = Model(drift, NAMES, prior="normal:0,1")
+        return functools.partial(
+            sweep, DESIGN, TRUTH, [model], [n // 10, n], replicates=1, progress=False, **options
+        )
+
+    def agree(ours: Any, theirs: Any) -> bool:
+        (ours,), (theirs,) = ours, theirs
+        return np.allclose(ours.log_in, theirs.log_in, rtol=0, atol=0.05)
+
+    peer = Peer(lambda: of("linear"), agree, target=1 / 8, repeats=1)
+    description = f"{n:,} paths of {STEPS} steps, 3 shared covariates, 1 non-linear model, 2 n"
+    return Contest(description, of("b0 + b1*x + 0*tanh(b0)"), {"Ours, linear": peer}, repeats=1)

@@ -7,15 +7,18 @@ measure the error.
 """
 
 import functools
+import math
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.polynomial.chebyshev import cheb2poly
 
 from sdebf_jax.kernels._cpu import joined, one_function, stored
+from sdebf_jax.kernels.elementary import log
 from sdebf_jax.kernels.moments import moment_count, unpacked
 from sdebf_jax.kernels.reducers import Increment, Running
 from sdebf_jax.runtime import on_cpu
@@ -24,11 +27,10 @@ ORDER = 8  # moments per cell
 _ANGLES = np.pi * (np.arange(ORDER) + 0.5) / ORDER
 _NODES = np.cos(_ANGLES)
 _TO_COEFFICIENTS = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(ORDER))))
-# Column j holds T_j, less a factor x if j is odd, as a polynomial in x^2 from its top coefficient.
-_POWERS = [
-    np.polynomial.chebyshev.cheb2poly(unit)[j % 2 :: 2] for j, unit in enumerate(np.eye(ORDER))
-]
-_HORNER = np.array([np.pad(row, (0, ORDER // 2 - len(row))) for row in _POWERS]).T[::-1]
+# Row j holds the coefficients of T_j in the powers of x.
+_FROM_POWERS = np.array(
+    [np.pad(cheb2poly(unit), (0, ORDER - 1 - j)) for j, unit in enumerate(np.eye(ORDER))]
+)
 _FARTHEST = 1e20  # half-widths from a cell, so that no moment overflows by itself
 _LARGEST = 1e18  # a number whose square float32 holds
 
@@ -49,86 +51,137 @@ class Table(NamedTuple):
     outside: jax.Array  # increments that start beyond the grid, where b is extrapolated
 
 
+class _Located(NamedTuple):
+    """Where in the tables some increments belong."""
+
+    owner: jax.Array  # (groups,)
+    cell: jax.Array  # (members, groups)
+    position: jax.Array  # (members, groups): within the cell, from -1 to 1
+
+
 class TableReducer(NamedTuple):
-    """Sums increments to a `Table`, by way of one array (owners, cells, terms, ORDER)."""
+    """Sums increments to a `Table`.
+
+    It keeps `outside` by group, and the moments of position^j as (owners, terms, cells x ORDER).
+    """
 
     grid: Grid
 
     def init(self, step: Increment, owners: int) -> Running:
-        shape = owners, len(self.grid.edges) - 1, moment_count(1 + len(step.g), 1) + 1, ORDER
-        return Running(by_owner=jnp.zeros(shape, step.x.dtype))
+        shape = owners, moment_count(1 + len(step.g), 1), (len(self.grid.edges) - 1) * ORDER
+        return Running(jnp.zeros(step.x.shape[-1], step.x.dtype), jnp.zeros(shape, step.x.dtype))
 
     def update(self, sums: Running, step: Increment) -> Running:
-        edges, tables = jnp.asarray(self.grid.edges), sums.by_owner
-        cell = stored(_cell, self.grid, step.x)
-        chebyshev = stored(_chebyshev, stored(_position, edges, cell, step.x))
-        row = cell if step.owner is None else step.owner[None] * tables.shape[1] + cell
-        terms = joined(_terms, edges, step)
-        rows = _add_products(lax.collapse(tables, 0, 2), row.ravel(), terms, chebyshev)
-        return Running(by_owner=rows.reshape(tables.shape))
+        edges, x, shared = jnp.asarray(self.grid.edges), jnp.atleast_2d(step.x), step.g.ndim == 1
+        owner = jnp.zeros(x.shape[1], int) if step.owner is None else step.owner
+        at = _Located(
+            jnp.uint32(owner), *stored(_locate, edges, stored(_nearest_edge, self.grid, x), x)
+        )
+        by_dx, by_dt = (jnp.reshape(step.weight * d, (1, *x.shape)) for d in (step.dx, step.dt))
+        outside = (by_dt[0] > 0) & ((x < edges[0]) | (x > edges[-1]))
+        g = step.g.reshape(len(step.g), *((1, 1) if shared else x.shape))
+
+        if not on_cpu():
+            terms = jnp.moveaxis(jnp.concatenate(_terms(g, by_dx, by_dt)), 0, -1)
+            cells = sums.by_owner.reshape(*sums.by_owner.shape[:2], -1, ORDER)
+            products = terms[..., None] * _powers(at.position)[..., None, :]
+            tables = cells.at[at.owner[None], :, at.cell].add(products).reshape(sums.by_owner.shape)
+        elif shared:  # XLA's scatter is slower than these loops, which call no function of a user's
+            factors = joined(_terms, g, *jnp.ones((2, 1, 1, 1), x.dtype))[:, 0]
+            terms = stored(jnp.where, np.array([True, False])[:, None, None], by_dx, by_dt)
+            add = functools.partial(_add_shared, at, terms, factors, 1 + len(g))
+            tables = one_function(add, sums.by_owner)
+        else:
+            add = functools.partial(_add_each, at, joined(_terms, g, by_dx, by_dt), 0, x.shape[1])
+            tables = one_function(add, sums.by_owner)
+        return Running(sum(outside, sums.by_group), tables)
 
     def finish(self, sums: Running) -> Table:
-        owners, cells, count, _ = sums.by_owner.shape
-        q = next(q for q in range(count) if moment_count(q, 1) + 1 == count)
-        terms = jnp.moveaxis(sums.by_owner, 2, 0).reshape(count, 1, -1)
-        u, V = unpacked(terms[:q], terms[q:-1])
-        shape, outside = (owners, cells, ORDER, q), sums.by_owner[:, :, -1, 0].sum(axis=1)
-        return Table(u.reshape(shape), V.reshape(*shape, q), outside)
+        (owners, count, _), cells = sums.by_owner.shape, len(self.grid.edges) - 1
+        q = next(q for q in range(count) if moment_count(q, 1) == count)
+        powers = sums.by_owner.reshape(owners, count, cells, ORDER)
+        mix = _FROM_POWERS.astype(powers.dtype)
+        terms = jnp.einsum("otcp,jp->tocj", powers, mix, precision="highest").reshape(count, 1, -1)
+        (u, V), shape = unpacked(terms[:q], terms[q:]), (owners, cells, ORDER, q)
+        return Table(u.reshape(shape), V.reshape(*shape, q), sums.by_group)
 
 
-def _terms(edges: jax.Array, step: Increment) -> list[jax.Array]:
-    """What multiplies T_j(x), each (1, m): the moments of a constant basis, and `outside`."""
-    x, weight, ones_g = step.x, step.weight, [1.0, *step.g]
-    terms = [a * weight * step.dx for a in ones_g]
-    terms += [a * b * weight * step.dt for a, b in combinations_with_replacement(ones_g, 2)]
-    terms.append(((step.dt * weight > 0) & ((x < edges[0]) | (x > edges[-1]))).astype(x.dtype))
-    return [jnp.broadcast_to(term, x.shape).reshape(1, -1) for term in terms]
+def _terms(g: jax.Array, by_dx: jax.Array, by_dt: jax.Array) -> list[jax.Array]:
+    """The factors (1, g) of u times `by_dx`, then their products in pairs times `by_dt`."""
+    ones_g = [1.0, *g[:, None]]
+    pairs = combinations_with_replacement(ones_g, 2)
+    return [a * by_dx for a in ones_g] + [a * b * by_dt for a, b in pairs]
 
 
-def _position(edges: jax.Array, cell: jax.Array, x: jax.Array) -> jax.Array:
-    """(m,): where each state lies in its cell, from -1 to 1."""
+def _nearest_edge(grid: Grid, x: jax.Array) -> jax.Array:
+    """The inner edge that is nearest to each state, on the grid's scale."""
+
+    def level(x: jax.Array) -> jax.Array:  # asinh, in a form that vectorises
+        t = jnp.clip((x - grid.centre) * (1 / grid.scale), -_LARGEST, _LARGEST)
+        return jnp.sign(t) * log(jnp.abs(t) + jnp.sqrt(1 + t * t))
+
+    cells = len(grid.edges) - 1
+    low, high = stored(level, jnp.asarray(grid.edges)[::cells])
+    return jnp.clip(jnp.int32((level(x) - low) * (cells / (high - low)) + 0.5), 1, cells - 1)
+
+
+def _locate(edges: jax.Array, nearest: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each state's cell, and its position there."""
+    cell = stored(lambda: jnp.uint32(nearest - (x < edges.at[nearest].get(mode="clip"))))
     left, right = (edges.at[cell + side].get(mode="promise_in_bounds") for side in (0, 1))
-    return jnp.clip((2 * x - left - right) / (right - left), -_FARTHEST, _FARTHEST).ravel()
+    return cell, jnp.clip((2 * x - left - right) / (right - left), -_FARTHEST, _FARTHEST)
 
 
-def _chebyshev(position: jax.Array) -> jax.Array:
-    """(m, ORDER): T_j at each position."""
-    square = position[:, None] ** 2
-    even = functools.reduce(lambda value, row: value * square + row[None], _HORNER, 0.0)
-    return even * jnp.where(np.arange(ORDER)[None] % 2, position[:, None], 1)
+def _powers(position: jax.Array) -> jax.Array:
+    """(..., ORDER): position^j, as a product over the binary digits of j."""
+    x, j = position[..., None], lax.broadcast_to_rank(jnp.arange(ORDER), position.ndim + 1)
+    return math.prod(jnp.where(j & digit, x**digit, 1) for digit in (1, 2, 4))
 
 
-def _cell(grid: Grid, x: jax.Array) -> jax.Array:
-    """The cell of each state: a guess in float32, which vectorises, and then its correction."""
-
-    def level(x: jax.Array) -> jax.Array:  # asinh, as XLA vectorises it
-        t = jnp.float32(jnp.clip((x - grid.centre) * (1 / grid.scale), -_LARGEST, _LARGEST))
-        return jnp.sign(t) * jnp.log1p(jnp.abs(t) + t * t / (1 + jnp.sqrt(1 + t * t)))
-
-    edges, cells = jnp.asarray(grid.edges), len(grid.edges) - 1
-    low, high = level(edges[0]), level(edges[-1])
-    nearest = jnp.clip(jnp.int32((level(x) - low) * (cells / (high - low)) + 0.5), 1, cells - 1)
-    return nearest - (x < edges.at[nearest].get(mode="promise_in_bounds"))
-
-
-def _add_products(
-    sums: jax.Array, index: jax.Array, left: jax.Array, right: jax.Array
+def _add_each(
+    at: _Located, terms: jax.Array, first: Any, stop: Any, tables: jax.Array
 ) -> jax.Array:
-    """Add the outer product of `left[:, i]` and `right[i]` to `sums[index[i]]`, for each i."""
+    """Add `terms` (terms, members, groups) times the powers, for groups `first` to `stop` - 1."""
+    members, zero = np.uint32(len(at.cell)), np.uint32(0)
 
-    def add(i: jax.Array, sums: jax.Array) -> jax.Array:
-        def at(values: jax.Array, i: jax.Array, axis: int = 0) -> jax.Array:
-            return lax.dynamic_index_in_dim(values, jnp.uint32(i), axis, keepdims=False)
+    def entry(values: jax.Array, i: jax.Array) -> jax.Array:
+        values = lax.broadcast_to_rank(values, 3)
+        return lax.dynamic_slice(values, (zero, i % members, i // members), (len(values), 1, 1))
 
-        row = jnp.uint32(at(index, i))
-        added = at(sums, row) + at(left, i, 1)[:, None] * at(right, i)[None]
-        return lax.dynamic_update_index_in_dim(sums, added, row, 0)
+    def corner(i: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return entry(at.owner, i).squeeze(), ORDER * entry(at.cell, i).squeeze()
 
-    if (
-        on_cpu()
-    ):  # where XLA's scatter is slower than this loop, which calls no function of a user's
-        return one_function(functools.partial(lax.fori_loop, 0, len(index), add), sums)
-    return sums.at[index].add(left.T[:, :, None] * right[:, None])
+    def add(i: jax.Array, state: tuple) -> tuple:
+        tables, (owner, column) = state  # XLA adds in place only at indices that the loop carries
+        added = entry(terms, i).reshape(1, -1, 1) * _powers(entry(at.position, i)[0])
+        added += lax.dynamic_slice(tables, (owner, zero, column), added.shape)
+        return lax.dynamic_update_slice(tables, added, (owner, zero, column)), corner(i + 1)
+
+    first, stop = jnp.uint32(first * members), jnp.uint32(stop * members)
+    return lax.fori_loop(first, stop, add, (tables, corner(first)))[0]
+
+
+def _add_shared(
+    at: _Located, terms: jax.Array, factors: jax.Array, q: int, tables: jax.Array
+) -> jax.Array:
+    """Likewise when all share their covariates, whose `factors` (terms, 1) then multiply sums.
+
+    Each run of groups with one owner sums only its two `terms`, those of dx and dt.
+    """
+    groups, of_u = np.arange(len(at.owner), dtype=np.uint32), np.arange(len(factors))[:, None] < q
+
+    def add_run(state: tuple) -> tuple:
+        first, owner, tables = state
+        stop = jnp.where((groups > first) & (at.owner != owner), groups, len(groups)).min()
+        blank = jnp.zeros((1, 2, tables.shape[2]), tables.dtype)
+        plain = _add_each(at._replace(owner=0 * at.owner), terms, first, stop, blank)
+        added = factors[None] * jnp.where(of_u[None], plain[:, :1], plain[:, 1:])
+        added += lax.dynamic_slice_in_dim(tables, owner, 1)
+        following = lax.dynamic_index_in_dim(at.owner, stop, keepdims=False)
+        return stop, following, lax.dynamic_update_slice_in_dim(tables, added, owner, 0)
+
+    start = groups[0], at.owner[0], tables
+    return lax.while_loop(lambda state: state[0] < len(groups), add_run, start)[2]
 
 
 def nodes(grid: Grid) -> np.ndarray:
