@@ -161,7 +161,9 @@ def test_periodic_drift_loses_no_mode():
     agrees(result, special.logsumexp(heights, b=weights), 0.005)
 
 
-@pytest.mark.parametrize("drift", ["linear", "tanh(b0 + b1*x)"])
+@pytest.mark.parametrize(
+    "drift", [pytest.param("linear", marks=pytest.mark.slow), "tanh(b0 + b1*x)"]
+)
 def test_shifts(drift):
     data = oracles.paths(6, 8, [1, 0.4], shifts=[0.8])
     model = sb.Model(drift, data.names, shifts=data.names, prior="normal:0.2,1")

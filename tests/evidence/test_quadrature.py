@@ -57,6 +57,7 @@ def test_exchanging_the_blocks_changes_nothing(prior, sampler):
     assert abs(result.log_evidence - plain.log_evidence) < 4 * plain.error
 
 
+@pytest.mark.slow
 def test_many_covariates():
     u, V = oracles.random_statistics(np.random.default_rng(5), 11, 2, 500)
     result = sb.evidence(Statistics(u, V), polynomial_model(11, 2, "normal:0.2,1"))
@@ -64,11 +65,12 @@ def test_many_covariates():
     assert result.log_evidence == pytest.approx(expected, abs=2e-4)
 
 
-def test_states_far_from_zero():
+@pytest.mark.parametrize("drift", ["poly:3", pytest.param("poly:5", marks=pytest.mark.slow)])
+def test_states_far_from_zero(drift):
     """Shifting the state only changes a polynomial's coordinates, which the default ignores."""
     data = oracles.paths(2, 50, [1, 0.5])
     near, far = (
-        sb.evidence(data._replace(x=data.x + offset).panel(), sb.Model("poly:5", data.names))
+        sb.evidence(data._replace(x=data.x + offset).panel(), sb.Model(drift, data.names))
         for offset in (0, 1e5)
     )
     assert far.log_evidence == pytest.approx(near.log_evidence, abs=1e-6)

@@ -53,6 +53,7 @@ def test_the_prior_of_categories_and_shifts_is_the_documented_one():
     assert found.log_evidence == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_renaming_the_control_arm_changes_nothing():
     frame = pd.read_csv(Path(__file__).parents[1] / "data" / "cases" / "six_arms.csv")
     control, placebo = (

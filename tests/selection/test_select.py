@@ -101,10 +101,14 @@ def test_a_category_enters_as_a_group():
     )
 
 
-def test_the_number_of_pieces_and_zero_drift():
+@pytest.mark.slow
+def test_the_number_of_pieces():
     bent = oracles.paths(2, 400, [1], lambda x: 1 - 2 * np.abs(x), horizon=0.5)
     knots = ["zero", "linear", "piecewise:knots=0", "piecewise:knots=-1,0,1"]
     assert sb.select(bent.panel(), drifts=knots).best.drift.name == "piecewise:knots=0"
+
+
+def test_zero_drift_has_no_multipliers():
     ranking = sb.select(oracles.paths(3, 400, [0, 0]).panel(), "z0", ["zero", "linear"])
     assert ranking.count == 3 and ranking.best.drift.name == "zero"
     assert ranking.models[0].log_evidence == 0
@@ -170,6 +174,7 @@ def test_bad_arguments(options, message):
         sb.select(DATA.panel(), **options)
 
 
+@pytest.mark.slow
 def test_a_shift_has_an_unknown_origin():
     """Measured from its mean, `treated` would leave a constant for shift:z to patch up."""
     covariates = {"z": sb.CovariateSDE((0, -1), 1, 0), "treated": [[0], [1]]}
@@ -204,6 +209,10 @@ def test_nested_polynomials_share_their_sums(monkeypatch):
 
     nested = [f"poly:{degree}" for degree in range(4)]
     assert numbers_summed([*nested, "logistic"]) == numbers_summed(["poly:3", "logistic"]) > 0
-    together = sb.select(DATA.panel(), drifts=["poly:0-3", "logistic"])
+
+
+@pytest.mark.parametrize("degree", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_shared_sums_give_each_drift_its_own_evidence(degree):
+    together = sb.select(DATA.panel(), drifts=[f"poly:0-{degree}", "logistic"])
     for row in together.models:
         assert row.log_evidence == pytest.approx(float(sb.evidence(DATA.panel(), row.model)))
