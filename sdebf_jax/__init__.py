@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from sdebf_jax.model.design import Truth as Truth
     from sdebf_jax.model.design import Uniform as Uniform
     from sdebf_jax.model.model import Model as Model
+    from sdebf_jax.runtime import device as device
     from sdebf_jax.studies.grid_result import GridSweep as GridSweep
     from sdebf_jax.studies.limit import Limit as Limit
     from sdebf_jax.studies.limit import kl_rate as kl_rate

@@ -17,9 +17,11 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def in_threads(call: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Yield `call(item)` in order, with a few calls in flight on every core."""
-    workers = cores()
+def in_threads(
+    call: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Iterator[Result]:
+    """Yield `call(item)` in order, from this many threads: by default one for each core."""
+    workers = workers or cores()
     pending: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(workers) as pool:
         try:

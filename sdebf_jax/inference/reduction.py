@@ -15,7 +15,7 @@ from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels.blocks import TotalsReducer, sum_block
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.drifts import Drift
-from sdebf_jax.runtime import bucket, concurrently, on_cpu
+from sdebf_jax.runtime import batch_size, bucket, concurrently, on_cpu
 
 PILOT = 2**14  # increments that place the bases
 TILE = 1024  # increments whose working arrays stay in a CPU's cache
@@ -45,8 +45,8 @@ class Reduction(NamedTuple):
 
 def block_size(increments: Increments, width: int = 1) -> int:
     """Increments to a kernel call, when each needs `width` numbers of working space."""
-    room = 2**21 if on_cpu() else 2**27
-    largest = 2 ** max((room // max(width, 32)).bit_length() - 1, 10)
+    cached = 2 ** max((2**21 // max(width, 32)).bit_length() - 1, 10)
+    largest = max(batch_size(max(width, 32), cpu=cached, most=2**22), 2**10)
     return bucket(len(increments.used), 2**16, largest)
 
 

@@ -59,6 +59,8 @@ def joined(parts: Callable[..., Sequence[jax.Array]], *arguments: Any) -> jax.Ar
 
 def real_or_imaginary(pairs: jax.Array, which: int) -> jax.Array:
     """The real parts for 0, the imaginary for 1. A loop that read only one would not vectorise."""
+    if not on_cpu():
+        return pairs.imag if which else pairs.real
     return pairs.real * (1 - which) + pairs.imag * which
 
 
@@ -99,14 +101,14 @@ def compiler_options() -> dict[str, Any]:
 def batch_jit(**options: Any) -> Callable[[Callable[..., Tree]], Callable[..., Tree]]:
     """`jax.jit` with these options and `compiler_options`, for a kernel that only the host calls.
 
-    The back end is looked up at the first call, so importing starts no device.
+    The back end is looked up at each call, so importing starts no device.
     """
 
     def decorate(kernel: Callable[..., Tree]) -> Callable[..., Tree]:
         @functools.cache
-        def compiled() -> Callable[..., Tree]:
+        def compiled(for_cpu: bool) -> Callable[..., Tree]:
             return jax.jit(kernel, compiler_options=compiler_options(), **options)
 
-        return functools.wraps(kernel)(lambda *arguments: compiled()(*arguments))
+        return functools.wraps(kernel)(lambda *arguments: compiled(on_cpu())(*arguments))
 
     return decorate

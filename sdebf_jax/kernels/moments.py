@@ -20,6 +20,7 @@ from jax.tree_util import Partial
 from sdebf_jax.kernels._cpu import joined, stored
 from sdebf_jax.kernels.reducers import Increment, Running
 from sdebf_jax.kernels.statistics import Statistics, sufficient_statistics, with_intercept
+from sdebf_jax.runtime import on_cpu
 
 _AT_ONCE = 10  # sums whose loop a CPU keeps in registers and vectorises
 _FEW_SUMS = 60  # beyond this many sums, a loop for each few takes too long to compile
@@ -55,6 +56,29 @@ class BasisReducer(NamedTuple):
             a, b = np.triu_indices(len(ones_g))
             more = Running((ones_g[:, None, None] * u, (ones_g[a] * ones_g[b])[:, None, None] * V))
         return jax.tree.map(jnp.add, sums, more)
+
+    def terms(self, step: Increment) -> tuple[list[jax.Array], list[jax.Array]] | None:
+        """Each member's terms of u and V, or None if they are too many to write out.
+
+        What all members share is left out, for `added` to put in: the covariates, and then dt.
+        """
+        g, psi = [] if step.g.ndim == 1 else list(step.g), list(self.psi(step.x))
+        if moment_count(1 + len(g), len(psi)) > _FEW_SUMS:
+            return None
+        weighted = [step.weight * value for value in psi]
+        by_dt = weighted if _shares_dt(step) else [value * step.dt for value in weighted]
+        second = [left * right for j, left in enumerate(by_dt) for right in psi[j:]]
+        return _times_covariates(g, [value * step.dx for value in weighted], second)
+
+    def added(self, sums: Running, step: Increment, totals: Sequence[list[jax.Array]]) -> Running:
+        """What `update` gives, from the `totals` over members of `terms`."""
+        u, V = (jnp.stack(part) for part in totals)
+        if step.g.ndim == 1:
+            one = jnp.ones((), u.dtype)
+            factors = _times_covariates(list(step.g), [one], [step.dt if _shares_dt(step) else one])
+            by_u, by_V = map(jnp.stack, factors)
+            u, V = by_u[:, None, None] * u[None], by_V[:, None, None] * V[None]
+        return Running(jax.tree.map(lambda a, b: a + b.reshape(a.shape), sums.by_group, (u, V)))
 
     def finish(self, sums: Running) -> Statistics:
         return sums.by_owner if sums.by_group is None else unpacked(*sums.by_group)
@@ -101,13 +125,24 @@ def _in_registers(psi: Partial, step: Increment) -> tuple[jax.Array, jax.Array]:
         first, second = stored(lambda: products(basis()))
     else:
         first, second = products(stored(basis) if len(basis()) > _CHEAP_BASIS else basis())
-    ones_g = [1.0, *step.g]
-    terms = [a * term for a in ones_g for term in first]
-    terms += [a * b * term for a, b in combinations_with_replacement(ones_g, 2) for term in second]
-    sums = [s for i in range(0, len(terms), _AT_ONCE) for s in _sums(terms[i : i + _AT_ONCE])]
-    cut, groups = len(ones_g) * len(first), step.x.shape[1]
+    of_u, of_V = _times_covariates(list(step.g), first, second)
+    terms, cut, groups = of_u + of_V, len(of_u), step.x.shape[1]
+    sums = [s for i in range(0, len(terms), _AT_ONCE) for s in member_sums(terms[i : i + _AT_ONCE])]
     u, V = stored(lambda: (jnp.concatenate(sums[:cut]), jnp.concatenate(sums[cut:])))
     return u.reshape(-1, len(first), groups), V.reshape(-1, len(second), groups)
+
+
+def _shares_dt(step: Increment) -> bool:
+    return step.g.ndim == 1 and step.dt.ndim == 0
+
+
+def _times_covariates(
+    g: Sequence[jax.Array], first: Sequence[jax.Array], second: Sequence[jax.Array]
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """The terms of u and V, from those without covariates."""
+    ones_g = [1.0, *g]
+    pairs = combinations_with_replacement(ones_g, 2)
+    return [a * u for a in ones_g for u in first], [a * b * V for a, b in pairs for V in second]
 
 
 def _as_arrays(psi: Partial, step: Increment) -> tuple[jax.Array, jax.Array]:
@@ -130,7 +165,7 @@ def _pairs(size: int) -> int:
     return size * (size + 1) // 2
 
 
-def _sums(terms: Sequence[jax.Array]) -> Sequence[jax.Array]:
+def member_sums(terms: Sequence[jax.Array]) -> Sequence[jax.Array]:
     """Sum each term over its members. One reduction of several operands is one loop."""
     zeros = [np.zeros((), terms[0].dtype)] * len(terms)
     return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), (0,))
@@ -138,6 +173,8 @@ def _sums(terms: Sequence[jax.Array]) -> Sequence[jax.Array]:
 
 def _outer_sum(left: jax.Array, right: jax.Array) -> jax.Array:
     """(a, b, groups): the sums over members of left (a, members, groups) times right (b, ...)."""
+    if not on_cpu():
+        return (left[:, None] * right[None]).sum(axis=2)
     # Written out, because XLA's CPU reductions would not vectorise over the groups.
     terms = (left[:, None, member] * right[None, :, member] for member in range(left.shape[1]))
     return functools.reduce(jnp.add, terms)

@@ -4,6 +4,7 @@ Individuals are stepped in blocks of shape (members, groups). A group lies withi
 replicate, so its members can be summed at every step, and a block may mix any spans.
 """
 
+import enum
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from sdebf_jax.kernels import wide
 from sdebf_jax.kernels._cpu import one_function
+from sdebf_jax.kernels.fused import thread_loop
 from sdebf_jax.kernels.readings import sum_readings
 from sdebf_jax.kernels.reducers import Increment, Reducer, Running
 from sdebf_jax.kernels.sde import System
@@ -20,6 +23,19 @@ from sdebf_jax.kernels.true_density import Rule
 from sdebf_jax.kernels.walk import State, Step, Walk, rows
 
 NOBODY = np.uint32(2**32 - 1)
+
+
+class Kernel(enum.StrEnum):
+    """How the loop over time is compiled. All give the same sums, to rounding."""
+
+    NATIVE = "native"  # for a CPU, as `one_function`: all the task's functions must be built in
+    LOOP = "loop"  # for a CPU, with any functions
+    PLAIN = "plain"  # for any accelerator, by XLA
+    FUSED = "fused"  # for a Hopper GPU or a later one, by `thread_loop`
+
+    @property
+    def for_cpu(self) -> bool:
+        return self in (Kernel.NATIVE, Kernel.LOOP)
 
 
 class Spans(NamedTuple):
@@ -79,7 +95,14 @@ class Sums(NamedTuple):
     reflections: Any  # steps reflected at zero
 
 
-def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, native: bool) -> Sums:
+class _Block(NamedTuple):
+    replicate: jax.Array  # (groups,)
+    span: jax.Array  # (groups,)
+    individual: jax.Array  # (members, groups)
+    live: jax.Array  # (members, groups): False for a lane that is spare
+
+
+def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, kernel: Kernel) -> Sums:
     """Simulate the individuals of `spans` and sum them, in memory that follows the block's size.
 
     Args:
@@ -87,7 +110,10 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, nati
         spans: Of any sizes, zero too; the loop's length is not compiled in.
         members: Individuals in a group.
         groups: Groups in a block.
-        native: Whether all the task's functions are built in, as `one_function` needs.
+        kernel: How to compile the loop.
+
+    Raises:
+        NotImplementedError: If the fused kernel does not cover the task.
     """
     replicate, *limits = (jnp.uint32(values) for values in spans)
     count, cohorts = len(replicate), task.cohorts
@@ -95,26 +121,29 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, nati
     start, stop = (ends if cohorts is None else cohorts.rank(ends).ravel() for ends in limits)
     sizes = (stop - start + (members - 1)) // members
     ends = jnp.cumsum(sizes, dtype=jnp.uint32)
+    search = "scan" if kernel.for_cpu else "scan_unrolled"
     lane = jnp.arange(members, dtype=jnp.uint32)[:, None]
 
     def add_block(block: jax.Array, total: Sums) -> Sums:
         group = block * groups + jnp.arange(groups, dtype=jnp.uint32)
         # A spare group or lane repeats the last real one, so it can explode only if that one does.
         real = jnp.minimum(group, ends[-1] - 1)
-        run = jnp.searchsorted(ends, real, side="right")
+        run = jnp.searchsorted(ends, real, side="right", method=search)
         rank = (start[run] + (real - ends[run] + sizes[run]) * members)[None] + lane
         live = (rank < stop[run][None]) & (group == real)[None]
         rank, span = jnp.minimum(rank, stop[run][None] - 1), run % count
         individual = rank if cohorts is None else cohorts.individual(run[None] // count, rank)
-        walk = Walk(task.system, replicate[span], individual)
-        state, sums, truth = _sum_steps(task, walk, span, live, total.statistics, native)
+        these = _Block(replicate[span], span, individual, live)
+        state, sums, truth = _sum_block(task, these, total.statistics, kernel)
 
         exploded = live & _exploded(state.x, ([own.by_group for own in sums], truth))
         reflections = 0 if state.reflections is None else state.reflections
         span = jnp.where(group == real, span, count)
 
         def add(total: jax.Array, by_group: jax.Array) -> jax.Array:
-            return total.at[..., span].add(by_group, mode="drop")
+            if kernel.for_cpu:
+                return total.at[..., span].add(by_group, mode="drop")
+            return wide.add_by_span(total, span, by_group)
 
         first = jnp.where(exploded, individual, NOBODY).min(0)
         return Sums(
@@ -124,7 +153,9 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, nati
             ),
             add(total.log_likelihood, truth),
             add(total.exploded, exploded.sum(0, dtype=int)),
-            total.first_exploded.at[span].min(first, mode="drop"),
+            total.first_exploded.at[jnp.where(first == NOBODY, count, span)].min(
+                first, mode="drop"
+            ),
             add(total.reflections, jnp.where(live, reflections, 0).sum(0, dtype=int)),
         )
 
@@ -138,13 +169,8 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, nati
     return total._replace(statistics=tuple(reducer.finish(sums) for reducer, sums in finished))
 
 
-def _sum_steps(
-    task: StreamTask,
-    walk: Walk,
-    span: jax.Array,
-    live: jax.Array,
-    totals: tuple[Running, ...],
-    native: bool,
+def _sum_block(
+    task: StreamTask, block: _Block, totals: tuple[Running, ...], kernel: Kernel
 ) -> tuple[State, list[Running], jax.Array]:
     """Walk one block to its end.
 
@@ -152,19 +178,54 @@ def _sum_steps(
         The last state; each reducer's sums, by group of this block alone and by owner added to
         `totals`; and each group's log likelihood at the truth, (groups,).
     """
+    if kernel is not Kernel.FUSED:
+        return _sum_steps(task, block, totals, kernel)
+    if task.rule is not None or any(total.by_owner is not None for total in totals):
+        raise NotImplementedError("Imperfect data and tables of moments need the plain kernel.")
+
+    def one_thread(group: _Block) -> Any:
+        alone = jax.tree.map(lambda a: a[..., None], group)
+        return jax.tree.map(lambda a: a[..., 0], _sum_steps(task, alone, totals, kernel))
+
+    return jax.vmap(one_thread, -1, -1)(block)
+
+
+def _sum_steps(
+    task: StreamTask, block: _Block, totals: tuple[Running, ...], kernel: Kernel
+) -> tuple[State, list[Running], jax.Array]:
+    """`_sum_block` for the whole block, or for one thread of the fused kernel."""
+    replicate, span, individual, live = block
+    # In the plain kernel a group's members lie side by side. XLA would reduce columns through a
+    # GPU's shared memory, which cannot hold all the sums.
+    by_rows = kernel is Kernel.PLAIN and task.rule is None
+    walk = Walk(
+        task.system, *((replicate[:, None], individual.T) if by_rows else (replicate, individual))
+    )
     centre, inverse_scale = jnp.asarray(task.centre), 1 / jnp.asarray(task.scale)
+
+    def by_columns(tree: Any) -> Any:
+        return jax.tree.map(lambda a: a.mT if by_rows and a.ndim > 1 else a, tree)
 
     def increment(step: Step) -> Increment:
         dx = jnp.where(task.expected, step.drift * step.dt, step.x_next - step.x)
         g = (step.g - rows(centre, step.g)) * rows(inverse_scale, step.g)
         return Increment(step.x, dx, step.dt, g, live.astype(dx.dtype) / step.sigma**2, span)
 
+    def log_likelihood(step: Step, this: Increment) -> jax.Array:
+        return step.drift * this.weight * (this.dx - step.drift * (step.dt / 2))
+
     def two_steps(pair: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, sums, truth = carry
         state, steps = walk.advance(state, pair)
+        if not kernel.for_cpu:
+            steps = by_columns(steps)
+            increments = list(map(increment, steps))
+            terms = list(map(log_likelihood, steps, increments))
+            sums, more = wide.add_steps(task.reducers, sums, increments, terms)
+            return state, sums, truth + more[None]
         for step in steps:
             this = increment(step)
-            truth += step.drift * this.weight * (this.dx - step.drift * step.dt / 2)
+            truth += log_likelihood(step, this)
             sums = [each.update(own, this) for each, own in zip(task.reducers, sums, strict=True)]
         return state, sums, truth
 
@@ -184,12 +245,16 @@ def _sum_steps(
         if task.rule is not None:
             state, sums, truth = sum_readings(walk, task.rule, task.expected, add, sums)
             return state, sums, live * truth
-        start = walk.start, sums, jnp.zeros_like(walk.start.x)
+        truth = jnp.zeros_like(walk.start.x, shape=None if kernel.for_cpu else (1, len(span)))
+        start = walk.start, sums, truth
+        if kernel is Kernel.FUSED:
+            return thread_loop(jnp.where(live.any(), pairs, 0), two_steps, start)
         return lax.fori_loop(jnp.uint32(0), pairs, two_steps, start)
 
     by_owner = [total.by_owner for total in totals]
+    native = kernel is Kernel.NATIVE
     state, sums, truth = one_function(every_step, by_owner) if native else every_step(by_owner)
-    return state, sums, truth.sum(0)
+    return by_columns(state), sums, truth.sum(0)
 
 
 def _exploded(x: jax.Array, sums: Any) -> jax.Array:

@@ -205,7 +205,7 @@ class Walk:
         if not self.system.bridged:
             return noise.normal_pairs(keys[0], self.individual, pair)
         whole, middle = (noise.normals(key, self.individual, pair) for key in keys)
-        return lax.complex(whole + middle, whole - middle) * math.sqrt(0.5)
+        return lax.complex((whole + middle) * math.sqrt(0.5), (whole - middle) * math.sqrt(0.5))
 
     def _replicate_keys(self, keys: jax.Array) -> list[jax.Array]:
         """For r streams (2, r), the keys of their steps, and of their midpoints if bridged."""

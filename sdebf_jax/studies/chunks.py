@@ -14,6 +14,8 @@ class Chunk(NamedTuple):
     index: np.ndarray  # type: ignore[assignment]  # (m,) positions in the spans asked for
     spans: Spans  # the individuals summed here; a span is finished once `stop` is its own
     sums: Sums  # m rows
+    device: str = ""  # the kind that computed them, such as "cpu"
+    kernel: str = ""  # a `Kernel`
 
     @property
     def individuals(self) -> int:

@@ -15,9 +15,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sdebf_jax.kernels._cpu import compiler_options
-from sdebf_jax.runtime import concurrently, float64
+from sdebf_jax.runtime import call_memory, float64, for_threads, on_cpu
 from sdebf_jax.studies.processes import gather
-from sdebf_jax.threads import cores
+from sdebf_jax.threads import in_threads
 
 Share = TypeVar("Share")
 
@@ -35,7 +35,6 @@ class Capacity(NamedTuple):
         lanes: Individuals stepped together, if each needs a few numbers only.
         memory: Bytes that one call may hold.
         path_steps: Work in one call: enough to hide its launch, little enough to lose.
-        members: Individuals summed together, when there are enough to fill such groups.
         paths: Individuals stepped together when their paths are kept. Each writes to a page of
             memory of its own, and a CPU tracks only so many.
     """
@@ -43,7 +42,6 @@ class Capacity(NamedTuple):
     lanes: int
     memory: int
     path_steps: int
-    members: int
     paths: int
 
 
@@ -96,25 +94,11 @@ def _own_address() -> str:
     return f"{host}:{os.environ['JAX_COORDINATOR_PORT']}"
 
 
-def local_devices() -> Sequence[Any]:
-    """The devices that `jax.default_device` names, or else all of this process's."""
-    chosen = jax.default_device.value
-    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
-
-
-def capacity(device: Any = None) -> Capacity:
+def capacity() -> Capacity:
     """A CPU wants a block that stays in cache; an accelerator wants to hide its launches."""
-    device = device or local_devices()[0]
-    if device.platform == "cpu":
-        return Capacity(lanes=640, memory=2**25, path_steps=2**23, members=GROUP, paths=64)
-    memory = (device.memory_stats() or {}).get("bytes_limit", 2**32)
-    return Capacity(
-        lanes=2**21,
-        memory=memory // (4 * cores()),
-        path_steps=2**32,
-        members=5 * GROUP,
-        paths=2**21,
-    )
+    if on_cpu():
+        return Capacity(lanes=640, memory=2**25, path_steps=2**23, paths=64)
+    return Capacity(lanes=2**22, memory=call_memory(), path_steps=2**34, paths=2**21)
 
 
 def whole_vectors(size: int) -> int:
@@ -122,37 +106,48 @@ def whole_vectors(size: int) -> int:
     return size - size % 16 if size > 16 else max(size, 1)
 
 
-def distribute(
-    kernel: Callable[..., Any],
-    common: Any,
-    shares: Iterable[Share],
-    idle: Share,
-    settings: tuple[Any, ...] = (),
-    devices: Sequence[Any] | None = None,
-) -> Iterator[tuple[Share, Any]]:
-    """Yield each share with `kernel(common, share, *settings)`, in order, in every process.
+def local_call(
+    kernel: Callable[..., Any], common: Any, settings: tuple[Any, ...], devices: Sequence[Any]
+) -> Callable[[Sequence[Any]], Any]:
+    """A function from one share for each device to `kernel(common, share, *settings)` of each.
 
     Args:
         kernel: A pure function, traced once for each `settings` and shape.
         common: Arrays that every device needs.
-        shares: Arrays of one shape. Every process must list the same ones.
-        idle: A share that costs nothing, for devices that the list leaves without one.
         settings: Hashable arguments.
-        devices: This process's devices, by default all. Every process must have as many.
+        devices: This process's. The results are NumPy arrays (devices, ...).
     """
-    mesh = Mesh(np.array(devices or local_devices()), (_AXIS,))
-    processes, rank = jax.process_count(), jax.process_index()
+    mesh = Mesh(np.array(devices), (_AXIS,))
     with float64():
         common = jax.device_put(common, NamedSharding(mesh, PartitionSpec()))
     sharded = _sharded(kernel, mesh, settings)
+    return for_threads(lambda shares: jax.device_get(sharded(common, _stack(shares))))
+
+
+def distribute(
+    call: Callable[[Sequence[Share]], Any],
+    shares: Iterable[Share],
+    idle: Share,
+    devices: int,
+    workers: int,
+) -> Iterator[tuple[Share, Any]]:
+    """Yield each share with its result, in order, in every process.
+
+    Args:
+        call: From `local_call`.
+        shares: Arrays of one shape. Every process must list the same ones.
+        idle: A share that costs nothing, for devices that the list leaves without one.
+        devices: How many each process has.
+        workers: How many calls to keep in flight.
+    """
+    processes, rank = jax.process_count(), jax.process_index()
 
     def run(turn: list[Share]) -> Any:
-        mine = (turn + [idle] * processes * mesh.size)[rank * mesh.size : (rank + 1) * mesh.size]
-        return sharded(common, _stack(mine))
+        return call((turn + [idle] * processes * devices)[rank * devices : (rank + 1) * devices])
 
-    turns, ahead = itertools.tee(_batched(shares, processes * mesh.size))
-    # `concurrently` makes its first call alone, so that one only compiles.
-    results = itertools.islice(concurrently(run, itertools.chain([[]], ahead)), 1, None)
+    run([])  # compiles, for all threads
+    turns, ahead = itertools.tee(_batched(shares, processes * devices))
+    results = in_threads(run, ahead, workers)
     joined = _from_all_processes(results) if processes > 1 else results
     for turn, result in zip(turns, joined, strict=True):
         for i, share in enumerate(turn):

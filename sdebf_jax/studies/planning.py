@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdebf_jax.kernels.fused import THREADS
 from sdebf_jax.kernels.sde import System
-from sdebf_jax.kernels.spans import Cohorts, Spans
+from sdebf_jax.kernels.spans import Cohorts, Kernel, Spans
 from sdebf_jax.kernels.true_density import Rule
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.runtime import bucket
@@ -23,7 +24,8 @@ _PLAIN_STEP = 12  # numbers in the step by which `Capacity.path_steps` counts wo
 _LIGHT_STEP = 48  # most numbers in a step that `Capacity.lanes` allows for
 _SET_UP = 8  # starting and finishing a block costs about this many steps
 _FEWEST_GROUPS = 64  # in a block, for its loops to vectorise well
-_FULL_GROUPS = 10  # a typical span must fill this many of a device's larger groups to get them
+_ROWS = (100, 1000)  # the plain kernel's larger groups
+_FULL_GROUPS = 5  # a typical span must fill this many of them to get them
 _MOST_SPANS = 2**13  # in a share
 _SPANS_PER_GROUP = 8  # a share has room for this many blocks of spans of one group
 _COPIES = 8  # of a share's sums that may be in memory at once
@@ -52,7 +54,8 @@ def plan(
     spans: Spans,
     room: Capacity,
     chunk: int | None,
-    rule: Rule | None = None,
+    rule: Rule | None,
+    kernel: Kernel,
 ) -> Plan:
     """Sizes from rough counts of the numbers held, with at most `chunk` individuals in a share.
 
@@ -62,18 +65,17 @@ def plan(
     footprints = [drift.footprint(q) for drift in placed]
     per_span = 4 + sum(each.per_data_set for each in footprints)  # `Sums` has 4 more fields
     per_group = sum(each.per_group for each in footprints)
-    per_step = _WALK + sum(each.per_increment for each in footprints) + per_group // GROUP
-    if not system.shares_covariates:
-        per_step += 3 * q + q * q  # each one's z, g and noise, and the products of g
-    if rule is not None:  # a filter at each node, before and after a step
-        per_step += 2 * np.size(rule.nodes) * (2 + len(system.effects)) ** 2
+    per_step = _step_numbers(system, placed, rule)
 
     counts, long = spans.stop - spans.start, steps.max() > _LONG
     typical = counts.sum() / max(np.count_nonzero(counts), 1)
-    members = 1 if long and typical < GROUP / 2 else GROUP
-    largest = room.members if chunk is None else GROUP
-    if typical >= _FULL_GROUPS * largest:
-        members = largest
+    members = GROUP
+    if long and typical < GROUP / 2:
+        members = 1
+    elif kernel is Kernel.FUSED and not system.shares_covariates:
+        members = GROUP // 2  # whose covariates need registers too
+    elif kernel is Kernel.PLAIN and chunk is None:
+        members = max([GROUP, *(row for row in _ROWS if typical >= _FULL_GROUPS * row)])
 
     cached = room.lanes // members * _LIGHT_STEP // max(per_step, _LIGHT_STEP)
     # A group holds its running sums, one step's, and their total.
@@ -81,14 +83,34 @@ def plan(
     groups = whole_vectors(min(max(cached, _FEWEST_GROUPS), fitting))
     if long:
         groups = bucket(int(_groups(spans, members).sum() * steps.mean() / steps.max()), 1, groups)
+    if kernel is Kernel.FUSED or (kernel is Kernel.PLAIN and groups > THREADS):
+        groups = max(groups - groups % THREADS, THREADS)
     width = min(
         _SPANS_PER_GROUP * groups, room.memory // (_COPIES * _BYTES * per_span), _MOST_SPANS
     )
 
-    work = max(per_step // _PLAIN_STEP, 1) * groups * members  # of a block, at each step
+    work = step_cost(system, placed, rule) * groups * members  # of a block, at each step
     blocks = max(room.path_steps / work, steps.max() + _SET_UP) // (steps.mean() + _SET_UP)
     limit = groups * int(blocks) if chunk is None else -(-chunk // members)
     return Plan(members, groups, max(width, 1), limit)
+
+
+def step_cost(system: System, placed: Sequence[Basis | Curve], rule: Rule | None) -> int:
+    """Roughly how many plain path-steps one step costs."""
+    return max(_step_numbers(system, placed, rule) // _PLAIN_STEP, 1)
+
+
+def _step_numbers(system: System, placed: Sequence[Basis | Curve], rule: Rule | None) -> int:
+    """The numbers that one individual holds during a step."""
+    q = 1 + len(system.covariates)
+    footprints = [drift.footprint(q) for drift in placed]
+    per_group = sum(each.per_group for each in footprints)
+    per_step = _WALK + sum(each.per_increment for each in footprints) + per_group // GROUP
+    if not system.shares_covariates:
+        per_step += 3 * q + q * q  # each one's z, g and noise, and the products of g
+    if rule is not None:  # a filter at each node, before and after a step
+        per_step += 2 * np.size(rule.nodes) * (2 + len(system.effects)) ** 2
+    return per_step
 
 
 def idle_share(plan: Plan) -> Share:

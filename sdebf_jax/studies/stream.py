@@ -1,6 +1,6 @@
 """Streamed sums: simulate spans of individuals and reduce them for several drifts at once."""
 
-import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,25 +11,20 @@ from jax.typing import ArrayLike
 
 from sdebf_jax.counts import LARGEST, check_count
 from sdebf_jax.kernels.sde import System
-from sdebf_jax.kernels.spans import Spans, StreamTask, Sums, reduce_spans
+from sdebf_jax.kernels.spans import Spans, StreamTask, Sums
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.design import Design, Truth
-from sdebf_jax.model.whitelist import built_in
-from sdebf_jax.runtime import on_cpu
-from sdebf_jax.studies import denominator, planning
+from sdebf_jax.runtime import accelerated, calls_in_flight, float64, local_devices
+from sdebf_jax.studies import denominator, kernel_choice, planning
 from sdebf_jax.studies.chunks import Chunk, add
-from sdebf_jax.studies.devices import (
-    Capacity,
-    capacity,
-    distribute,
-    local_devices,
-)
+from sdebf_jax.studies.devices import Capacity, capacity, distribute
 from sdebf_jax.studies.planning import Share
 from sdebf_jax.studies.processes import from_first_process
 from sdebf_jax.studies.recording import record
 from sdebf_jax.studies.system import build_system
 
 _PILOT_INDIVIDUALS, _PILOT_POINTS, _PILOT_STATES = 256, 2**21, 2**16
+_WORTH_A_GPU = 2**34  # plain path-steps: a CPU is done with fewer before a GPU's kernels compile
 PILOT_ROOM = 2**12  # points of a path, so that a grid of horizons or steps compiles one pilot
 
 
@@ -120,8 +115,8 @@ def stream(
             each increment's expectation given the readings before it, if that is known.
         halved: Halve the time step, on the same Brownian paths.
         chunk: Most individuals in a chunk, rounded up to 10. By default it suits the device.
-        devices: This process's devices, by default all. Every process must make the same call
-            and receives every chunk.
+        devices: This process's devices. By default all its GPUs if the job is large, and else
+            its CPU. Every process must make the same call and receives every chunk.
     """
     spans = _checked(spans)
     if chunk is not None:
@@ -133,24 +128,27 @@ def stream(
     centre, scale = (
         np.broadcast_to(np.asarray(v, float), len(design.names)) for v in (centre, scale)
     )
-    device = (devices or local_devices())[0]
-    room = Capacity(*map(int, from_first_process(np.array(capacity(device)))))
-    plan = planning.plan(system, distinct, spans, room, chunk, rule)
-    cohorts = planning.cohorts(system.grid.steps)
-    # An accelerator stops to test a loop on every turn, unless the count is compiled in.
-    if cohorts or on_cpu():
-        system = dataclasses.replace(system, steps=None)
-    reducers = tuple(drift.reducer for drift in distinct)
+    reducers, cohorts = tuple(d.reducer for d in distinct), planning.cohorts(system.grid.steps)
     task = StreamTask(system, reducers, centre, scale, np.bool_(expected), cohorts, rule)
-
+    work = float(np.sum(spans.stop - spans.start)) * system.grid.steps.mean()
+    large = work * planning.step_cost(system, distinct, rule) > _WORTH_A_GPU
+    where = (
+        jax.default_device(devices[0]) if devices else accelerated(large or jax.process_count() > 1)
+    )
+    with where, float64():
+        devices = devices or local_devices()
+        room = Capacity(*map(int, from_first_process(np.array(capacity()))))
+        plan_for = functools.partial(planning.plan, system, distinct, spans, room, chunk, rule)
+        kernel, plan = kernel_choice.choose(task, plan_for, devices)
+        call, workers = kernel_choice.caller(task, kernel, plan, devices), calls_in_flight()
     shares, idle = planning.shares(spans, plan), planning.idle_share(plan)
-    settings = plan.members, plan.groups, built_in(task)
-    results = distribute(_reduce_share, task, shares, idle, settings, devices)
+    results = distribute(call, shares, idle, len(devices), workers)
+    ran_on = devices[0].device_kind, kernel.value
 
     def trimmed(share: Share, sums: Sums) -> Chunk:
         used = np.count_nonzero(share.position >= 0)
         sums = sums._replace(statistics=tuple(sums.statistics[i] for i in order))
-        return jax.tree.map(lambda a: a[:used], Chunk(share.position, share.spans, sums))
+        return Chunk(*jax.tree.map(lambda a: a[:used], (*share, sums)), *ran_on)
 
     return (trimmed(share, sums) for share, sums in results)
 
@@ -170,10 +168,6 @@ def total(
     if totals is None:
         raise ValueError("The spans hold no individuals.")
     return totals
-
-
-def _reduce_share(task: StreamTask, share: Share, *settings: Any) -> Sums:
-    return reduce_spans(task, share.spans, *settings)
 
 
 def _checked(spans: Spans) -> Spans:

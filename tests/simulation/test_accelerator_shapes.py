@@ -3,11 +3,10 @@
 import subprocess
 import sys
 
-import jax
 import numpy as np
 
 import sdebf_jax as sb
-from sdebf_jax.studies import devices
+from sdebf_jax import runtime
 
 
 def answers():
@@ -27,8 +26,5 @@ def test_they_give_the_same_answers(tmp_path):
 
 
 if __name__ == "__main__":
-    card = devices.Capacity(lanes=4000, memory=2**25, path_steps=2**32, members=50, paths=4000)
-    for module in ("stream", "recording"):
-        __import__(f"sdebf_jax.studies.{module}", fromlist=["capacity"]).capacity = lambda *_: card
-    jax.default_backend = lambda: "gpu"
+    runtime.platform, runtime._UNKNOWN_MEMORY = lambda: "gpu", 2**27
     np.save(sys.argv[1], answers())

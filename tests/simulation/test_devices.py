@@ -11,7 +11,8 @@ import jax
 import numpy as np
 import pytest
 
-from sdebf_jax.kernels.spans import StreamTask, reduce_spans
+from sdebf_jax import runtime
+from sdebf_jax.kernels.spans import Kernel, StreamTask, reduce_spans
 from sdebf_jax.model import drifts
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.runtime import concurrently, float64
@@ -21,7 +22,6 @@ from sdebf_jax.studies.processes import gather
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import pilot, segments, total
 from sdebf_jax.studies.system import build_system
-from sdebf_jax.threads import cores
 
 
 def study():
@@ -152,18 +152,21 @@ def test_an_incomplete_group_is_refused(given, launcher):
 @float64()
 def test_an_accelerator_gets_wide_blocks_within_its_memory(monkeypatch):
     """By the compiler's own count of the bytes that the planned call needs."""
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    limit = 2**28 * cores()  # too little for the widest block, whatever the number of calls at once
-    card = types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": limit})
+    limit = 2**30  # too little for the widest block
+    card = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": limit})
+    monkeypatch.setattr(runtime, "platform", lambda: "gpu")
+    monkeypatch.setattr(runtime, "local_devices", lambda: [card])
     system = build_system(Design(4, covariates={"z": CovariateSDE()}), Truth("zero"), seed=0)
     placed = [drifts.get(name).place(np.linspace(-1, 1, 9)) for name in ("linear", "tanh(b0*x)")]
-    plan = planning.plan(system, placed, segments([0], [10**8]), devices.capacity(card), None)
+    spans, room = segments([0], [10**8]), devices.capacity()
+    plan = planning.plan(system, placed, spans, room, None, None, Kernel.PLAIN)
 
     reducers = tuple(drift.reducer for drift in placed)
     task = StreamTask(system, reducers, np.zeros(1), np.ones(1), np.False_, None)
-    call = jax.jit(lambda *arrays: reduce_spans(*arrays, plan.members, plan.groups, native=False))
+    call = jax.jit(lambda *arrays: reduce_spans(*arrays, plan.members, plan.groups, Kernel.PLAIN))
     used = call.lower(task, planning.idle_share(plan).spans).compile().memory_analysis()
-    assert limit / 20 < cores() * (used.temp_size_in_bytes + used.output_size_in_bytes) < limit
+    held = runtime.calls_in_flight() * (used.temp_size_in_bytes + used.output_size_in_bytes)
+    assert limit / 20 < held < limit
 
 
 if __name__ == "__main__":
@@ -171,6 +174,6 @@ if __name__ == "__main__":
     if int(processes) > 1:
         start_processes(address, int(processes), int(rank))
     with jax.default_device(last := jax.local_devices()[-1]):
-        assert devices.local_devices() == [last]
+        assert runtime.local_devices() == [last]
         assert set(concurrently(lambda _: jax.numpy.ones(1).device.id, range(4))) == {last.id}
     np.savez(file, sums=study(), devices=jax.device_count())

@@ -11,9 +11,7 @@ from sdebf_jax.kernels.spans import NOBODY, Spans, reduce_spans
 from sdebf_jax.model import drifts
 from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
-from sdebf_jax.runtime import on_cpu
-from sdebf_jax.studies import chunks
-from sdebf_jax.studies import stream as streaming
+from sdebf_jax.studies import chunks, kernel_choice
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import pilot, segments, stream, total
 
@@ -139,10 +137,12 @@ def test_resumes_from_any_individual():
 
 def test_new_grids_seeds_steps_and_numbers_compile_nothing(monkeypatch):
     traces = []
-    monkeypatch.setattr(streaming, "reduce_spans", lambda *a: traces.append(1) or reduce_spans(*a))
+    monkeypatch.setattr(
+        kernel_choice, "reduce_spans", lambda *a: traces.append(1) or reduce_spans(*a)
+    )
     for seed, n in enumerate([[1], [5, 70], range(10, 3000, 150)]):
         truth = Truth("constant", [float(seed)])
-        steps = 3 + 400 * seed if on_cpu() else 3  # an accelerator compiles the count in
+        steps = 3 + 400 * seed
         total(Design(steps, sigma=1 + seed), truth, LINEAR, segments(range(seed + 1), n), seed=seed)
     assert len(traces) == 1
 

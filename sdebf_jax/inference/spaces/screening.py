@@ -23,7 +23,7 @@ from sdebf_jax.kernels import subsets
 from sdebf_jax.kernels.interfaces import LogEvidence
 from sdebf_jax.kernels.subsets import Nodes
 from sdebf_jax.model import priors
-from sdebf_jax.runtime import concurrently, jax_key, on_cpu
+from sdebf_jax.runtime import batch_size, concurrently, jax_key
 
 NODE_COUNTS = (256, 256, 512, 1024, 1024)  # in successive attempts
 MISFIT = 0.009  # sd of the nodes' error in log evidence; probabilities move by at most half of it
@@ -34,6 +34,7 @@ STANDS_OUT = 2.5  # standard errors
 UNVISITED = 7.0  # nats below the total mass
 PART = 64  # nodes to a call
 CACHED_TERMS = 13  # whose subsets fit in a CPU's cache
+SUBSET_NUMBERS = 64  # held for each subset while they are enumerated
 
 _enumerate = jax.jit(subsets.enumerate_subsets, static_argnums=(1, 2))
 _gibbs = jax.jit(subsets.gibbs, static_argnums=(5, 6))
@@ -197,7 +198,9 @@ def _promising(exact: _Scorer) -> np.ndarray:
 
 
 def _every_model(nodes: Nodes, space: Space) -> np.ndarray:
-    together = CACHED_TERMS if on_cpu() else len(space)
+    together = (
+        batch_size(SUBSET_NUMBERS, cpu=2**CACHED_TERMS, most=2 ** len(space)).bit_length() - 1
+    )
 
     def part(start: int) -> jax.Array:
         rows = slice(start, start + PART)
