@@ -2,7 +2,7 @@
 
 Together these make the loop about three times as fast. On other devices they do nothing.
 The reducers are part of that loop, so a pass over a panel meets `stored` too, and in a table
-`one_function`.
+`one_function`. The host's batches of quadratures take `compiler_options`.
 
 `one_function` and `compiler_options` rest on behaviour that XLA does not document, so they also do
 nothing on a version of JAX outside `_TRIED`.
@@ -29,6 +29,8 @@ _OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "",  # a library that `one_function` could not call
 }
+if jax.__version_info__ < (0, 11):  # the older code generator, which takes half the time
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def _tried() -> bool:
@@ -59,6 +61,8 @@ def joined(parts: Callable[..., Sequence[jax.Array]], *arguments: Any) -> jax.Ar
 
 def real_or_imaginary(pairs: jax.Array, which: int) -> jax.Array:
     """The real parts for 0, the imaginary for 1. A loop that read only one would not vectorise."""
+    if not on_cpu():
+        return pairs.imag if which else pairs.real
     return pairs.real * (1 - which) + pairs.imag * which
 
 
@@ -99,14 +103,14 @@ def compiler_options() -> dict[str, Any]:
 def batch_jit(**options: Any) -> Callable[[Callable[..., Tree]], Callable[..., Tree]]:
     """`jax.jit` with these options and `compiler_options`, for a kernel that only the host calls.
 
-    The back end is looked up at the first call, so importing starts no device.
+    The back end is looked up at each call, so importing starts no device.
     """
 
     def decorate(kernel: Callable[..., Tree]) -> Callable[..., Tree]:
         @functools.cache
-        def compiled() -> Callable[..., Tree]:
+        def compiled(for_cpu: bool) -> Callable[..., Tree]:
             return jax.jit(kernel, compiler_options=compiler_options(), **options)
 
-        return functools.wraps(kernel)(lambda *arguments: compiled()(*arguments))
+        return functools.wraps(kernel)(lambda *arguments: compiled(on_cpu())(*arguments))
 
     return decorate
