@@ -67,8 +67,7 @@ def nonlinear_candidate(scale: Scale) -> Contest:
         )
 
     def agree(ours: Any, theirs: Any) -> bool:
-        (ours,), (theirs,) = ours, theirs
-        return np.allclose(ours.log_in, theirs.log_in, rtol=0, atol=0.05)
+        return np.allclose(ours[0].log_in, theirs[0].log_in, rtol=0, atol=0.05)
 
     peer = Peer(lambda: of("linear"), agree, target=1 / 8, repeats=1)
     description = f"{n:,} paths of {STEPS} steps, 3 shared covariates, 1 non-linear model, 2 n"
