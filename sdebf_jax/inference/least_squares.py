@@ -96,31 +96,31 @@ def _expand(
 
     # Fisher's information, filled in its upper blocks and then mirrored.
     information = np.zeros((count, M + S + k, M + S + k))
-    V_beta = _times(V.reshape(len(V), M * k * M, k), beta).reshape(count, M, k, M)
+    V_beta = _matvec(V.reshape(len(V), M * k * M, k), beta).reshape(count, M, k, M)
     information[:, of_xi, of_xi] = np.einsum("sk,slkm->slm", beta, V_beta)
     information[:, of_xi, of_shifts] = np.einsum("sk,slkt->slt", beta, cross)
     information[:, of_shifts, of_xi] = information[:, of_xi, of_shifts].mT
     information[:, of_shifts, of_shifts] = shift_V
     A, a = (
         information[:, linear, linear],
-        np.hstack([_times(u, beta), np.broadcast_to(shift_u, (count, S))]),
+        np.hstack([_matvec(u, beta), np.broadcast_to(shift_u, (count, S))]),
     )
     free, searched = np.flatnonzero(solved), np.flatnonzero(~solved)
     root = inverse_roots(A[:, free[:, None], free])[0]
     theta[:, free] = 0
-    theta[:, free] = _times(root, _times(root.mT, (a - _times(A, theta[:, linear]))[:, free]))
-    linear_slope = a - _times(A, theta[:, linear])
+    theta[:, free] = _matvec(root, _matvec(root.mT, (a - _matvec(A, theta[:, linear]))[:, free]))
+    linear_slope = a - _matvec(A, theta[:, linear])
     value = np.sum(theta[:, linear] * (a + linear_slope), axis=1) / 2
     # Terms that cancel leave rounding errors. Charge for those, or the search would seek them out.
     value -= np.finfo(float).eps * np.sum(theta[:, linear] ** 2 * np.diagonal(A, 0, 1, 2), axis=1)
 
-    V_xi = _times(V.reshape(len(V), M, k * M * k).mT, xi).reshape(count, k, M, k)
+    V_xi = _matvec(V.reshape(len(V), M, k * M * k).mT, xi).reshape(count, k, M, k)
     information[:, of_beta, of_beta] = np.einsum("sm,skmj->skj", xi, V_xi)
     information[:, of_xi, of_beta] = np.einsum("sl,slkm->smk", xi, V_beta)
     information[:, of_shifts, of_beta] = np.einsum("sl,slkt->stk", xi, cross)
     information[:, of_beta, linear] = information[:, linear, of_beta].mT
     residual = u - np.einsum("slkm,sm->slk", V_beta, xi) - np.einsum("slkt,st->slk", cross, shifts)
-    slope = np.hstack([linear_slope, _times(residual.mT, xi)])
+    slope = np.hstack([linear_slope, _matvec(residual.mT, xi)])
     curvature = information.copy()
     curvature[:, of_xi, of_beta] -= residual
     curvature[:, of_beta, of_xi] -= residual.mT
@@ -135,10 +135,10 @@ def _expand(
     axes = inverse_roots(profiled(information), diagonal=diagonal)[0]
     bends, rotation = np.linalg.eigh(axes.mT @ profiled(curvature) @ axes)
     axes = axes @ rotation / np.sqrt(np.maximum(np.abs(bends), LEAST_CURVATURE))[:, None]
-    pull, step = _times(axes.mT, slope[:, searched]), np.zeros_like(theta)
-    step[:, searched] = _times(axes, pull)
+    pull, step = _matvec(axes.mT, slope[:, searched]), np.zeros_like(theta)
+    step[:, searched] = _matvec(axes, pull)
     return _Expansion(theta, value, step, np.sum(pull**2, axis=1) / 2)
 
 
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def _matvec(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]

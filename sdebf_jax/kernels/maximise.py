@@ -15,7 +15,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from sdebf_jax.kernels.interfaces import ConditionallyGaussian, Likelihood, Params
-from sdebf_jax.kernels.newton import whitener
+from sdebf_jax.kernels.newton import times, whitener
 
 MAX_ROUNDS = 30
 ROUND_STEPS = 20
@@ -99,7 +99,7 @@ def with_best_linear(likelihood: ConditionallyGaussian, params: Params, moving: 
     a, A, _ = likelihood.quadratic(params.beta, params.nuisance)
     held = jnp.where(moving, 0, jnp.concatenate([params.xi, params.shifts]))
     root = whitener(A * jnp.outer(moving, moving))
-    linear = held + _times(root.T, _times(root, a - _times(A, held)))
+    linear = held + times(root.T, times(root, a - times(A, held)))
     xi, shifts = jnp.split(linear, [len(params.xi)])
     return params._replace(xi=xi, shifts=shifts)
 
@@ -162,7 +162,7 @@ def _climb(likelihood: Likelihood, start: Params, bounds: Bounds | None) -> Opti
         rows = directions(state.point, nats)
 
         def height(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-            point = completed(state.point.at[first:].add(_times(rows.T, z)))
+            point = completed(state.point.at[first:].add(times(rows.T, z)))
             return log_likelihood(point) / nats, point
 
         end = _lbfgs(height, len(rows), state._replace(value=state.value / nats))
@@ -233,7 +233,3 @@ def _lbfgs(
     )
     first = start._replace(slope=jnp.full_like(start.slope, jnp.inf), count=0)
     return lax.while_loop(lambda carry: carry[0].rising, step, (first, z, state))[0]
-
-
-def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    return jnp.sum(matrix * vector[None], axis=1)

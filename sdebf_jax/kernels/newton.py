@@ -86,7 +86,7 @@ def _maximum(stats: Statistics, starts: jax.Array | None) -> BilinearFit:
     if starts is None:
         leading = jnp.asarray(np.sqrt(np.arange(1, k + 1)), u.dtype)
         for _ in range(POWER_STEPS):  # the answer, were V a Kronecker product
-            leading = _times(u.T, _times(u, leading))
+            leading = times(u.T, times(u, leading))
         points = jnp.concatenate([leading[None], jnp.eye(k, dtype=u.dtype)])
     else:
         points = jnp.matmul(
@@ -96,7 +96,7 @@ def _maximum(stats: Statistics, starts: jax.Array | None) -> BilinearFit:
     # Among runs that tie to rounding, prefer one that converged.
     best = jnp.argmax(runs.value + 64 * jnp.finfo(u.dtype).eps * settled)
     value, xi = runs.value[best], runs.xi[best]
-    xi, beta = size * _times(columns.T, xi), _times(terms.T, runs.beta[best])
+    xi, beta = size * times(columns.T, xi), times(terms.T, runs.beta[best])
     balance = jnp.sqrt(jnp.linalg.norm(beta) / jnp.linalg.norm(xi))
     balance = jnp.where(size > 0, jnp.copysign(balance, xi[0]), 1)
     converged = settled[best] & jnp.isfinite(size + jnp.sum(stats.V))
@@ -113,7 +113,7 @@ def _maximum_jvp(
 
     def height(theta: jax.Array, stats: Statistics) -> jax.Array:
         w = jnp.outer(theta[:q], theta[q:]).ravel()
-        return _times(w, stats.u.ravel() - _times(stats.V.reshape(len(w), len(w)), w) / 2)
+        return times(w, stats.u.ravel() - times(stats.V.reshape(len(w), len(w)), w) / 2)
 
     # Both are linear in the statistics.
     gain, pull = jax.value_and_grad(height)(theta, tangents[0])
@@ -121,9 +121,9 @@ def _maximum_jvp(
     # Stiffen the ridge (c xi, beta / c). Afterwards leave out the move along it, so |xi| = |beta|.
     ridge, diagonal = jnp.concatenate([found.xi, -found.beta]), jnp.diagonal(curvature)
     stiff = diagonal * ridge
-    root = whitener(curvature + jnp.outer(stiff, stiff) / _times(stiff, ridge))
-    move = _times(root.T, _times(root, pull))
-    move -= ridge * (_times(ridge, move) / _times(ridge, ridge))
+    root = whitener(curvature + jnp.outer(stiff, stiff) / times(stiff, ridge))
+    move = times(root.T, times(root, pull))
+    move -= ridge * (times(ridge, move) / times(ridge, ridge))
     # A column of zeros, which pads a smaller model, keeps its coefficient of zero.
     regular = found.converged & jnp.all((jnp.diagonal(root) > 0) | (diagonal == 0))
     move *= jnp.where(regular, 1, jnp.nan)
@@ -143,23 +143,23 @@ class _Local(NamedTuple):
 
 def _expand(stats: Statistics, beta: jax.Array) -> _Local:
     u, V = stats
-    half = _times(V, beta)
-    W = whitener(_times(half.swapaxes(1, 2), beta))
-    xi = _times(W.T, _times(W, _times(u, beta)))
-    residual = u - _times(half, xi)
-    value, slope = _times(_times(u + residual, beta), xi) / 2, _times(residual.T, xi)
+    half = times(V, beta)
+    W = whitener(times(half.swapaxes(1, 2), beta))
+    xi = times(W.T, times(W, times(u, beta)))
+    residual = u - times(half, xi)
+    value, slope = times(times(u + residual, beta), xi) / 2, times(residual.T, xi)
 
     # With xi held the curvature is B. Solving for xi takes away C'C.
-    B = _times(_times(V.transpose(1, 3, 0, 2), xi), xi)
-    C = _times(W[None], (residual - _times(half.transpose(2, 1, 0), xi)).T[:, None])
+    B = times(times(V.transpose(1, 3, 0, 2), xi), xi)
+    C = times(W[None], (residual - times(half.transpose(2, 1, 0), xi)).T[:, None])
     # The profile does not change along beta, so stiffen that direction, and any that has no data.
     ridge = beta[:, None] * (beta - slope)[None] - slope[:, None] * beta[None]
     ridge += jnp.finfo(u.dtype).eps ** 0.5 * jnp.eye(len(beta), dtype=u.dtype)
-    roots = jax.vmap(whitener)(jnp.stack([B - _times(C[:, None], C[None]) + ridge, B]))
+    roots = jax.vmap(whitener)(jnp.stack([B - times(C[:, None], C[None]) + ridge, B]))
     concave = jnp.all(jnp.diagonal(roots[0]) > 0)
     root = jnp.where(concave, roots[0], roots[1])
-    step = _times(root.T, _times(root, slope))
-    step = jnp.where(concave, step, _unit(step - beta * _times(beta, step)))
+    step = times(root.T, times(root, slope))
+    step = jnp.where(concave, step, _unit(step - beta * times(beta, step)))
     return _Local(beta, xi, value, _length(slope), step)
 
 
@@ -187,7 +187,7 @@ def _newton(stats: Statistics, start: jax.Array) -> tuple[_Local, jax.Array]:
     return end, end.slope <= eps**0.5
 
 
-def _times(left: jax.Array, right: jax.Array) -> jax.Array:
+def times(left: jax.Array, right: jax.Array) -> jax.Array:
     """Sum a product over its last axis. It fuses under `vmap`, where tiny `matmul`s are slow."""
     right = lax.broadcast_to_rank(right, left.ndim)
     if right.shape[-1] > UNROLLED:
@@ -196,7 +196,7 @@ def _times(left: jax.Array, right: jax.Array) -> jax.Array:
 
 
 def _length(vector: jax.Array) -> jax.Array:
-    return jnp.sqrt(_times(vector, vector))
+    return jnp.sqrt(times(vector, vector))
 
 
 def _unit(vector: jax.Array) -> jax.Array:

@@ -19,6 +19,7 @@ from sdebf_jax.inference.estimators.mixture import Mixture
 from sdebf_jax.inference.estimators.modes import find_modes
 from sdebf_jax.inference.estimators.results import Sample
 from sdebf_jax.kernels import polar, radial
+from sdebf_jax.kernels._cpu import batch_jit
 from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.likelihoods import Bilinear
 from sdebf_jax.kernels.polar import Polar, ScaledNormal
@@ -32,7 +33,7 @@ RIDGE = np.outer([1, -1], np.exp(0.35 * np.arange(-20, 21))).ravel()  # values o
 WIDENING = 1.2  # of a normal law that stands in for another
 NEARLY_CENTRED = 0.2  # sds from zero
 
-_polar = jax.jit(polar.polar, static_argnums=2)
+_polar = batch_jit(static_argnums=2)(polar.polar)
 
 
 def sample_direction(
@@ -158,11 +159,11 @@ def _draw_radii(form: Polar, omega: np.ndarray, uniforms: np.ndarray) -> tuple[j
     return rays.log_value, _quantile(rays.log_radius, rays.mass, uniforms[1])
 
 
-_radial = jax.jit(radial.integrate, static_argnums=(2, 3))
+_radial = batch_jit(static_argnums=(2, 3))(radial.integrate)
 _thetas = jax.jit(jax.vmap(Independent.theta, (None, 1), 1))
 
 
-@jax.jit
+@batch_jit()
 def _padded_rays(form: Polar, omega: jax.Array) -> radial.Rays:
     def padded(rows: jax.Array) -> jax.Array:
         return jnp.pad(rows, ((0, -len(rows) % radial.GROUP), (0, 0))) if rows.ndim == 2 else rows

@@ -1,5 +1,7 @@
 """Quadrature for a batch of evidences, on every core or in one wide call."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,10 +15,28 @@ from sdebf_jax.kernels.polar import ScaledNormal
 from sdebf_jax.runtime import bucket, concurrently, on_cpu
 
 SMALL_MODEL = 6  # linear coefficients, up to which an accelerator takes its widest batch
+PADDED_DRIFT = 8  # coefficients
 
 
 def batch_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> LogEvidence:
     """`by_quadrature` along a first axis, compiling the fine rule only if it is needed."""
+    _, M, k, S = likelihood.cross.shape
+    if M == 1 and not S:
+        # Idle coefficients make xi the outer block, so all drifts share the code for its two rays.
+        def padded(field: np.ndarray, *axes: int) -> np.ndarray:
+            return np.pad(
+                field, [(0, -k % PADDED_DRIFT if j in axes else 0) for j in range(field.ndim)]
+            )
+
+        u, V, cross = (
+            padded(likelihood.u, 2),
+            padded(likelihood.V, 2, 4),
+            padded(likelihood.cross, 2),
+        )
+        likelihood = likelihood._replace(u=u, V=V, cross=cross)
+        prior = dataclasses.replace(
+            prior, root=padded(prior.root, 1, 2), beta_mean=padded(prior.beta_mean, 1)
+        )
     value, angular_error, radial_error = _in_calls(likelihood, prior, fine=False)
     if len(rough := np.flatnonzero(radial_error > RADIAL_TOLERANCE)):
         likelihood, prior = jax.tree.map(lambda field: field[rough], (likelihood, prior))
