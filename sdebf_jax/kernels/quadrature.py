@@ -32,11 +32,11 @@ def _clenshaw_curtis(order: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 _NODES, _WEIGHTS = _clenshaw_curtis(ORDER)
-# A rule of half the order, applied to the polynomial through those nodes.
+# Two rules of lower order, applied to the polynomial through those nodes. One may agree by chance.
 _COARSE = np.linalg.solve(
     chebvander(2 * _NODES - 1, ORDER).T,
-    np.dot(_clenshaw_curtis(8)[1], chebvander(2 * _clenshaw_curtis(8)[0] - 1, ORDER)),
-)
+    np.transpose([w @ chebvander(2 * x - 1, ORDER) for x, w in map(_clenshaw_curtis, (8, 10))]),
+).T
 _GAPS = np.diff(_NODES)
 
 
@@ -173,7 +173,7 @@ def _measure(form: Polar, start: jax.Array, length: jax.Array) -> _Arcs:
     height, slack = rays.log_value.reshape(PARTS, -1), rays.log_error.reshape(PARTS, -1)
     top = height.max(axis=1)
     height, gaps = height - top[:, None], _GAPS[None]
-    fine, coarse = (jnp.sum(jnp.exp(height) * rule[None], axis=1) for rule in (_WEIGHTS, _COARSE))
+    sums = jnp.sum(jnp.exp(height)[None] * np.vstack([_WEIGHTS, _COARSE])[:, None], axis=2)
 
     slope = jnp.diff(height, axis=1) / gaps
     bend = -2 * jnp.diff(slope, axis=1) / (gaps[:, :-1] + gaps[:, 1:])
@@ -183,11 +183,15 @@ def _measure(form: Polar, start: jax.Array, length: jax.Array) -> _Arcs:
     spare = most * gaps - jnp.abs(slope)
     bulge = jnp.where(spare > 0, spare**2 / (4 * most), 0)
     hidden = jnp.max(jnp.maximum(height[:, :-1], height[:, 1:]) + bulge, axis=1)
-    log_error = jnp.where(hidden > 1, hidden, jnp.log(jnp.abs(fine - coarse)))
+    log_error = jnp.where(hidden > 1, hidden, jnp.log(jnp.abs(sums[1:] - sums[:1]).max(0)))
 
     rows, best = np.arange(PARTS), jnp.clip(height.argmax(axis=1), 1, ORDER - 1)
     summit = jnp.asarray(_NODES[:-1] + _GAPS / 2)[best] + slope[rows, best] / bend[rows, best]
     width = jnp.where(jnp.abs(summit - 0.5) < 0.55, lax.rsqrt(bend[rows, best]), jnp.nan)
-    logs = top + jnp.log(fine), top + log_error, logsumexp(slack + np.log(_WEIGHTS)[None], axis=1)
+    logs = (
+        top + jnp.log(sums[0]),
+        top + log_error,
+        logsumexp(slack + np.log(_WEIGHTS)[None], axis=1),
+    )
     value, error, radial_error = (each + jnp.log(length) for each in logs)
     return _Arcs(value, error, radial_error, start, length, summit, width)

@@ -11,7 +11,7 @@ from sdebf_jax.kernels._cpu import batch_jit
 from sdebf_jax.kernels.evidence import CPU_BATCH, RADIAL_TOLERANCE, WIDEST_BATCH, by_rule, judged
 from sdebf_jax.kernels.interfaces import LogEvidence
 from sdebf_jax.kernels.likelihoods import Bilinear
-from sdebf_jax.kernels.polar import ScaledNormal
+from sdebf_jax.kernels.polar import ScaledNormal, outer_size
 from sdebf_jax.runtime import bucket, concurrently, on_cpu
 
 SMALL_MODEL = 6  # linear coefficients, up to which an accelerator takes its widest batch
@@ -21,8 +21,8 @@ PADDED_DRIFT = 8  # coefficients
 def batch_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> LogEvidence:
     """`by_quadrature` along a first axis, compiling the fine rule only if it is needed."""
     _, M, k, S = likelihood.cross.shape
-    if M == 1 and not S:
-        # Idle coefficients make xi the outer block, so all drifts share the code for its two rays.
+    if M == 1 and outer_size(M, k, S) < k:
+        # There are only two rays, so idle coefficients are cheap, and let drifts share their code.
         def padded(field: np.ndarray, *axes: int) -> np.ndarray:
             return np.pad(
                 field, [(0, -k % PADDED_DRIFT if j in axes else 0) for j in range(field.ndim)]
