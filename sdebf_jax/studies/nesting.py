@@ -1,0 +1,138 @@
+"""One simulation for several horizons at a fixed step.
+
+A longer path begins with the shorter ones, so the longest cell's simulation can stop at each
+horizon and hand over its sums so far. They are rewritten in each cell's own bases and scalings, so
+that every cell gets what a simulation of its own would give, to rounding.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from sdebf_jax.kernels.spans import Sums
+from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.model.bases import Basis, evaluate
+from sdebf_jax.runtime import float64, on_cpu
+from sdebf_jax.studies.candidates import Candidates
+from sdebf_jax.studies.checkpoint import Checkpoint
+from sdebf_jax.studies.folder import Folder
+from sdebf_jax.studies.ledger import Ledger, NewSums
+from sdebf_jax.studies.processes import from_first_process
+from sdebf_jax.studies.simulator import Simulator
+from sdebf_jax.studies.system import build_system
+
+_WORST_CONDITION = 100.0  # of a change of basis, whose square multiplies the rounding in V
+_ROUNDING = 1e-12  # relative: a basis that misses another by more spans other functions
+
+Rewrite = Callable[[Sums], Sums]
+
+
+class OpenPart(NamedTuple):
+    """A part of a sweep, ready to be extended."""
+
+    simulator: Simulator
+    checkpoint: Checkpoint
+    folder: Folder | None
+
+
+def extend_nested(
+    family: Sequence[OpenPart], kind: str, replicates: int, n: Sequence[Sequence[int]]
+) -> None:
+    """Extend the sums of those parts that can share a simulation, and leave the others.
+
+    Args:
+        family: Parts that differ only in their horizons, at a fixed step.
+        kind: One of `simulator.KINDS`.
+        replicates: As for `extend_sums`.
+        n: Likewise, for each part.
+    """
+    if len(family) < 2 or not from_first_process(np.array(_can_stop(family[0].simulator))):
+        return
+    work = [
+        (part, NewSums(part.checkpoint.sums.get(kind, Ledger()), replicates, sizes))
+        for part, sizes in zip(family, n, strict=True)
+    ]
+    work = [(part, new) for part, new in work if (new.spans.stop > new.spans.start).any()]
+    work.sort(key=lambda job: job[0].simulator.design.steps)
+    while work:
+        longest, wanted = work.pop()
+        served = []
+        for part, new in work:
+            # Steps are taken in pairs, so a walk can stop only after an even number.
+            even = part.simulator.design.steps % 2 == 0
+            rewrite = even and np.array_equal(new.spans, wanted.spans) and _rewrite(
+                longest.checkpoint.candidates, part.checkpoint.candidates
+            )
+            if from_first_process(np.array(bool(rewrite))):
+                served.append((part, new, rewrite))
+        if served:
+            work = [job for job in work if all(job[1] is not new for _, new, _ in served)]
+            _simulate([*served, (longest, wanted, lambda sums: sums)], kind)
+
+
+def _can_stop(simulator: Simulator) -> bool:
+    """Whether the paths are nested, and their kernel can stop on the way."""
+    design, devices = simulator.design, simulator.devices
+    cpu = devices[0].platform == "cpu" if devices else on_cpu()
+    standardised = any(getattr(z, "standardise", False) for z in design.covariates.values())
+    return cpu and not (standardised or build_system(design, simulator.truth, 0).imperfect)
+
+
+def _simulate(served: list[tuple[OpenPart, NewSums, Rewrite]], kind: str) -> None:
+    """The last part is the longest. All are saved together, so that they can resume together."""
+
+    def keep() -> None:
+        for part, new, _ in served:
+            if len((ledger := new.ledger()).key):
+                part.checkpoint.sums[kind] = ledger
+
+    (simulator, checkpoint, folder), wanted, _ = served[-1]
+    stops = [part.simulator.design.steps for part, _, _ in served]
+    chunks = simulator.chunks(checkpoint.candidates, kind, wanted.spans, stops)
+    with contextlib.closing(chunks):
+        try:
+            for chunk in chunks:
+                for k, (_, new, rewrite) in enumerate(served):
+                    sums = jax.tree.map(lambda a, k=k: a[:, k], chunk.sums)
+                    new.add(chunk._replace(sums=rewrite(sums)))
+                if folder and folder.save_is_due():
+                    keep()
+                    for part, _, _ in served:
+                        if part.folder:
+                            part.folder.save(part.checkpoint)
+        finally:
+            keep()
+
+
+@float64()
+def _rewrite(source: Candidates, target: Candidates) -> Rewrite | None:
+    """From the source's sums to the target's, unless a drift has a table or knots of its own."""
+    # (1, (g - centre) / scale) of the target = change @ that of the source.
+    change = np.diag(np.append(1.0, source.scale / target.scale))
+    change[1:, 0] = (source.centre - target.centre) / target.scale
+    mixes = []
+    for old, new in zip(source.placed, target.placed, strict=True):
+        if not (isinstance(old, Basis) and isinstance(new, Basis)):
+            return None
+        before, after = (np.asarray(evaluate(one.psi, source.states)).T for one in (old, new))
+        if not np.isfinite([before, after]).all():
+            return None
+        mix = np.linalg.lstsq(before, after)[0]  # after = before @ mix
+        spans = np.abs(before @ mix - after).max() <= _ROUNDING * np.abs(after).max()
+        if not (spans and np.linalg.cond(np.kron(change, mix)) < _WORST_CONDITION):
+            return None
+        mixes.append(mix)
+
+    @np.errstate(invalid="ignore", over="ignore")  # `exploded` reports these
+    def rewrite(sums: Sums) -> Sums:
+        statistics = []
+        for (u, V), mix in zip(sums.statistics, mixes, strict=True):
+            both = np.kron(change, mix.T)
+            flat = both @ V.reshape(len(V), len(both), -1) @ both.T
+            statistics.append(Statistics(change @ u @ mix, flat.reshape(V.shape)))
+        return sums._replace(statistics=tuple(statistics))
+
+    return rewrite
