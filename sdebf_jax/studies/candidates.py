@@ -23,6 +23,7 @@ from sdebf_jax.wording import find
 CELLS = 48  # of a non-linear drift's table, which cannot be refined once the paths are gone
 MARGIN = 1.5  # room in a table for the states that a pilot is too small to reach
 ANCHOR_REACH = 3.0  # standard deviations from a mean within which version 0.1.0 kept zero
+_FEW_STATES = 512
 _MANY_STATES = 2**17  # about the most that a pilot keeps; fewer are repeated, to compile once
 
 
@@ -115,6 +116,7 @@ class Candidates:
     placed: tuple[Basis | Curve, ...]
     centre: np.ndarray
     scale: np.ndarray
+    states: np.ndarray  # a few of those that the drifts were placed on, the extremes among them
     anchored: np.ndarray | None = None  # (p,) bool, as in `Summary`
     exact: bool = True  # whether they are compared with the truth's very density of the data
 
@@ -146,7 +148,8 @@ class Candidates:
         placed = tuple(drift.place(states, drift in shifted, CELLS, MARGIN) for drift in drifts)
         for drift, basis in zip(drifts, placed, strict=True):
             _refuse_undefined(drift, basis, states)
-        candidates = cls(models, names, drifts, placed, centre, scale)
+        few = np.quantile(states, np.linspace(0, 1, _FEW_STATES))
+        candidates = cls(models, names, drifts, placed, centre, scale, few)
         for model in models:
             check_names(model.prior, [candidates.summary(model)])
         return candidates

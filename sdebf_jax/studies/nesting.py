@@ -63,8 +63,10 @@ def extend_nested(
         for part, new in work:
             # Steps are taken in pairs, so a walk can stop only after an even number.
             even = part.simulator.design.steps % 2 == 0
-            rewrite = even and np.array_equal(new.spans, wanted.spans) and _rewrite(
-                longest.checkpoint.candidates, part.checkpoint.candidates
+            rewrite = (
+                even
+                and np.array_equal(new.spans, wanted.spans)
+                and _rewrite(longest.checkpoint.candidates, part.checkpoint.candidates)
             )
             if from_first_process(np.array(bool(rewrite))):
                 served.append((part, new, rewrite))

@@ -16,7 +16,7 @@ import jax
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies.candidates import as_recorded
 from sdebf_jax.studies.folder import MANIFEST
-from sdebf_jax.studies.grid import Cell
+from sdebf_jax.studies.grid import HORIZON, Cell, text
 from sdebf_jax.studies.identity import describe, difference
 from sdebf_jax.studies.processes import exchange
 
@@ -78,6 +78,16 @@ def parts(
             own[place], held[place], stored[place] = positions, positions, study
         found.append([Part(cell, tuple(models[j] for j in own[at]), at) for at in own])
     return found
+
+
+def families(layout: Sequence[Sequence[Part]], fixed_step: bool) -> list[dict[int, Part]]:
+    """Parts by the position of their cell, together if only a horizon at a fixed step differs."""
+    found: dict[str, dict[int, Part]] = {}
+    for i, own in enumerate(layout):
+        for part in own:
+            rest = part.cell.at | ({HORIZON: None} if fixed_step else {})
+            found.setdefault(text([rest, [model.name for model in part.models]]), {})[i] = part
+    return list(found.values())
 
 
 def _study(cell: Cell, seed: int) -> dict[str, Any]:

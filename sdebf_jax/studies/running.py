@@ -1,6 +1,7 @@
-"""Bring one part of a sweep up to date: its deltas, its sums and then its evidences."""
+"""Bring the parts of a sweep up to date: their deltas, their sums and then their evidences."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from sdebf_jax.studies.checkpoint import FAILURES, Checkpoint
 from sdebf_jax.studies.extending import extend_evidences, extend_sums, seconds
 from sdebf_jax.studies.folder import Folder
 from sdebf_jax.studies.ledger import Ledger, keys, unpack
+from sdebf_jax.studies.nesting import OpenPart, extend_nested
 from sdebf_jax.studies.result import Trajectories, tidy
 from sdebf_jax.studies.simulator import Simulator
 from sdebf_jax.studies.sweep_warnings import Failures, sweep_warnings
@@ -70,7 +72,16 @@ class Findings(NamedTuple):
     table: Any  # if a folder has it, a data frame of all that any run has finished
 
 
-def run(
+def run(request: Request, family: Sequence[OpenPart]) -> Iterator[Findings]:
+    """Bring parts up to date that differ only in their horizons, at a fixed step."""
+    batches = [[request.batch_size(part.simulator.design)] for part in family]
+    for kind in limit.kinds(request.step_check):
+        extend_nested(family, kind, limit.BATCHES, batches)
+    extend_nested(family, "data", request.replicates, [request.n.tolist()] * len(family))
+    return (_finish(request, *part) for part in family)
+
+
+def _finish(
     request: Request, simulator: Simulator, checkpoint: Checkpoint, folder: Folder | None
 ) -> Findings:
     """Compute what the checkpoint lacks, and save it in the folder."""

@@ -31,9 +31,9 @@ class Simulator:
     progress: bool = False
 
     def chunks(
-        self, candidates: Candidates, kind: str, spans: Spans
+        self, candidates: Candidates, kind: str, spans: Spans, stops: Sequence[int] = ()
     ) -> Generator[Chunk, None, None]:
-        """The sums of `spans` for the candidates' drifts, a piece at a time."""
+        """The sums of `spans` for the candidates' drifts, a piece at a time, as by `stream`."""
         if not (paths := int(np.sum(spans.stop - spans.start))):
             return
         show = self.progress and jax.process_index() == 0
@@ -48,6 +48,7 @@ class Simulator:
                 scale=candidates.scale,
                 expected=kind != "data",
                 halved=kind == "halved",
+                stops=stops,
                 chunk=self.chunk,
                 devices=self.devices,
             ):

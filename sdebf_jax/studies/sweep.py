@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from sdebf_jax.studies.candidates import Candidates, as_recorded, checked, refus
 from sdebf_jax.studies.checkpoint import method_key
 from sdebf_jax.studies.grid import Cell, cell, combinations, naming, shrunk
 from sdebf_jax.studies.grid_result import GridSweep
+from sdebf_jax.studies.nesting import OpenPart
 from sdebf_jax.studies.parts import ROOT, Part
 from sdebf_jax.studies.progress import stage
 from sdebf_jax.studies.result import Sweep, check_goal
@@ -123,7 +124,7 @@ def sweep(
     }
 
     @contextlib.contextmanager
-    def opened(part: Part) -> Any:
+    def opened(part: Part) -> Iterator[OpenPart]:
         (at, _, truth), design = part.cell, as_recorded(part.cell.design, part.models)
         with naming(at):
             placed = Candidates.place(design, truth, part.models, seed)
@@ -131,7 +132,7 @@ def sweep(
         simulator = Simulator(design, truth, seed, chunk, devices, show and not several)
         copy = source if part.place == ROOT else None
         with resumed(simulator, placed, path and path / part.place, copy, force, agreed) as found:
-            yield simulator, *found
+            yield OpenPart(simulator, *found)
 
     with contextlib.ExitStack() as stack:
         layout = [[Part(one, own, "") for own in parts.alike(one, listed)] for one in cells]
@@ -139,33 +140,39 @@ def sweep(
         fixed_step = all(one.design.step is not None for one in cells)
         if path is not None or jax.process_count() > 1:
             first = parts.first_part(path, [base, *cells], listed, seed)
-            *_, folder = root = stack.enter_context(opened(first))
-            layout = parts.parts(path, cells, listed, seed)
+            root = stack.enter_context(opened(first))
+            folder, layout = root.folder, parts.parts(path, cells, listed, seed)
         if folder:
             plan = [{"at": own[0].cell.at, "parts": [p.place for p in own]} for own in layout]
             folder.record_run({"cells": plan, "fixed_step": fixed_step})
         shown = show and several and jax.process_index() == 0
-        advance = stack.enter_context(stage("grid", len(cells), "cells", shown))
+        findings: list[list[Findings]] = [[] for _ in cells]
+        with stage("grid", sum(map(len, layout)), "simulations", shown) as advance:
+            for family in parts.families(layout, fixed_step):
+                at = cells[next(iter(family))].at
+                asked = dataclasses.replace(request, n=np.array([at["n"]])) if shrink else request
+                with contextlib.ExitStack() as others:
+                    ready = [
+                        root if root and part.place == ROOT else others.enter_context(opened(part))
+                        for part in family.values()
+                    ]
+                    for i, new in zip(family, running.run(asked, ready), strict=True):
+                        findings[i].append(new)
+                        advance(1)
 
         found = []
-        for one, own in zip(cells, layout, strict=True):
-            asked = dataclasses.replace(request, n=np.array([one.at["n"]])) if shrink else request
-            findings = []
-            for part in own:
-                with contextlib.nullcontext(root) if part.place == ROOT else opened(part) as state:
-                    findings.append(running.run(asked, *state))
+        for one, own in zip(cells, findings, strict=True):
             with naming(one.at):
-                result = _joined(findings, listed, seed)
+                result = _joined(own, listed, seed)
             warnings = (*result.warnings, *(folder.notices if folder else ()))
             goal = {"bayes_factor": bayes_factor, "probability": probability}
             found.append(dataclasses.replace(result, warnings=warnings, at=one.at, **goal))
-            advance(1)
 
         whole = GridSweep(tuple(found), fixed_step) if cells[0].at else found[0]
         if folder:
             import pandas as pd
 
-            table = whole.to_frame() if cells[0].at else pd.concat(f.table for f in findings)
+            table = whole.to_frame() if cells[0].at else pd.concat(f.table for f in findings[0])
             folder.publish(whole, table)
     return whole
 

@@ -105,6 +105,20 @@ def test_two_processes(tmp_path, start):
     assert second.communicate(timeout=120)[0] == "" and second.returncode == 0
 
 
+@pytest.mark.slow
+def test_two_processes_and_four_devices_share_a_grid(tmp_path, start):
+    grid = '[grid]\n"design.horizon" = [1.0, 2.0]\n"design.x0" = [0.0, 1.0]'
+    study = write(tmp_path)
+    study.write_text(study.read_text().replace("steps = 4", "step = 0.25") + grid)
+    first, _ = start_pair(start, study, "--chunk", 70, "--out", tmp_path / "run")
+    expected = [cell[0].log_in for cell in read_study(study).run().cells]
+    for process in first, start(study, devices=4):
+        output, errors = process.communicate(timeout=300)
+        assert process.returncode == 0, errors
+        found = [cell["models"][0]["log_in"] for cell in json.loads(output)["cells"]]
+        assert np.array(found) == pytest.approx(np.array(expected), abs=1e-8)
+
+
 def test_kill_inside_one_long_replicate(tmp_path, start):
     study = write(tmp_path, n=20_000_000, replicates=1)
     process = start(study, "--out", tmp_path / "run", "--chunk", 10)

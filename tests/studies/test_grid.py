@@ -218,11 +218,12 @@ def test_folders_of_version_0_1_0_load(tmp_path, name):
     assert contents(tmp_path) == before
 
 
-def test_a_growing_horizon_has_the_closed_forms_values_and_rates():
+def test_a_growing_horizon_has_the_closed_forms_values_and_rates(meter):
     horizons = [0.75, 16.0, 64.0, 256.0, 1024.0]
     result = run(grid={"design.horizon": horizons}, replicates=100)
     for cell, horizon in zip(result.cells, horizons, strict=True):
         assert cell[0].log_in[2, 1] == pytest.approx(exact_log_in(horizon=horizon), abs=1e-6)
+    assert meter.steps == 100 * 20 * (3 + 4096)  # an odd number of steps goes by itself
     right, zero = result.horizons
     assert (right.delta_per_time, zero.delta_per_time) == (0, pytest.approx(0.5**2 / 2))
     for a, b in [(right.in_horizon[1], zero.in_horizon[1]), (right.in_total, zero.in_total)]:
@@ -234,6 +235,35 @@ def test_a_growing_horizon_has_the_closed_forms_values_and_rates():
         ]:
             assert abs(found.value - theory) < found.high - found.low < widest
     assert "delta per unit of time = 0.125" in str(result) and len(result.plot().axes) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("diffusion", ["constant", "sqrt"])
+def test_one_simulation_serves_every_horizon(tmp_path, meter, blank_plots, diffusion):
+    covariates = {"own": sb.CovariateSDE(z0=3.0), "all": sb.CovariateSDE((0, -1), shared=True)}
+    design = sb.Design(step=0.25, x0=1.0, diffusion=diffusion, covariates=covariates)
+    study = {"truth": sb.Truth("linear", [0.5, -1], {"own": 0.1}, {"all": 0.3}), "step_check": True}
+    study |= {"models": [sb.Model("linear", ["own"], shifts=["all"]), "logistic"], "n": [5, 20]}
+    axes = {"design.horizon": [8.0, 1.0, 1.75, 3.0]}
+    meter.limit = 20 * 32
+    with pytest.raises(KeyboardInterrupt):
+        run(design=design, grid=axes, out=tmp_path, chunk=10, **study)
+    meter.limit = np.inf
+    result = run(design=design, grid=axes, out=tmp_path, **study)
+    assert meter.steps == 3 * 20 * (32 + 7)  # the odd number of steps goes by itself
+    for cell in result.cells:
+        alone = run(design=dataclasses.replace(design, horizon=cell.at["design.horizon"]), **study)
+        assert_same(cell, alone)
+        assert cell[1].limit.step_check == pytest.approx(alone[1].limit.step_check)
+        assert cell.warnings == alone.warnings
+
+
+@pytest.mark.slow
+def test_a_path_that_explodes_late_spares_the_shorter_horizons():
+    design, truth = sb.Design(step=0.25, x0=[0.0] * 300 + [1e140]), sb.Truth("linear", [0, 4.0])
+    axes = {"design.horizon": [1.0, 15.0, 20.0]}
+    result = run(design=design, truth=truth, models=["zero"], n=[300, 301], grid=axes)
+    assert [cell.exploded[0].tolist() for cell in result.cells] == [[0, 0], [0, 1], [0, 1]]
 
 
 def test_each_model_has_its_own_estimator_and_prior_draws_collapse(tmp_path, blank_plots):
