@@ -80,11 +80,15 @@ class StreamTask(NamedTuple):
     expected: ArrayLike
     cohorts: Cohorts | None  # None if all grids have similar lengths
     rule: Rule | None = None  # for the truth's density, if the data are imperfect
+    # (stages,) increasing numbers of steps, all even but the last, at which to give the sums so
+    # far. Only a CPU's kernels can stop, and only for perfect data on one time grid.
+    stops: ArrayLike | None = None
 
 
 class Sums(NamedTuple):
     """Sums over the individuals of spans, with one leading row for each span.
 
+    If the task has stops, those are a second axis.
     A span in which a path exploded keeps that path, so its other sums are not to be used.
     """
 
@@ -100,6 +104,9 @@ class _Block(NamedTuple):
     span: jax.Array  # (groups,)
     individual: jax.Array  # (members, groups)
     live: jax.Array  # (members, groups): False for a lane that is spare
+    stage: tuple[State, jax.Array, jax.Array] | None = (
+        None  # from this state and step, to that step
+    )
 
 
 def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, kernel: Kernel) -> Sums:
@@ -117,6 +124,8 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, kern
     """
     replicate, *limits = (jnp.uint32(values) for values in spans)
     count, cohorts = len(replicate), task.cohorts
+    stages = 1 if task.stops is None else jnp.size(task.stops)
+    size = count * stages  # rows of sums: each span's stages in turn
     # A run is the part of one span that lies in one cohort, numbered by rank within the cohort.
     start, stop = (ends if cohorts is None else cohorts.rank(ends).ravel() for ends in limits)
     sizes = (stop - start + (members - 1)) // members
@@ -134,11 +143,23 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, kern
         rank, span = jnp.minimum(rank, stop[run][None] - 1), run % count
         individual = rank if cohorts is None else cohorts.individual(run[None] // count, rank)
         these = _Block(replicate[span], span, individual, live)
-        state, sums, truth = _sum_block(task, these, total.statistics, kernel)
+        if task.stops is None:
+            return add_steps(total, these, jnp.where(group == real, span, size))[1]
 
+        def add_stage(k: jax.Array, carry: tuple[State, Sums]) -> tuple[State, Sums]:
+            part = these._replace(span=span * stages + k, stage=(carry[0], edges[k], edges[k + 1]))
+            return add_steps(carry[1], part, jnp.where(group == real, part.span, size))
+
+        edges = jnp.pad(jnp.uint32(task.stops), (1, 0))
+        first = Walk(task.system, these.replicate, individual).start
+        return lax.fori_loop(jnp.uint32(0), jnp.uint32(stages), add_stage, (first, total))[1]
+
+    def add_steps(total: Sums, these: _Block, span: jax.Array) -> tuple[State, Sums]:
+        """Walk a block, and add each group's sums to its row `span`, if there is such a row."""
+        state, sums, truth = _sum_block(task, these, total.statistics, kernel)
+        individual, live = these.individual, these.live
         exploded = live & _exploded(state.x, ([own.by_group for own in sums], truth))
         reflections = 0 if state.reflections is None else state.reflections
-        span = jnp.where(group == real, span, count)
 
         def add(total: jax.Array, by_group: jax.Array) -> jax.Array:
             if kernel.for_cpu:
@@ -146,27 +167,38 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, kern
             return wide.add_by_span(total, span, by_group)
 
         first = jnp.where(exploded, individual, NOBODY).min(0)
-        return Sums(
+        return state, Sums(
             tuple(
                 Running(jax.tree.map(add, old.by_group, new.by_group), new.by_owner)
                 for old, new in zip(total.statistics, sums, strict=True)
             ),
             add(total.log_likelihood, truth),
             add(total.exploded, exploded.sum(0, dtype=int)),
-            total.first_exploded.at[jnp.where(first == NOBODY, count, span)].min(
-                first, mode="drop"
-            ),
+            total.first_exploded.at[jnp.where(first == NOBODY, size, span)].min(first, mode="drop"),
             add(total.reflections, jnp.where(live, reflections, 0).sum(0, dtype=int)),
         )
 
     # Until the end, `statistics` holds running sums with one group for each span.
-    zero, none = jnp.zeros((1, count), jnp.result_type(task.centre)), jnp.zeros(count, int)
+    zero, none = jnp.zeros((1, size), jnp.result_type(task.centre)), jnp.zeros(size, int)
     blank = Increment(zero, zero, zero, jnp.asarray(task.centre), zero, owner=none)
-    running = tuple(reducer.init(blank, count) for reducer in task.reducers)
-    total = Sums(running, zero[0], none, jnp.full(count, NOBODY), none)
+    running = tuple(reducer.init(blank, size) for reducer in task.reducers)
+    total = Sums(running, zero[0], none, jnp.full(size, NOBODY), none)
     total = lax.fori_loop(jnp.uint32(0), (ends[-1] + (groups - 1)) // groups, add_block, total)
     finished = zip(task.reducers, total.statistics, strict=True)
-    return total._replace(statistics=tuple(reducer.finish(sums) for reducer, sums in finished))
+    total = total._replace(statistics=tuple(reducer.finish(sums) for reducer, sums in finished))
+    return total if task.stops is None else _so_far(total, stages)
+
+
+def _so_far(each: Sums, stages: int) -> Sums:
+    """(spans, stages), from a row for each stage by itself. Reflections are running counts."""
+    each = jax.tree.map(lambda a: a.reshape(-1, stages, *a.shape[1:]), each)
+    return Sums(
+        jax.tree.map(lambda a: a.cumsum(axis=1), each.statistics),
+        each.log_likelihood.cumsum(axis=1),
+        lax.cummax(each.exploded, axis=1),
+        lax.cummin(each.first_exploded, axis=1),
+        each.reflections,
+    )
 
 
 def _sum_block(
@@ -194,7 +226,7 @@ def _sum_steps(
     task: StreamTask, block: _Block, totals: tuple[Running, ...], kernel: Kernel
 ) -> tuple[State, list[Running], jax.Array]:
     """`_sum_block` for the whole block, or for one thread of the fused kernel."""
-    replicate, span, individual, live = block
+    replicate, span, individual, live, stage = block
     # In the plain kernel a group's members lie side by side. XLA would reduce columns through a
     # GPU's shared memory, which cannot hold all the sums.
     by_rows = kernel is Kernel.PLAIN and task.rule is None
@@ -238,7 +270,8 @@ def _sum_steps(
         return jnp.zeros((*total.shape[:-1], len(span)), total.dtype)
 
     by_group = [jax.tree.map(blank, total.by_group) for total in totals]
-    pairs = jnp.uint32((walk.steps + 1) // 2)
+    begun, done, steps = stage or (walk.start, 0, walk.steps)
+    pairs = jnp.uint32((steps + 1) // 2)
 
     def every_step(by_owner: list[Any]) -> tuple[Any, ...]:
         sums = list(map(Running, by_group, by_owner))
@@ -246,10 +279,10 @@ def _sum_steps(
             state, sums, truth = sum_readings(walk, task.rule, task.expected, add, sums)
             return state, sums, live * truth
         truth = jnp.zeros_like(walk.start.x, shape=None if kernel.for_cpu else (1, len(span)))
-        start = walk.start, sums, truth
+        start = begun, sums, truth
         if kernel is Kernel.FUSED:
             return thread_loop(jnp.where(live.any(), pairs, 0), two_steps, start)
-        return lax.fori_loop(jnp.uint32(0), pairs, two_steps, start)
+        return lax.fori_loop(jnp.uint32(done // 2), pairs, two_steps, start)
 
     by_owner = [total.by_owner for total in totals]
     native = kernel is Kernel.NATIVE

@@ -125,7 +125,7 @@ def _phases(layout: Layout, axes: Axes) -> str:
     for row, points in enumerate(layout.series.values()):
         for column, cell, j in points:
             chances = np.nan_to_num([np.array(one)[0, j] for one in cell.choices().values()])
-            picture[row, column] = to_rgba(_colour(chances.argmax()), chances.max() ** 2)
+            picture[row, column] = to_rgba(_colour(int(chances.argmax())), chances.max() ** 2)
     axes.imshow(picture, origin="lower", aspect="auto", interpolation="nearest")
     _ticks(axes.xaxis, [grid.text(value) for value in layout.values])
     _ticks(axes.yaxis, list(layout.series))

@@ -11,7 +11,7 @@ import numpy as np
 
 from sdebf_jax import output_files as files
 from sdebf_jax.model import priors
-from sdebf_jax.model.design import Truth
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import limit
@@ -28,7 +28,8 @@ from sdebf_jax.studies.folder import (
     read_state,
 )
 from sdebf_jax.studies.grid_result import GridSweep
-from sdebf_jax.studies.ledger import keys, unpack
+from sdebf_jax.studies.identity import describe, difference
+from sdebf_jax.studies.ledger import Ledger, keys, unpack
 from sdebf_jax.studies.limit import Coefficients, Limit, StepCheck
 from sdebf_jax.studies.parts import ROOT
 from sdebf_jax.studies.result import Sweep, Trajectories
@@ -46,7 +47,7 @@ def load_sweep(folder: str | os.PathLike[str]) -> Sweep | GridSweep:
         ValueError: If the folder is not a sweep's, or holds no finished evidence.
 
     >>> import tempfile
-    >>> from sdebf_jax import Design, sweep
+    >>> from sdebf_jax import sweep
     >>> with tempfile.TemporaryDirectory() as out:
     ...     _ = sweep(Design(steps=4), Truth("constant", [1.0]), ["zero"], n=[10], out=out)
     ...     load_sweep(out).to_frame().shape
@@ -129,7 +130,7 @@ def _from_checkpoints(path: Path, manifest: dict[str, Any]) -> Sweep | GridSweep
 
 def _cell(path: Path, cell: dict[str, Any], seed: int) -> Sweep | None:
     """The most replicates and n on which every model has been scored, if there are any."""
-    models = []
+    models: list[tuple[Ledger, Limit]] = []
     for part in (path / place for place in cell["parts"]):
         if not (part / STATE).exists():
             return None
@@ -148,7 +149,10 @@ def _cell(path: Path, cell: dict[str, Any], seed: int) -> Sweep | None:
     replicates = 1 + int(np.argmax(complete.sum(axis=1) * (1 + np.arange(len(complete)))))
     n = n[complete[replicates - 1]]
     rows = [(ledger.get(keys(replicates, n)), found) for ledger, found in models]
-    trajectories = tuple(Trajectories(n, *values, found) for (values, _), found in rows)
+    trajectories = tuple(
+        Trajectories(n, log_in, error, reliable, labels, found)
+        for ((log_in, error, reliable, labels), _), found in rows
+    )
     message = (
         "The folder has no results as a finished run left them, so these are the evidences in its "
         "checkpoints, without that run's warnings. Repeat its command to write the results."
@@ -189,4 +193,7 @@ def _model(stored: dict[str, Any]) -> Model:
         named = tuple((name, law(fields)) for name, fields in given["named"])
         prior = priors.Each(law(given["xi"]), law(given["beta"]), law(given["shift"]), named)
     model = Model(stored["drift"]["name"], stored["covariates"], shifts=stored["shifts"])
+    (described,) = describe(Design(), Truth("zero"), [model], 0)["models"]
+    if difference(stored["drift"], described["drift"]):
+        raise ValueError("The drift is a Python function that has a built-in one's name.")
     return dataclasses.replace(model, prior=prior, name=stored["name"])

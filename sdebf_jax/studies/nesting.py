@@ -20,7 +20,7 @@ from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.checkpoint import Checkpoint
 from sdebf_jax.studies.folder import Folder
 from sdebf_jax.studies.ledger import Ledger, NewSums
-from sdebf_jax.studies.processes import from_first_process
+from sdebf_jax.studies.processes import exchange
 from sdebf_jax.studies.simulator import Simulator
 from sdebf_jax.studies.system import build_system
 
@@ -49,7 +49,7 @@ def extend_nested(
         replicates: As for `extend_sums`.
         n: Likewise, for each part.
     """
-    if len(family) < 2 or not from_first_process(np.array(_can_stop(family[0].simulator))):
+    if len(family) < 2 or not _everywhere(_can_stop(family[0].simulator)):
         return
     work = [
         (part, NewSums(part.checkpoint.sums.get(kind, Ledger()), replicates, sizes))
@@ -62,17 +62,19 @@ def extend_nested(
         served = []
         for part, new in work:
             # Steps are taken in pairs, so a walk can stop only after an even number.
-            even = part.simulator.design.steps % 2 == 0
-            rewrite = (
-                even
-                and np.array_equal(new.spans, wanted.spans)
-                and _rewrite(longest.checkpoint.candidates, part.checkpoint.candidates)
-            )
-            if from_first_process(np.array(bool(rewrite))):
+            even, rewrite = part.simulator.design.steps % 2 == 0, None
+            if even and np.array_equal(new.spans, wanted.spans):
+                rewrite = _rewrite(longest.checkpoint.candidates, part.checkpoint.candidates)
+            if _everywhere(rewrite is not None) and rewrite:
                 served.append((part, new, rewrite))
         if served:
             work = [job for job in work if all(job[1] is not new for _, new, _ in served)]
             _simulate([*served, (longest, wanted, lambda sums: sums)], kind)
+
+
+def _everywhere(holds: bool) -> bool:
+    """Whether it holds in every process."""
+    return all(exchange(b"yes" if holds else b""))
 
 
 def _can_stop(simulator: Simulator) -> bool:

@@ -134,7 +134,7 @@ def exponent(distance: np.ndarray, n: np.ndarray, error: float = 0.0) -> Estimat
     """
 
     def slope(mean: np.ndarray, square: np.ndarray, shift: float = 0.0) -> np.ndarray:
-        return _slope(np.log(square + 2 * shift * mean + shift**2) / 2, n)
+        return _slope(np.log(square + 2 * shift * mean + shift * shift) / 2, n)
 
     def swing(mean: np.ndarray, square: np.ndarray) -> float:
         return np.ptp([slope(mean, square, shift) for shift in (-error, 0, error)])

@@ -94,6 +94,7 @@ def stream(
     scale: ArrayLike = 1.0,
     expected: bool = False,
     halved: bool = False,
+    stops: Sequence[int] = (),
     chunk: int | None = None,
     devices: Sequence[Any] | None = None,
 ) -> Iterator[Chunk]:
@@ -114,6 +115,8 @@ def stream(
             the data's. The truth's V is then twice `Sums.log_likelihood`. For imperfect data, sum
             each increment's expectation given the readings before it, if that is known.
         halved: Halve the time step, on the same Brownian paths.
+        stops: Give the sums after each of these numbers of steps, along a second axis. See
+            `StreamTask` for the conditions.
         chunk: Most individuals in a chunk, rounded up to 10. By default it suits the device.
         devices: This process's devices. By default all its GPUs if the job is large, and else
             its CPU. Every process must make the same call and receives every chunk.
@@ -130,6 +133,8 @@ def stream(
     )
     reducers, cohorts = tuple(d.reducer for d in distinct), planning.cohorts(system.grid.steps)
     task = StreamTask(system, reducers, centre, scale, np.bool_(expected), cohorts, rule)
+    if stops:
+        task = task._replace(stops=np.array(stops, np.uint32) * np.uint32(1 + halved))
     work = float(np.sum(spans.stop - spans.start)) * system.grid.steps.mean()
     large = work * planning.step_cost(system, distinct, rule) > _WORTH_A_GPU
     where = (
@@ -138,6 +143,7 @@ def stream(
     with where, float64():
         devices = devices or local_devices()
         room = Capacity(*map(int, from_first_process(np.array(capacity()))))
+        room = room._replace(memory=room.memory // max(len(stops), 1))
         plan_for = functools.partial(planning.plan, system, distinct, spans, room, chunk, rule)
         kernel, plan = kernel_choice.choose(task, plan_for, devices)
         call, workers = kernel_choice.caller(task, kernel, plan, devices), calls_in_flight()

@@ -84,7 +84,7 @@ def _parse(source: bytes) -> Study:
         tables = tomllib.loads(source.decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"This is not valid TOML: {error}.") from None
-    axes = next((tables.pop(key) for key in list(tables) if fold(key) == "grid"), {})
+    axes: Any = next((tables.pop(key) for key in list(tables) if fold(key) == "grid"), {})
     if not isinstance(axes, dict):
         raise ValueError(f"grid: This should be a table, not {axes!r:.60}.")
     if not axes:
@@ -263,7 +263,7 @@ class _Model(_Table):
         with _at(f"{at}.method"):
             method = self.method and find(self.method, methods.METHODS, "method")
         model = self.model(at, names)
-        for draws in self.draws or [None]:
+        for draws in self.draws or (None,):
             name = f"{self.name}, {draws} draws" if self.name and self.draws[1:] else self.name
             yield dataclasses.replace(
                 model,

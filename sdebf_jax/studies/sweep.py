@@ -165,7 +165,7 @@ def sweep(
             with naming(one.at):
                 result = _joined(own, listed, seed)
             warnings = (*result.warnings, *(folder.notices if folder else ()))
-            goal = {"bayes_factor": bayes_factor, "probability": probability}
+            goal: dict[str, Any] = {"bayes_factor": bayes_factor, "probability": probability}
             found.append(dataclasses.replace(result, warnings=warnings, at=one.at, **goal))
 
         whole = GridSweep(tuple(found), fixed_step) if cells[0].at else found[0]

@@ -29,6 +29,13 @@ def test_each_path_is_the_home_of_what_it_names():
 
 
 @pytest.mark.slow
+def test_the_example_of_a_grid_runs():
+    page, names = (DOCS / "grids.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert len(names["result"].to_frame()) == 4 * 2 * 20 * 2
+
+
+@pytest.mark.slow
 def test_the_example_of_imperfect_data_runs():
     page, names = (DOCS / "imperfect.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)

@@ -253,7 +253,9 @@ def test_one_simulation_serves_every_horizon(tmp_path, meter, blank_plots, diffu
     assert meter.steps == 3 * 20 * (32 + 7)  # the odd number of steps goes by itself
     for cell in result.cells:
         alone = run(design=dataclasses.replace(design, horizon=cell.at["design.horizon"]), **study)
-        assert_same(cell, alone)
+        for model, expected in zip(cell.models, alone.models, strict=True):
+            assert model.log_in == pytest.approx(expected.log_in, abs=1e-7)
+            assert model.delta == pytest.approx(expected.delta, rel=1e-8, abs=0)
         assert cell[1].limit.step_check == pytest.approx(alone[1].limit.step_check)
         assert cell.warnings == alone.warnings
 
