@@ -1,0 +1,1 @@
+"""Inference for real panels: random effects, measurement error and exact transitions."""

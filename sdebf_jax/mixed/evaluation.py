@@ -1,0 +1,97 @@
+"""A family's likelihood on the device, called from the host in batches."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sdebf_jax.kernels._cpu import batch_jit
+from sdebf_jax.kernels.mixed import Anchors, Expansion, Mixed
+from sdebf_jax.mixed import rules
+from sdebf_jax.mixed.family import Family
+from sdebf_jax.runtime import for_threads, on_cpu
+from sdebf_jax.threads import in_threads
+
+CPU_LANES, GPU_LANES = 1024, 2**18  # draws times individuals in one call
+MOST_DRAWS = 64  # in one call on a CPU, so that narrow teams waste few
+MOST_HALVINGS = 5
+
+
+class Effort(NamedTuple):
+    """How finely the likelihood is computed."""
+
+    rule: int = 0  # of `rules.ladder`
+    halvings: int = 0  # of the steps
+
+
+class Evaluator:
+    """The log likelihood at one effort, with given anchors for each of the n individuals."""
+
+    def __init__(self, family: Family, effort: Effort, anchors: Anchors | None = None) -> None:
+        self.family, self.effort, self.teams = family, effort, family.teams(effort.halvings)
+        n, r, teams = len(family.readings), len(family.spreads), self.teams
+        self.anchors = anchors or Anchors(np.zeros((n, r)), np.zeros((n, r, family.form.size)))
+        nodes = rules.nodes(family.live, effort.rule, teams)
+        self.work = teams.work * (2 * nodes.count if r else 1)  # filter steps for one draw
+        lanes = CPU_LANES // teams.width if on_cpu() else GPU_LANES // teams.width
+        self.batch = min(lanes, MOST_DRAWS) if on_cpu() else lanes
+        data = teams.steps, teams.bounds, teams.count, self._seated(self.anchors), nodes
+        self.likelihood = jax.device_put(
+            Mixed(family.placed.b, family.setting.shape, *data, family.form)
+        )
+
+    def anchored(self, anchors: Anchors) -> "Evaluator":
+        """With other anchors, and the same data on the device."""
+        other = object.__new__(Evaluator)
+        likelihood = vars(self.likelihood) | {"anchors": jax.device_put(self._seated(anchors))}
+        vars(other).update(vars(self), anchors=anchors, likelihood=Mixed(**likelihood))
+        return other
+
+    def finer(self, axis: str) -> "Evaluator | None":
+        """With the next rule, or with halved steps; None if there is nothing finer."""
+        rungs = {
+            "rule": len(rules.ladder(int(self.family.live.sum()))) - 1,
+            "halvings": MOST_HALVINGS if self.family.approximate else 0,
+        }
+        if (now := getattr(self.effort, axis)) >= rungs[axis]:
+            return None
+        return Evaluator(self.family, self.effort._replace(**{axis: now + 1}), self.anchors)
+
+    def __call__(self, thetas: np.ndarray) -> np.ndarray:
+        """(count,) at `thetas` (count, D). It is -inf where the filter fails."""
+        values = self._batches(thetas, lambda table: table.sum(axis=(1, 2)))
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def by_individual(self, thetas: np.ndarray) -> np.ndarray:
+        """(count, n)."""
+        return self._batches(thetas, lambda table: self.teams.unseated(table.transpose(1, 2, 0)).T)
+
+    def expand(self, thetas: np.ndarray) -> Expansion:
+        """At each individual's own `thetas` (n, d): arrays (n, ...), and innovations (2, m)."""
+        *each, seen = jax.device_get(_expand(self.likelihood, self.teams.seated(thetas, thetas[0])))
+        step, lane = self.teams.ends
+        return Expansion(*map(self.teams.unseated, each), seen[step, :, lane].T)
+
+    def _seated(self, anchors: Anchors) -> Anchors:
+        return Anchors(*map(self.teams.seated, anchors))
+
+    def _batches(self, thetas: np.ndarray, reduce: Any) -> np.ndarray:
+        def one(start: int) -> np.ndarray:
+            rows = np.minimum(np.arange(start, start + self.batch), len(thetas) - 1)
+            with np.errstate(invalid="ignore", over="ignore"):
+                return reduce(np.asarray(_by_individual(self.likelihood, thetas[rows])))
+
+        starts = range(0, len(thetas), self.batch)
+        apply = functools.partial(in_threads, for_threads(one)) if len(starts) > 1 else None
+        return np.concatenate(list(apply(starts) if apply else map(one, starts)))[: len(thetas)]
+
+
+@batch_jit()
+def _by_individual(likelihood: Mixed, thetas: jax.Array) -> jax.Array:
+    return jax.vmap(likelihood.by_individual)(thetas)
+
+
+@batch_jit()
+def _expand(likelihood: Mixed, thetas: jax.Array) -> Expansion:
+    return likelihood.expand(thetas)

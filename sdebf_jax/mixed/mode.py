@@ -1,0 +1,202 @@
+"""The posterior mode of one model, by Fisher scoring.
+
+Each round expands every individual's likelihood about its own effects. That gives the anchors and,
+with the effects integrated out, the pooled information. The gradient is the true likelihood's.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from sdebf_jax.kernels.mixed import Anchors, Expansion
+from sdebf_jax.mixed.evaluation import Evaluator
+from sdebf_jax.mixed.family import Family
+from sdebf_jax.mixed.laws import Logistic
+
+MAX_ROUNDS = 60
+SETTLED = 0.1  # nats that one more round may promise
+DIFFERENCE = 1e-5  # the step of a derivative, in conditional standard errors
+FRACTIONS = 2.0 ** np.arange(1, -7, -0.5)  # of a scoring step, which the line search tries
+REACH = 2.0  # prior scales, by which an individual's effects may move in one round
+TO_BOUND = 0.9  # of the way to zero, that a variance may go in one step
+NEWTON_STEPS = 40
+
+
+class Point(NamedTuple):
+    """Where a search stands."""
+
+    theta: np.ndarray  # (D,)
+    eta: np.ndarray  # (n, r): each individual's effects
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mode:
+    """The likelihood near the mode: value + gradient . delta - delta' information delta / 2.
+
+    Attributes:
+        evaluator: The likelihood, anchored here.
+        point: The mode.
+        free: (D,) bool: the entries of theta that the model frees.
+        values: (n,): each individual's log likelihood.
+        scores: (n, D): its gradient.
+        information: (D, D).
+        converged: Whether another round would gain little.
+    """
+
+    evaluator: Evaluator
+    point: Point
+    free: np.ndarray
+    values: np.ndarray
+    scores: np.ndarray
+    information: np.ndarray
+    converged: bool
+
+    @property
+    def family(self) -> Family:
+        return self.evaluator.family
+
+    @property
+    def value(self) -> float:
+        return float(self.values.sum())
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self.scores.sum(axis=0)
+
+
+class Pooled(NamedTuple):
+    """An expansion with each individual's random effects integrated out."""
+
+    anchors: Anchors
+    eta: np.ndarray  # (n, r): their posterior means
+    covariance: np.ndarray  # (n, r, r): and covariances
+    expansion: Expansion
+
+    def information(self, family: Family, weights: np.ndarray | None = None) -> np.ndarray:
+        """(D, D): sum_i w_i (V_i - C_i' cov_i C_i), and beside it that of the variances."""
+        C, own, d = self.anchors.C, list(family.form.own), family.form.size
+        weights = np.ones(len(C)) if weights is None else weights
+        pulled = self.covariance @ C
+        found = np.zeros((len(family), len(family)))
+        found[:d, :d] = np.tensordot(weights, self.expansion.information, 1)
+        found[:d, :d] -= np.tensordot(C * weights[:, None, None], pulled, ([0, 1], [0, 1]))
+        left = C[:, :, own] - C[:, :, own] @ pulled[:, :, own]
+        found[d:, d:] = np.tensordot(weights, left**2, 1) / 2
+        return (found + found.T) / 2
+
+
+def pool(evaluator: Evaluator, point: Point) -> Pooled:
+    """One pass of the filter, with each individual at its own effects."""
+    family, (theta, eta) = evaluator.family, point
+    own, shared = list(family.form.own), theta[: family.form.size]
+    thetas = np.tile(shared, (len(eta), 1))
+    thetas[:, own] += eta
+    expansion = evaluator.expand(thetas)
+    C = expansion.information[:, own]
+    anchors = Anchors(expansion.score[:, own] + np.einsum("nrd,nd->nr", C, thetas), C)
+    return Pooled(anchors, *effects(family, anchors, theta), expansion)
+
+
+def effects(family: Family, anchors: Anchors, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean (n, r) and the covariance (n, r, r) of each individual's effects, under Q_i."""
+    sd, (u, C) = family.sds(theta), anchors
+    scaled = C[:, :, list(family.form.own)] * sd[None, :, None] * sd[None, None]
+    covariance = np.linalg.inv(np.eye(len(sd)) + scaled) * sd[None, :, None] * sd[None, None]
+    return np.einsum("nab,nb->na", covariance, u - C @ theta[: C.shape[2]]), covariance
+
+
+@np.errstate(all="ignore")
+def find_mode(
+    evaluator: Evaluator,
+    start: Point,
+    free: np.ndarray,
+    laws: Logistic,
+    weight: float = 1.0,
+    tolerance: float = SETTLED,
+) -> Mode | None:
+    """Maximise the likelihood times the prior to the power `weight`; None if it is not finite.
+
+    Standard deviations are taken in logarithms, so the mode keeps away from zero.
+    """
+    family, laws = evaluator.family, laws.take(free)
+    theta, eta = np.where(free, start.theta, family.held), start.eta
+    reach = REACH * np.array([spread.scale for spread in family.spreads])
+    damping, moved, found = np.ones((len(eta), 1)), np.zeros_like(eta), None
+    for _ in range(MAX_ROUNDS):
+        pooled = pool(evaluator, Point(theta, eta))
+        evaluator, information = evaluator.anchored(pooled.anchors), pooled.information(family)
+        if not np.isfinite(information).all():
+            if not eta.any():
+                return found
+            eta = np.where(np.isfinite(pooled.eta) & np.isfinite(pooled.eta).all(), eta / 2, 0)
+            continue
+        values, scores = _differences(evaluator, theta, information)
+        if not np.isfinite(scores).all():
+            return found
+        gradient, curvature = scores.sum(axis=0)[free], information[np.ix_(free, free)]
+        step, gain = _scoring_step(theta[free], gradient, curvature, laws, weight)
+        # What the individuals' own effects have yet to gain, for a typical one.
+        lag = pooled.eta - eta
+        lagging = np.einsum("na,nab,nb->", lag, pooled.anchors.C[:, :, list(family.form.own)], lag)
+        settled = gain < tolerance and lagging / len(eta) < tolerance
+        found = Mode(evaluator, Point(theta, eta), free, values, scores, information, settled)
+        if settled:
+            break
+
+        trials = np.tile(theta, (len(FRACTIONS), 1))
+        trials[:, free] += FRACTIONS[:, None] * step
+        heights = evaluator(trials) + weight * laws.log_density_in_logs(trials[:, free])
+        heights[(trials[:, family.squared & free] <= 0).any(axis=1) | np.isnan(heights)] = -np.inf
+        if heights.max() > found.value + weight * laws.log_density_in_logs(theta[free]):
+            theta = trials[heights.argmax()]
+        elif lagging / len(eta) < tolerance:  # rounding, or a kink
+            return dataclasses.replace(found, converged=gain < 10 * tolerance)
+
+        move = effects(family, pooled.anchors, theta)[0] - eta
+        move /= np.abs(move / reach).max(axis=1, keepdims=True, initial=1)
+        back = np.sum(move * moved / reach**2, axis=1, keepdims=True) < 0
+        damping = np.where(back, damping / 1.5, np.minimum(1.5 * damping, 1))
+        moved = damping * move
+        eta = eta + moved
+    return found
+
+
+def _differences(
+    evaluator: Evaluator, theta: np.ndarray, information: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each individual's log likelihood (n,), and its gradient (n, D) in what any model frees."""
+    family = evaluator.family
+    wanted = np.flatnonzero(family.ever)
+    scale = family.scales[wanted] ** np.where(family.squared[wanted], 2, 1)
+    steps = DIFFERENCE / np.sqrt(np.diagonal(information)[wanted].clip(0) + scale**-2.0)
+    points = np.tile(theta, (1 + len(wanted), 1))
+    points[1 + np.arange(len(wanted)), wanted] += steps
+    values = evaluator.by_individual(points)
+    scores = np.zeros((values.shape[1], len(theta)))
+    scores[:, wanted] = (values[1:] - values[:1]).T / steps
+    return values[0], scores
+
+
+def _scoring_step(
+    theta: np.ndarray, gradient: np.ndarray, information: np.ndarray, laws: Logistic, weight: float
+) -> tuple[np.ndarray, float]:
+    """The step to the maximum of the quadratic and the exact prior, and what it gains."""
+    delta = np.zeros_like(theta)
+    for _ in range(NEWTON_STEPS):
+        slope, precision = laws.slope_and_precision(theta + delta)
+        rise = gradient - information @ delta + weight * slope
+        move = solve(information + np.diag(weight * precision), rise)
+        shrinking = np.where(laws.squared, -move / (theta + delta), 0).max(initial=0)
+        delta += move / max(shrinking / TO_BOUND, 1)
+        if not move @ rise > 1e-6 * weight:
+            break
+    prior = laws.log_density_in_logs(theta + delta) - laws.log_density_in_logs(theta)
+    return delta, float(gradient @ delta - delta @ information @ delta / 2 + weight * prior)
+
+
+def solve(precision: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """precision^-1 right, for a positive definite matrix whose entries differ in their units."""
+    unit = np.diagonal(precision) ** -0.5
+    scaled = precision * np.outer(unit, unit) + 1e-13 * np.eye(len(unit))
+    return (np.linalg.solve(scaled, (right.T * unit).T).T * unit).T
