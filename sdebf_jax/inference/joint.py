@@ -66,7 +66,7 @@ def joint(
     if default := isinstance(prior, priors.Default):
         layout, resolved, exists = default_prior.resolve(prior, summary, multipliers, shifts)
     else:
-        layout, resolved = _independent(prior, summary, with_constant(multipliers), shifts)
+        layout, resolved = independent(prior, summary, with_constant(multipliers), shifts)
         exists = np.ones(multipliers.shape[:-1], bool)
     if summary.drift.linear:
         return Joint(layout.bilinear(summary), resolved, layout, exists)
@@ -130,7 +130,7 @@ def _laws(prior: priors.Each, summary: Summary) -> dict[str, list[priors.Law]]:
     return {block: [prior.law(name, block) for name in names] for block, names in blocks}
 
 
-def _independent(
+def independent(
     prior: priors.Each, summary: Summary, multipliers: np.ndarray, shifts: np.ndarray
 ) -> tuple[Layout, Independent]:
     """Laws on the coefficients of the columns as they are, for `multipliers` (..., M), (..., S)."""

@@ -38,9 +38,9 @@ class Nuisance(NamedTuple):
     power: Any  # the exponent of s
     sigma_effects: Any  # (p,) or (0,): of the covariates on log sigma
     own_log_sigma: Any  # zero for the population
-    own_level: Any  # zero for the population; m of a curved drift
+    own_level: Any  # zero for the population; a curved drift's m, given the first reading
     level_variance: Any  # of an affine drift's m, given X(0)
-    link: Any  # the regression of an affine drift's m on X(0), or of X(0) on a curved one's m
+    link: Any  # the regression of m on X(0), or for a curved drift on the first reading
     start: Any  # (q,): E X(0) = start . g
     start_variance: Any
     spreads: Any  # (r,): the variances of the random effects
@@ -129,6 +129,7 @@ class Mixed:
     Attributes:
         b: (x, beta, t) -> the drift's family.
         shape: (x, power) -> s(x)^2.
+        origin: (p,): the shifts are measured from g = -origin.
         steps: (steps, 5 + p, W): the fields of each `Step`, for teams of W individuals who are
             filtered side by side. The teams lie one after another.
         bounds: (teams + 1,): where each team's steps begin. Teams beyond `teams` are empty.
@@ -140,6 +141,7 @@ class Mixed:
 
     b: Partial
     shape: Partial
+    origin: Any
     steps: jax.Array
     bounds: Any
     teams: Any
@@ -249,17 +251,20 @@ class Mixed:
 
         def start(theta: jax.Array) -> tuple[Params, Belief]:
             xi, shifts, beta, rest = self.form.params(theta)
-            x, xx = _dot(rest.start, _at(steps, self.bounds[team]).g), rest.start_variance
+            first = _at(steps, self.bounds[team])
+            x, xx = _dot(rest.start, first.g), rest.start_variance
             zero = jnp.zeros_like(x)
             if self.form.level != "added":
-                x, xm, mm = x + rest.link * rest.own_level, zero, zero
+                xm, mm, level = zero, zero, rest.own_level + rest.link * (first.y - x)
+                rest = rest._replace(own_level=level)
             elif self.form.known_level:
                 mm = rest.level_variance * self._rate(beta) ** 2
                 xm = jnp.tanh(rest.link) * jnp.sqrt(jnp.where(xx * mm > 0, xx * mm, 0))
             else:
                 xm, mm = rest.link * xx, rest.link**2 * xx + rest.level_variance
             rest = rest._replace(variance=rest.variance * jnp.exp(2 * rest.own_log_sigma))
-            process = Params(tuple(xi), tuple(shifts), beta, rest)
+            shifts = (_dot(shifts, self.origin), *shifts[1:])
+            process = Params(tuple(xi), shifts, beta, rest)
             return process, Belief(x, zero, xx + zero, xm + zero, mm + zero)
 
         return start

@@ -56,6 +56,14 @@ class Approximation:
         """u less its value at the mode, for theta (..., D)."""
         return _coordinates(theta, self.mode.point.theta, self.blur, self.laws.squared)
 
+    def distance(self, thetas: np.ndarray) -> np.ndarray:
+        """(count,): the squared distance of each beta from the mode's, in standard errors."""
+        family, free = self.mode.family, self.mode.free
+        beta = np.isin(np.arange(len(family)), family.at.beta) & free
+        offsets = (thetas - self.mode.point.theta)[:, beta]
+        covariance = self.normal[1][np.ix_(beta[free], beta[free])]
+        return np.sum(offsets.T * solve(covariance, offsets.T), axis=0)
+
     def log_evidence(self, free: np.ndarray) -> np.ndarray:
         """(models,): of the models that free the entries `free` (models, D) and hold the rest.
 
@@ -81,14 +89,25 @@ class Approximation:
         fit = np.sum(a * np.linalg.solve(A, a[:, :, None])[:, :, 0], axis=1)
         return base + free @ each + (fit - np.linalg.slogdet(A)[1]) / 2
 
-    def centre(self, free: np.ndarray) -> np.ndarray:
-        """(D,): about where the model that frees the entries `free` has its mode."""
-        family, theta = self.mode.family, self.mode.point.theta
-        u = np.where(free, 0, self.coordinates(family.held))
+    def moved(self, free: np.ndarray) -> Mode:
+        """The same quadratic about its mode in the model that frees the entries `free` (D,)."""
+        mode, squared = self.mode, self.laws.squared
+        theta, held = mode.point.theta, mode.family.held
+        u = np.where(free, 0, self.coordinates(held))
         precision = (self.information + np.diag(self.sites.precision))[np.ix_(free, free)]
         u[free] = solve(precision, -(self.information @ u)[free])
         variance = np.maximum((theta + self.blur) * np.exp(u.clip(-30, 3)) - self.blur, theta / 4)
-        return np.where(free, np.where(self.laws.squared, variance, theta + u), family.held)
+        there = np.where(free, np.where(squared, variance, theta + u), held)
+        u, stretch = self.coordinates(there), np.where(squared & free, there + self.blur, 1)
+        rise = self.gradient - self.information @ u
+        return dataclasses.replace(
+            mode,
+            point=mode.point._replace(theta=there),
+            free=free,
+            value=mode.value + u @ (self.gradient + rise) / 2,
+            gradient=rise / stretch,
+            information=self.information / np.outer(stretch, stretch),
+        )
 
     @functools.cached_property
     def normal(self) -> tuple[np.ndarray, np.ndarray]:
@@ -96,10 +115,11 @@ class Approximation:
         return _normal(self.gradient, self.information, self.sites, self.mode.free)
 
     def transport(self, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Points theta (count, D), and the log of the prior density of `normals` (count, free).
+        """Points theta (count, D) from `normals` (count, free), and the map's log Jacobians.
 
         Standard normals give about the posterior. The variances come first, with their own
-        marginals and a normal copula, and the coefficients are normal given them.
+        marginals and a normal copula, and the coefficients are normal given them. The Jacobian is
+        that of the coefficients and the log standard deviations.
         """
         free, (mean, covariance) = self.mode.free, self.normal
         outer, (copula, regression, root) = self.laws.squared[free], self._factors
@@ -114,8 +134,8 @@ class Approximation:
         given = self.coordinates(theta)[:, free][:, outer] - mean[outer]
         inner = mean[~outer] + given @ regression + normals[:, ~outer] @ root.T
         theta[:, free & ~self.laws.squared] += inner
-        volume = np.log(slopes).sum(axis=1) + sum(np.log(np.diagonal(L)).sum() for L in (copula, root))
-        return theta, volume + self.laws.take(free).log_density_in_logs(theta[:, free])
+        volume = sum(np.log(np.diagonal(L)).sum() for L in (copula, root))
+        return theta, volume + np.log(slopes).sum(axis=1)
 
     @functools.cached_property
     def _factors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

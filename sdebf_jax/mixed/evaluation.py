@@ -32,13 +32,14 @@ class Evaluator:
         self.family, self.effort, self.teams = family, effort, family.teams(effort.halvings)
         n, r, teams = len(family.readings), len(family.spreads), self.teams
         self.anchors = anchors or Anchors(np.zeros((n, r)), np.zeros((n, r, family.form.size)))
+        self.radii = rules.ladder(int(family.live.sum()))[effort.rule][0]
         nodes = rules.nodes(family.live, effort.rule, teams)
         self.work = teams.work * (2 * nodes.count if r else 1)  # filter steps for one draw
         lanes = CPU_LANES // teams.width if on_cpu() else GPU_LANES // teams.width
         self.batch = min(lanes, MOST_DRAWS) if on_cpu() else lanes
         data = teams.steps, teams.bounds, teams.count, self._seated(self.anchors), nodes
         self.likelihood = jax.device_put(
-            Mixed(family.placed.b, family.setting.shape, *data, family.form)
+            Mixed(family.placed.b, family.setting.shape, family.setting.origin, *data, family.form)
         )
 
     def anchored(self, anchors: Anchors) -> "Evaluator":

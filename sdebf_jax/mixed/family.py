@@ -1,7 +1,6 @@
 """One drift under the allowances: its parameters theta, and the default prior of each."""
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +50,7 @@ class Family:
 
     def __init__(self, setting: Setting, drift: Drift) -> None:
         self.setting, self.drift, self.readings = setting, drift, setting.readings
-        self.placed = place(drift, self.readings)
+        self.placed = place(drift, self.readings, setting.stated)
         self.affine, p = self.placed.level == "added", len(self.readings.g)
         sizes = (1 + p, len(self.placed.used), p * bool(setting.sigma_columns.any()))
         bare = Form(sizes, (), self.placed.level, setting.exact)
@@ -90,7 +89,7 @@ class Family:
     def largest(self) -> Subsets:
         """The model with every term. Under a constant drift the two roles are one, the shift."""
         multipliers, shifts = self.setting.roles
-        same = shifts if self.affine and self.drift.size == 1 else np.zeros_like(shifts)
+        same = shifts & (self.affine and self.drift.size == 1 and not self.setting.stated)
         return Subsets(multipliers & ~same & self.multiplied, shifts)
 
     def free(self, subsets: Subsets) -> np.ndarray:
@@ -102,7 +101,7 @@ class Family:
         multipliers, shifts = subsets
         free = np.tile(self.always, (len(shifts), 1))
         free[:, self.at.xi[1:]], free[:, self.at.shifts[1:]] = multipliers & self.multiplied, shifts
-        if self.placed.constant:
+        if self.placed.constant and not self.setting.stated:
             told = self.drift.size == 0 or (multipliers & ~shifts).any(axis=1) & (self.drift.size > 1)
             free[:, self.at.shifts[0]] = shifts.any(axis=1) & told
         return free
@@ -200,7 +199,7 @@ class Family:
         held[at.xi[0]] = 1.0
         coefficient(at.shifts, EFFECT * placed.size, free=False)
         # Where b lacks a constant, every model has one, so that no shift wins by bringing it.
-        always[at.shifts[0]] = not placed.constant and setting.roles.shifts.any()
+        always[at.shifts[0]] = not (placed.constant or setting.stated) and setting.roles.shifts.any()
         coefficient(at.beta, placed.scale, placed.used)
 
         family, error = setting.diffusion, setting.allowances.measurement_error
@@ -233,6 +232,6 @@ class Family:
             scale = WHOLE if self.form.known_level else LEVEL * placed.size / sd
             coefficient(rest.link, scale, free and level != 0)
         else:
-            scale = sd / RELATIVE if placed.level == "sized" else sd / (LEVEL * units.spread)
-            coefficient(rest.link, scale / math.e, free and "level" in setting.own)
+            scale = RELATIVE if placed.level == "sized" else LEVEL * units.spread
+            coefficient(rest.link, scale / sd, free and setting.own.get("level", 0) is None)
         return held, always, laws

@@ -38,8 +38,8 @@ class Mode:
         evaluator: The likelihood, anchored here.
         point: The mode.
         free: (D,) bool: the entries of theta that the model frees.
-        values: (n,): each individual's log likelihood.
-        scores: (n, D): its gradient.
+        value: The log likelihood.
+        gradient: (D,).
         information: (D, D).
         converged: Whether another round would gain little.
     """
@@ -47,22 +47,14 @@ class Mode:
     evaluator: Evaluator
     point: Point
     free: np.ndarray
-    values: np.ndarray
-    scores: np.ndarray
+    value: float
+    gradient: np.ndarray
     information: np.ndarray
     converged: bool
 
     @property
     def family(self) -> Family:
         return self.evaluator.family
-
-    @property
-    def value(self) -> float:
-        return float(self.values.sum())
-
-    @property
-    def gradient(self) -> np.ndarray:
-        return self.scores.sum(axis=0)
 
 
 class Pooled(NamedTuple):
@@ -131,16 +123,17 @@ def find_mode(
                 return found
             eta = np.where(np.isfinite(pooled.eta) & np.isfinite(pooled.eta).all(), eta / 2, 0)
             continue
-        values, scores = _differences(evaluator, theta, information)
+        values, scores = differences(evaluator, theta, information)
         if not np.isfinite(scores).all():
             return found
-        gradient, curvature = scores.sum(axis=0)[free], information[np.ix_(free, free)]
-        step, gain = _scoring_step(theta[free], gradient, curvature, laws, weight)
+        value, gradient = float(values.sum()), scores.sum(axis=0)
+        curvature = information[np.ix_(free, free)]
+        step, gain = _scoring_step(theta[free], gradient[free], curvature, laws, weight)
         # What the individuals' own effects have yet to gain, for a typical one.
         lag = pooled.eta - eta
         lagging = np.einsum("na,nab,nb->", lag, pooled.anchors.C[:, :, list(family.form.own)], lag)
         settled = gain < tolerance and lagging / len(eta) < tolerance
-        found = Mode(evaluator, Point(theta, eta), free, values, scores, information, settled)
+        found = Mode(evaluator, Point(theta, eta), free, value, gradient, information, settled)
         if settled:
             break
 
@@ -162,7 +155,7 @@ def find_mode(
     return found
 
 
-def _differences(
+def differences(
     evaluator: Evaluator, theta: np.ndarray, information: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each individual's log likelihood (n,), and its gradient (n, D) in what any model frees."""

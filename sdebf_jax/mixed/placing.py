@@ -32,7 +32,7 @@ class Placed(NamedTuple):
         scale: (k,): the scale of each one's default prior.
         size: That of the whole drift, in state per unit of time.
         mixing: (k, drift.size): beta from the user's coefficients.
-        linear: Whether b is linear in beta.
+        degrees: (k,): c b is b with each beta_k times c to this power.
         constant: Whether b can hold a constant.
         factor: Whether the last coefficient is a factor that the user's formula lacks.
         origin: The state from which a formula measures x.
@@ -44,25 +44,24 @@ class Placed(NamedTuple):
     scale: np.ndarray
     size: float
     mixing: np.ndarray
-    linear: bool = True
+    degrees: np.ndarray
     constant: bool = True
     factor: bool = False
     origin: float = 0.0
 
 
-def place(drift: Drift, readings: Readings) -> Placed:
-    """Fit a family's scaling, and any knots, to the data."""
+def place(drift: Drift, readings: Readings, keep_origin: bool) -> Placed:
+    """Fit a family's scaling, any knots and, unless told not to, a formula's origin to the data."""
     units, states = readings.units, readings.states
     if not drift.linear:
-        return _formula(drift, readings)
+        return _formula(drift, readings, keep_origin)
     size = units.rate * (units.spread if drift.size > 1 or not drift.polynomial else units.within)
     affine = drift.polynomial and drift.size <= 2  # these three share their compiled code
     basis = (drifts.linear() if affine else drift).place(states)
     assert isinstance(basis, Basis)
     k, b = len(basis.mixing), Partial(_in_basis, basis.psi)
-    placed = Placed(
-        b, "added", np.arange(k) < drift.size, np.full(k, size), size, basis.mixing[:, : drift.size]
-    )
+    used, mixing = np.arange(k) < drift.size, basis.mixing[:, : drift.size]
+    placed = Placed(b, "added", used, np.full(k, size), size, mixing, np.ones(k))
     if drift.polynomial:
         return placed if affine else placed._replace(level="shifted")
     psi = np.asarray(evaluate(basis.psi, np.append(states, -np.abs(states).max())))
@@ -73,7 +72,7 @@ def place(drift: Drift, readings: Readings) -> Placed:
     return _in_domain(placed, drift, states, np.isfinite(psi[:, -1]).all())
 
 
-def _formula(drift: Drift, readings: Readings) -> Placed:
+def _formula(drift: Drift, readings: Readings, keep_origin: bool) -> Placed:
     """Each coefficient's scale follows from its units, which the formula itself implies.
 
     With the state in units 1 / c, beta_k becomes beta_k c^a_k and b becomes c b. So
@@ -81,7 +80,7 @@ def _formula(drift: Drift, readings: Readings) -> Placed:
     """
     units, block = readings.units, readings.increments.sample(PILOT)
     states, own, k = readings.states, drift.function(), drift.size
-    far = abs(states.mean()) > FAR * units.spread
+    far = abs(states.mean()) > FAR * units.spread and not keep_origin
     shifts = far and not drift.timed and families.symmetries(own, k, states)[0]
     origin = float(states.mean()) if shifts else 0.0
     unit = float(np.sqrt(np.mean((states - origin) ** 2)))
@@ -98,8 +97,8 @@ def _formula(drift: Drift, readings: Readings) -> Placed:
 
     function = Partial(_Written(drift.timed, factor), own, origin)
     used, size = np.ones(len(scale), bool), units.rate * units.spread
-    mixing = np.eye(len(scale), k)
-    placed = Placed(function, "shifted", used, scale, size, mixing, False, False, factor, origin)
+    mixing, degrees = np.eye(len(scale), k), _fitted(of_beta, b)[0].round(6)
+    placed = Placed(function, "shifted", used, scale, size, mixing, degrees, False, factor, origin)
     below = function(-np.abs(block.x[:1]).max(keepdims=True), scale, np.ones(1))
     return _in_domain(placed, drift, states, bool(np.isfinite(below).all()))
 

@@ -39,6 +39,7 @@ class Setting:
         roles: The columns that any model may have in each role.
         diffusion: The family, which is not "auto".
         units: The sizes on which the default prior rests.
+        stated: Whether the user states the coefficients' prior. It takes the columns as they are.
     """
 
     readings: Readings
@@ -46,6 +47,13 @@ class Setting:
     roles: Subsets
     diffusion: Diffusion
     units: Units
+    stated: bool = False
+
+    @property
+    def origin(self) -> np.ndarray:
+        """(p,): what is added to the standardised columns before they shift the drift."""
+        readings = self.readings
+        return readings.mix @ readings.centre if self.stated else np.zeros(len(readings.g))
 
     @functools.cached_property
     def own(self) -> dict[str, float | None]:

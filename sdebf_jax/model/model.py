@@ -123,7 +123,8 @@ class Model:
     def allowances(self, sigma_column: bool = False) -> Allowances:
         """Its allowances on a panel that has, or lacks, a known sigma of its own."""
         known = sigma_column if self.diffusion is None else self.diffusion.scale is not None
-        defaults = allowances.PAPER if self.plain or known else allowances.REAL
+        plain = self.plain or known or isinstance(self.prior, priors.Paper)
+        defaults = allowances.PAPER if plain else allowances.REAL
         return dataclasses.replace(defaults, **self.stated_allowances)
 
     @property

@@ -15,7 +15,7 @@ from pyarrow import csv, parquet
 
 from sdebf_jax import output_files as files
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.studies.progress import stage
+from sdebf_jax.progress import stage
 
 _COMPRESSED = (".gz", ".bz2", ".zst")
 _FORMULA = re.compile(r"\s*[=+\-@]")  # how a cell begins that a spreadsheet would compute

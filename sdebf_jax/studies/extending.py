@@ -15,7 +15,7 @@ from sdebf_jax.studies import processes
 from sdebf_jax.studies.checkpoint import Checkpoint, Scoring
 from sdebf_jax.studies.folder import Folder
 from sdebf_jax.studies.ledger import Ledger, NewRows, NewSums, keys, unpack
-from sdebf_jax.studies.progress import Advance, stage
+from sdebf_jax.progress import Advance, stage
 from sdebf_jax.studies.simulator import Simulator
 
 # Data sets that a process scores between two chances to save. Samplers are slow, so their batches

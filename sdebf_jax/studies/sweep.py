@@ -21,7 +21,7 @@ from sdebf_jax.studies.checkpoint import method_key
 from sdebf_jax.studies.grid import Cell, cell, combinations, naming, shrunk
 from sdebf_jax.studies.grid_result import GridSweep
 from sdebf_jax.studies.parts import ROOT, Part
-from sdebf_jax.studies.progress import stage
+from sdebf_jax.progress import stage
 from sdebf_jax.studies.result import Sweep, check_goal
 from sdebf_jax.studies.resuming import resumed
 from sdebf_jax.studies.running import Findings, Request

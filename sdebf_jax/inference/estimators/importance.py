@@ -136,7 +136,7 @@ def _estimate(log_weights: np.ndarray, kept: np.ndarray) -> Sample:
     means = weights.reshape(-1, REPLICATES).mean(axis=0)
     weights /= weights.sum()
     ess, status = 1 / np.sum(weights**2), Status.OK
-    if ess < MIN_ESS:
+    if ess < min(MIN_ESS, FAIR * len(weights)):
         status = Status.FEW_DRAWS
     elif weights.max() * ess >= EVEN and not pareto_k(weights) < pareto_limit(len(weights)):
         status = Status.HEAVY_TAIL

@@ -1,0 +1,285 @@
+"""The evidence and the posterior of any model of one drift, against the true likelihood."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sdebf_jax.inference.estimators import methods, results
+from sdebf_jax.inference.estimators.results import Sample
+from sdebf_jax.inference.joint import Columns
+from sdebf_jax.inference.spaces.space import log_sum
+from sdebf_jax.inference.summary import Subsets
+from sdebf_jax.kernels.interfaces import LogEvidence, Status
+from sdebf_jax.mixed import refinement, sampling
+from sdebf_jax.mixed.approximation import Approximation, approximate
+from sdebf_jax.mixed.evaluation import Effort, Evaluator
+from sdebf_jax.mixed.family import Family
+from sdebf_jax.mixed.laws import Logistic
+from sdebf_jax.mixed.mode import Mode, Point, find_mode
+from sdebf_jax.mixed.refinement import Correction
+from sdebf_jax.mixed.sampling import Proposal
+from sdebf_jax.mixed.starts import SAME, starts
+from sdebf_jax.mixed.stated import MixedPrior, Stated
+from sdebf_jax.model import priors
+from sdebf_jax.runtime import generator
+
+LIMIT = 0.25  # nats: the largest error of a reliable evidence
+MOST_DRAWS = 2**15
+PROBES = 1024  # posterior draws that finer likelihoods may be tried on
+SCATTER = 0.6  # nats over the posterior, beyond which a finer likelihood is sampled instead
+POOR = 0.15  # the effective share of a few draws, below which a model gets its own mode
+NEGLIGIBLE = 12.0  # nats below the highest peak
+VANISHED = 1e-14  # of its prior's, a variance that shows an exact fit
+
+
+class Aim(NamedTuple):
+    """How well an evidence is to be computed."""
+
+    error: float  # of its sampling, and of each correction; in nats
+    work: float  # the filter steps that each of those may take
+    draws: int = MOST_DRAWS  # the most
+    least: int = sampling.FEWEST
+
+    def most(self, evaluator: Evaluator) -> int:
+        """The draws that it allows."""
+        return min(max(int(self.work / evaluator.work), self.least), max(self.draws, self.least))
+
+    def budget(self, evaluator: Evaluator) -> float:
+        """The filter steps that it allows a correction."""
+        return min(self.work, self.draws * evaluator.work)
+
+
+CLOSELY, ROUGHLY = Aim(0.02, 2e8), Aim(0.1, 5e6, 2048)
+
+
+class Scored(NamedTuple):
+    """One model's evidence, as a density of the readings, and weighted posterior draws."""
+
+    evidence: LogEvidence
+    thetas: np.ndarray  # (count, D)
+    weights: np.ndarray  # (count,), summing to 1
+    aim: Aim
+
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, D), equally weighted and in random order."""
+        points = Sample(self.thetas, self.weights, self.evidence, lambda points, _: points)  # type: ignore[arg-type, return-value]
+        return np.asarray(points.draws(count, rng))
+
+
+@dataclasses.dataclass(eq=False)
+class Peak:
+    """One peak of a drift's posterior, and what its models have learnt of it so far.
+
+    Attributes:
+        largest: The approximation about the largest model's mode.
+        nearest: That about the mode of the last model that was scored closely.
+        proposal: That model's proposal.
+        remainders: What the likelihoods beyond some effort add, along some axis.
+    """
+
+    largest: Approximation
+    nearest: Approximation
+    proposal: Proposal
+    remainders: dict[tuple[str, Effort], Correction] = dataclasses.field(default_factory=dict)
+
+
+class Scorer:
+    """Scores the models of one family under one prior, and keeps the results."""
+
+    def __init__(self, family: Family, prior: priors.Prior, seed: int) -> None:
+        self.family, self.prior, self.seed = family, prior, seed
+        self.laws: Logistic = family.laws(prior)
+        self._scored: dict[tuple[bytes, Any], Scored] = {}
+        self._modes: dict[bytes, Mode] = {}
+
+    @functools.cached_property
+    def peaks(self) -> list[Peak]:
+        """Those of the largest model that matter, the highest first."""
+        family, laws = self.family, self.laws
+        free, evaluator = family.free(family.largest)[0], Evaluator(family, Effort())
+        modes = [self._from(start, evaluator, free) for start in starts(family, laws, self.seed)]
+        found = [approximate(mode, laws) for mode in modes if mode is not None]
+        if not found:
+            raise ValueError(
+                f"The filter overflows under the drift {family.drift.name!r}. Choose a drift that "
+                "grows less fast, or leave out long gaps with a max gap."
+            )
+        theta, noise = found[0].mode.point.theta, [*family.at.nuisance[:2]]
+        if family.always[noise[0]] and (theta < VANISHED * laws.scale**2)[noise].all():
+            raise ValueError(
+                f"The drift {family.drift.name!r} fits these readings exactly, so sigma cannot be "
+                "estimated. Give sigma, or use fewer terms."
+            )
+        heights = np.array([one.log_evidence(free[None])[0] for one in found])
+        kept: list[Approximation] = []
+        for j in np.argsort(-heights)[: max(np.sum(heights > heights.max() - NEGLIGIBLE), 1)]:
+            if all(one.distance(found[j].mode.point.theta[None]) > SAME for one in kept):
+                kept.append(found[j])
+        return [Peak(one, one, Proposal.standard(free)) for one in kept]
+
+    def screened(self, subsets: Subsets) -> np.ndarray:
+        """(models,): their log evidences under the approximations, and the default prior."""
+        free = self.family.free(subsets)
+        return np.logaddexp.reduce([peak.largest.log_evidence(free) for peak in self.peaks])
+
+    def mode(self, subset: Subsets) -> Mode:
+        """One model's posterior mode, on the highest peak."""
+        free, near = self.family.free(subset)[0], self.peaks[0].nearest
+        if (key := free.tobytes()) not in self._modes:
+            self._modes[key] = self._refitted(near, free).mode
+        return self._modes[key]
+
+    def score(self, subset: Subsets, aim: Aim, method: methods.Method | None = None) -> Scored:
+        """One model, by importance sampling about its approximation unless `method` is another."""
+        free, stated = self.family.free(subset)[0], None
+        if isinstance(self.prior, priors.Each):
+            stated = Stated.of(self.family, subset, self.prior)
+        if isinstance(method, methods.Auto | methods.Importance):
+            aim, method = aim._replace(draws=min(aim.draws, method.draws)), None
+        if method is None and stated is not None and not stated.has_density(free):
+            method = methods.Auto(tolerance=4 * aim.error)
+        known = self._scored.get(name := (free.tobytes(), method))
+        if known is None or known.aim.error > aim.error or known.aim.least < aim.least:
+            key = Columns.of(subset).take(0).key(self.seed)
+            if method is not None:
+                known = self._by_method(method, key, free, stated, aim)
+            else:
+                rng = generator(key)
+                known = _joined([self._about(peak, free, stated, aim, rng) for peak in self.peaks])
+            known = self._scored[name] = known._replace(
+                evidence=results.held_to(known.evidence, LIMIT)
+            )
+        return known
+
+    def _from(self, start: Point, evaluator: Evaluator, free: np.ndarray) -> Mode | None:
+        """The mode from a start, or from one with less drift where the filter overflows there."""
+        for share in (1.0, 0.3, 0.0):
+            theta = start.theta.copy()
+            theta[self.family.at.beta] *= share
+            if mode := find_mode(evaluator, start._replace(theta=theta), free, self.laws):
+                return mode
+        return None
+
+    def _refitted(
+        self, near: Approximation, free: np.ndarray, evaluator: Evaluator | None = None
+    ) -> Approximation:
+        """The approximation about a model's own mode."""
+        if evaluator is None and np.array_equal(free, near.mode.free):
+            return near
+        guess, evaluator = near.moved(free), evaluator or near.mode.evaluator
+        mode = find_mode(evaluator, guess.point, free, self.laws)
+        mode = mode or find_mode(evaluator, near.mode.point, free, self.laws)
+        return approximate(mode or guess, self.laws)
+
+    def _about(
+        self, peak: Peak, free: np.ndarray, stated: Stated | None, aim: Aim, rng: np.random.Generator
+    ) -> Scored:
+        """The part of a model's evidence that lies nearer to this peak than to the others."""
+        if closely := aim.error < ROUGHLY.error:
+            own = self._refitted(peak.nearest, free)
+        else:
+            own = approximate(peak.largest.moved(free), self.laws)
+            found, _ = self._sampled(peak, own, stated, aim._replace(draws=0), rng)
+            if not found.evidence.ess >= POOR * len(found.weights):
+                own = self._refitted(peak.largest, free)
+            elif found.evidence.error <= aim.error or aim.most(own.mode.evaluator) < 2 * aim.least:
+                return self._corrected(found, own.mode.evaluator, peak, rng)
+        while closely and (finer := self._needed(own, aim, rng)):
+            own = self._refitted(own, free, finer)
+        found, proposal = self._sampled(peak, own, stated, aim, rng)
+        if closely:
+            peak.nearest, peak.proposal = own, proposal
+        return self._corrected(found, own.mode.evaluator, peak, rng)
+
+    def _needed(self, own: Approximation, aim: Aim, rng: np.random.Generator) -> Evaluator | None:
+        """A finer likelihood, if the present one has too different a shape over the posterior."""
+        evaluator = own.mode.evaluator
+        probes = own.transport(rng.standard_normal((evaluator.batch, own.mode.free.sum())))[0]
+        for axis in refinement.AXES:
+            rung = refinement.first_rung(evaluator, axis)
+            if rung and rung.work * sampling.FIRST <= 2 * aim.budget(evaluator):
+                scatter = refinement.compare(evaluator, rung, probes, math.inf, 0).scatter
+                if SCATTER < scatter < math.inf:
+                    return evaluator.finer(axis)
+        return None
+
+    def _sampled(
+        self, peak: Peak, own: Approximation, stated: Stated | None, aim: Aim, rng: Any
+    ) -> tuple[Scored, Proposal]:
+        free, evaluator = own.mode.free, own.mode.evaluator
+        governed = MixedPrior.of(self.family, free, self.laws, stated).governed
+
+        @np.errstate(all="ignore")
+        def log_density(normals: np.ndarray) -> np.ndarray:
+            thetas, logs = own.transport(normals)
+            logs += self.laws.take(governed).log_density_in_logs(thetas[:, governed])
+            if stated is not None:
+                logs += stated.log_density(thetas, free, rng)
+            if len(self.peaks) > 1:
+                nearest = np.argmin([one.largest.distance(thetas) for one in self.peaks], axis=0)
+                logs[nearest != self.peaks.index(peak)] = -np.inf
+            return np.nan_to_num(logs + evaluator(thetas), nan=-np.inf, neginf=-np.inf)
+
+        drawn, proposal = sampling.sample(
+            log_density, peak.proposal.on(free), rng, aim.error, aim.most(evaluator), aim.least
+        )
+        with np.errstate(all="ignore"):
+            thetas = own.transport(drawn.points)[0]
+        return Scored(drawn.evidence, thetas, drawn.weights, aim), proposal
+
+    def _by_method(
+        self, method: Any, key: jax.Array, free: np.ndarray, stated: Stated | None, aim: Aim
+    ) -> Scored:
+        """By an estimator that knows nothing of the filter."""
+        peak = self.peaks[0]
+        own, prior = self._refitted(peak.nearest, free), MixedPrior.of(self.family, free, self.laws, stated)
+        likelihood, rng = own.mode.evaluator.likelihood, generator(jax.random.fold_in(key, 2))
+        if hasattr(method, "sample"):
+            drawn = method.sample(key, likelihood, prior)
+            results.refuse_failures(drawn.evidence, self.family.drift.name)
+            evidence, draws = drawn.evidence, drawn.draws(max(4 * PROBES, aim.least), rng)
+            thetas = np.vstack(jax.tree.leaves(draws)).T
+        else:
+            evidence = method(key, likelihood, prior)
+            thetas = self._about(peak, free, None, aim, rng).draws(4 * PROBES, rng)
+        found = Scored(results.estimate(*evidence), thetas, np.full(len(thetas), 1 / len(thetas)), aim)
+        return self._corrected(found, own.mode.evaluator, peak, rng)
+
+    def _corrected(
+        self, found: Scored, evaluator: Evaluator, peak: Peak, rng: np.random.Generator
+    ) -> Scored:
+        """With what finer nodes and steps add. The finest are tried for one model of a peak."""
+        if not np.isfinite(found.evidence.value):
+            return found
+        aim, total = found.aim, Correction()
+        probes = found.draws(min(PROBES, len(found.weights)), rng)
+        limits = probes, aim.error, aim.budget(evaluator)
+        for axis in refinement.AXES:
+            if rung := refinement.first_rung(evaluator, axis):
+                first = refinement.compare(evaluator, rung, *limits)
+                rest = peak.remainders.get(name := (axis, rung.effort))
+                rest = rest or refinement.remainder(rung, first.value, axis, *limits)
+                if aim.error < ROUGHLY.error:
+                    peak.remainders[name] = rest
+                total = total.plus(first).plus(rest)
+        value, error = found.evidence.value + total.value, math.hypot(found.evidence.error, total.error)
+        return found._replace(evidence=found.evidence._replace(value=value, error=error))
+
+
+def _joined(parts: list[Scored]) -> Scored:
+    """The sum over a posterior's peaks."""
+    if len(parts) == 1:
+        return parts[0]
+    each = results.stack([part.evidence for part in parts])
+    value = log_sum(each.value)
+    shares = np.exp(each.value - value)
+    matter = shares > CLOSELY.error
+    error = np.linalg.norm(shares * np.minimum(each.error, 1))
+    status = each.status[matter].max(initial=Status.OK)
+    total = results.estimate(value, error, shares @ each.ess, status, each.estimator[0])
+    weights = np.concatenate([part.weights * share for part, share in zip(parts, shares, strict=True)])
+    return Scored(total, np.vstack([part.thetas for part in parts]), weights, parts[0].aim)

@@ -1,0 +1,154 @@
+"""Survey the spaces of several drifts together, spending draws where the probability is.
+
+Every model is first screened by its approximation. Those that are listed or that matter are then
+scored against the true likelihood, and each of the rest takes the correction of the nearest one.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sdebf_jax.inference.estimators import methods, results
+from sdebf_jax.inference.probabilities import Settings
+from sdebf_jax.inference.spaces.space import Space, Survey, log_sum, partners
+from sdebf_jax.inference.spaces.survey import EXACT_AT_MOST
+from sdebf_jax.kernels.interfaces import LogEvidence
+from sdebf_jax.mixed.scoring import CLOSELY, ROUGHLY, Aim, Scorer
+from sdebf_jax.mixed.screening import ENUMERATED, Pool, screen
+from sdebf_jax.runtime import for_threads
+from sdebf_jax.threads import in_threads
+
+MATTERS = 0.02  # the probability from which a model is scored closely
+MOST_CLOSELY = 12
+FEW = 4  # models in all, each of which is then scored closely
+MAX_ROUNDS = 4
+ASIDE = 5.0  # nats of a term's Bayes factor, beyond which models that differ in it are far apart
+
+
+@dataclasses.dataclass(eq=False)
+class Work:
+    """One drift's space, and which models of its pool have been scored."""
+
+    scorer: Scorer
+    space: Space
+    pool: Pool
+    scores: dict[int, LogEvidence] = dataclasses.field(default_factory=dict)
+    aims: dict[int, Aim] = dataclasses.field(default_factory=dict)
+
+    def corrected(self) -> tuple[Pool, np.ndarray]:
+        """The pool with its scores, and the error (count,) of the corrections that others take."""
+        pool, scored = self.pool, [j for j, one in self.scores.items() if np.isfinite(one.value)]
+        values, errors = pool.log_evidence.copy(), np.zeros(len(pool.models))
+        if scored:
+            changes = np.array([self.scores[j].value for j in scored]) - values[scored]
+            inside, outside = _masses(pool, pool.models), _masses(pool, ~pool.models)
+            weights, theirs = np.abs(inside - outside).clip(1, ASIDE**2), pool.models[scored]
+            apart = (pool.models * weights) @ ~theirs.T + (~pool.models * weights) @ theirs.T
+            values += changes[apart.argmin(axis=1)]
+            shares = np.exp(pool.log_mass[scored] - log_sum(pool.log_mass[scored]))
+            errors[:] = math.sqrt(shares @ (changes - shares @ changes) ** 2 + ROUGHLY.error**2)
+        for j, one in self.scores.items():
+            values[j], errors[j] = one.value, 0.0
+        return pool._replace(log_evidence=values), errors
+
+    def survey(self, null: LogEvidence, searched: bool) -> Survey:
+        """Against zero drift, whose own evidence is `null`."""
+        (pool, errors), scored = self.corrected(), sorted(self.scores)
+        pool = pool._replace(log_evidence=pool.log_evidence - null.value)
+        scores = results.stack([against(self.scores[j], null) for j in scored])
+        lacking, total = ~pool.models, log_sum(pool.log_mass)
+        masses = (pool.models, lacking, lacking & lacking[:, partners(self.space.terms)])
+        drift = float(np.exp(pool.log_mass - total) @ errors) if math.isfinite(total) else 0.0
+        whole = len(scored) == 2 ** len(self.space)
+        return Survey(
+            pool.models[scored],
+            scores,
+            total,
+            *(_masses(pool, which) for which in masses),
+            method="exact" if whole else "search" if searched else "enumeration",
+            error=math.hypot(pool.error, drift / 4),
+            total_error=drift,
+        )
+
+
+def against(found: LogEvidence, null: LogEvidence) -> LogEvidence:
+    """A model's evidence as a ratio to that of zero drift."""
+    error = 0.0 if found is null else math.hypot(found.error, null.error)
+    return results.estimate(found.value - null.value, error, *found[2:])
+
+
+def survey(
+    scorers: Sequence[Scorer],
+    spaces: Sequence[Space],
+    null: Callable[[], LogEvidence],
+    settings: Settings,
+    advance: Callable[[float], None],
+) -> list[Survey]:
+    """One survey for each drift. `advance` is given each share of the work as it is done."""
+    strategy, most = settings.strategy, max(map(len, spaces))
+    stated = any(scorer.family.setting.stated for scorer in scorers)
+    if stated or not isinstance(settings.method, methods.Auto | methods.Importance):
+        strategy = "exact"
+    if strategy == "exact" and most > EXACT_AT_MOST:
+        raise ValueError(
+            f"Scoring all models of {most} optional terms one by one would take too long; the "
+            f"limit is {EXACT_AT_MOST}. With allowances, larger spaces are screened only under the "
+            "default prior and method."
+        )
+
+    def begin(pair: tuple[Scorer, Space]) -> Work:
+        pool = screen(pair[0].screened, pair[1], strategy, settings.seed)
+        advance(0.3 / len(spaces))
+        return Work(*pair, pool)
+
+    works = list(in_threads(for_threads(begin), zip(scorers, spaces, strict=True)))
+    left = 0.7
+    for _ in range(MAX_ROUNDS):
+        wanted = _wanted(works, settings.top, strategy == "exact")
+        if not (count := sum(map(len, wanted))):
+            break
+
+        def score(job: tuple[Work, dict[int, Aim]] | None, share: float = 0.8 * left / count) -> None:
+            if job is None:
+                null()
+                return
+            work, aims = job
+            for j, aim in aims.items():
+                subset = work.space.subsets(work.pool.models[[j]])
+                work.scores[j] = work.scorer.score(subset, aim, settings.method).evidence
+                work.aims[j] = aim
+                advance(share)
+
+        list(in_threads(for_threads(score), [None, *zip(works, wanted, strict=True)]))
+        left *= 0.2
+    advance(left)
+    limit = {"auto": ENUMERATED, "search": 0}.get(strategy, math.inf)
+    return [work.survey(null(), len(work.space) > limit) for work in works]
+
+
+def _wanted(works: Sequence[Work], top: int, every: bool) -> list[dict[int, Aim]]:
+    """For each drift, the models that are yet to be scored as well as they should, best first."""
+    pools = [work.corrected()[0] for work in works]
+    masses = np.sort(np.concatenate([pool.log_mass for pool in pools]))[::-1]
+    listed = -np.inf if every else masses[min(top, len(masses)) - 1]
+    closely = max(log_sum(masses) + math.log(MATTERS), masses[min(MOST_CLOSELY, len(masses)) - 1])
+    closely = -np.inf if len(masses) <= FEW else min(closely, masses[0])
+    found = []
+    for work, pool in zip(works, pools, strict=True):
+        mass, chosen = pool.log_mass, pool.log_mass >= listed
+        chosen[mass.argmax()] = True
+        if mass.max() == masses[0]:  # the best model that lacks each covariate sets its odds
+            for lacking in (~pool.models & ~pool.models[:, partners(work.space.terms)]).T:
+                chosen[np.where(lacking, mass, -np.inf).argmax()] = True
+        order = np.flatnonzero(chosen)[np.argsort(-mass[chosen], kind="stable")].tolist()
+        aims = {j: CLOSELY if mass[j] >= closely else ROUGHLY for j in order}
+        found.append({j: aim for j, aim in aims.items() if work.aims.get(j) not in (aim, CLOSELY)})
+    return found
+
+
+def _masses(pool: Pool, which: np.ndarray) -> np.ndarray:
+    """(terms,): the log mass of the models that each column of `which` (count, terms) marks."""
+    mass = pool.log_mass
+    return np.array([log_sum(mass[column]) for column in which.T])
