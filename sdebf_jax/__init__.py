@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from sdebf_jax.analysis.evidence import Evidence as Evidence
     from sdebf_jax.analysis.evidence import bayes_factor as bayes_factor
     from sdebf_jax.analysis.evidence import evidence as evidence
-    from sdebf_jax.analysis.fit import Fit as Fit
     from sdebf_jax.analysis.fit import fit as fit
+    from sdebf_jax.analysis.fit_result import Fit as Fit
     from sdebf_jax.analysis.likelihood import log_likelihood as log_likelihood
     from sdebf_jax.analysis.ranking import Ranking as Ranking
     from sdebf_jax.analysis.selection import select as select
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from sdebf_jax.fitting.posterior import Posterior as Posterior
     from sdebf_jax.fitting.posterior import posterior as posterior
     from sdebf_jax.inference.estimators import methods as methods
-    from sdebf_jax.inference.prepared import prepare as prepare
+    from sdebf_jax.mixed.preparing import prepare as prepare
     from sdebf_jax.model import diffusions as diffusions
     from sdebf_jax.model import drifts as drifts
     from sdebf_jax.model import priors as priors

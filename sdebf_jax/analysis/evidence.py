@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from sdebf_jax.analysis.likelihood import log_likelihood
+from sdebf_jax.analysis.likelihood import log_likelihood, plainly_prepared
 from sdebf_jax.checks.diagnosis import Diagnosis, check
+from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.inference.joint import check_names
 from sdebf_jax.inference.model_evidence import ModelEvidence, advice
-from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.scoring import score
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
+from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model import priors
 from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Truth
@@ -37,7 +39,7 @@ class Evidence(ModelEvidence):
 
     notices: tuple[Notice, ...]
     fingerprint: tuple[float, ...] = dataclasses.field(repr=False)
-    prepared: Prepared | None = dataclasses.field(default=None, repr=False, compare=False)
+    prepared: Comparable | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @functools.cached_property
     def diagnosis(self) -> Diagnosis:
@@ -98,7 +100,7 @@ class BayesFactor:
 
 @float64()
 def evidence(
-    data: Panel | Prepared | Statistics,
+    data: Panel | Comparable | Statistics,
     model: Model | None = None,
     *,
     method: methods.Method | str = "auto",
@@ -133,10 +135,14 @@ def evidence(
         )
     else:
         prepared = prepared_for(data, model)
-        summary, subset = prepared.summary(model.drift), prepared.subset(model)
-        prior = prepared.prior(model.prior, model.drift)
         notices, fingerprint = prepared.notices(), prepared.fingerprint
-    found = results.take(score(summary, subset, prior, estimator, seed), (0, 0))
+        if isinstance(prepared, Prepared):
+            summary, subset = prepared.summary(model.drift), prepared.subset(model)
+            prior = prepared.prior(model.prior, model.drift)
+    if prepared is None or isinstance(prepared, Prepared):
+        found = results.take(score(summary, subset, prior, estimator, seed), (0, 0))
+    else:
+        found = prepared.evidence(model, estimator, check_count(seed, "seed", 0, None))
     results.refuse_failures(found, model.drift.name)
     if not found.reliable:
         remedy = advice(results.estimator_name(found.estimator))
@@ -147,7 +153,7 @@ def evidence(
 
 
 def bayes_factor(
-    data: Panel | Prepared | Evidence,
+    data: Panel | Comparable | Evidence,
     first: Model | Evidence,
     second: Model | Truth | None = None,
     **options: Any,
@@ -184,9 +190,9 @@ def bayes_factor(
         shifts=list(second.shifts),
         transforms=first.transforms,
         name="the truth",
-        plain=first.plain,
+        plain=True,
     )
-    prepared = prepared_for(data, first, true)
+    prepared = plainly_prepared(data, first, true)
     value = log_likelihood(prepared, true, beta=second.beta, xi=second.xi, shifts=second.shifts)
     known = Evidence(true, value, 0.0, True, "exact", math.nan, (), prepared.fingerprint)
     return _ratio(evidence(prepared, first, **options), known)
@@ -196,8 +202,9 @@ def _ratio(first: Evidence, second: Evidence) -> BayesFactor:
     ours, theirs = first.fingerprint, second.fingerprint
     if len(ours) != len(theirs) or not np.allclose(ours, theirs, rtol=1e-12, atol=0):
         raise ValueError(
-            "These evidences come from different increments or diffusions, so their ratio is no "
-            "Bayes factor. Call bayes_factor(panel, first_model, second_model), which shares both."
+            "These evidences come from different increments or diffusions, or allow for different "
+            "things, so their ratio is no "
+            "Bayes factor. Call bayes_factor(panel, first_model, second_model), which shares them."
         )
     value, error = first.log_evidence - second.log_evidence, math.hypot(first.error, second.error)
     return BayesFactor(value, error, first.reliable and second.reliable, first, second)

@@ -1,34 +1,26 @@
 """Maximum likelihood in the data's own units, with errors for what the data identify."""
 
-import dataclasses
-import functools
 import math
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdebf_jax.analysis.residuals import residual_table
-from sdebf_jax.checks.diagnosis import Diagnosis, check_fitted
+from sdebf_jax.analysis.fit_result import Fit
+from sdebf_jax.checks.diagnosis import check_fitted
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.normalisation import Normalised, normalised
-from sdebf_jax.fitting.quantities import quantities
 from sdebf_jax.fitting.refinement import NATS, refined, shortfall, table_error
 from sdebf_jax.fitting.units import raw_columns
-from sdebf_jax.inference.estimates import Estimate
-from sdebf_jax.inference.fitted import Effect, Fitted
+from sdebf_jax.inference.fitted import Fitted
 from sdebf_jax.inference.least_squares import inverse_roots
 from sdebf_jax.inference.maximum import ROUNDING, highest, starts_for
 from sdebf_jax.inference.origins import Origin
-from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.prepared import Comparable, Prepared
+from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model.design import INTERCEPT
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 from sdebf_jax.wording import some
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 COLLINEAR = 1e-11  # least eigenvalue of a correlation matrix that still counts as independent
 ROUGH = 0.01  # nats of interpolation error that are worth a warning
@@ -40,103 +32,8 @@ WEAK_INTERCEPT = Notice(
 )
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fit(Displayed):
-    """The drift (xi . (1, g)) b(x; beta) + shifts . g that maximises the likelihood.
-
-    Attributes:
-        model: The model. Its prior says only where the shifts are zero.
-        xi: The intercept and the multipliers.
-        beta: The drift's coefficients.
-        shifts: The additive effects. Under the default prior "intercept" is their constant.
-        errors: Standard errors from the Fisher information, by the names of `estimates`. It is 0
-            for the coefficient that is set to 1, and NaN for one that the data do not identify.
-        effects: Each multiplier as a share of the drift at the covariates' means.
-        normalisation: Which point of the ridge (c xi, beta / c) this is.
-        log_likelihood: Against zero drift (the paper's 2.5), in nats.
-        parameters: How many the data identify, those of the diffusion aside.
-        converged: Whether one more scoring step would gain less than 0.001 nats.
-        diagnosis: The model checks.
-        warnings: What to know before relying on the result.
-        prepared: The reduced data.
-        fitted: The same drift in the coordinates of the search, from which residuals come.
-    """
-
-    model: Model
-    xi: dict[str, float]
-    beta: np.ndarray
-    shifts: dict[str, float]
-    errors: dict[str, float]
-    effects: list[Effect]
-    normalisation: str
-    log_likelihood: float
-    parameters: int
-    converged: bool
-    diagnosis: Diagnosis
-    warnings: tuple[Notice, ...]
-    prepared: Prepared
-    fitted: Fitted
-
-    @property
-    def estimates(self) -> dict[str, float]:
-        """Every coefficient: "xi:intercept", "xi:NAME", "shift:NAME", "b0", "b1", ..."""
-        return {
-            **{f"xi:{name}": value for name, value in self.xi.items()},
-            **{f"shift:{name}": value for name, value in self.shifts.items()},
-            **{f"b{k}": value for k, value in enumerate(self.beta.tolist())},
-        }
-
-    @functools.cached_property
-    @float64()
-    def quantities(self) -> dict[str, Estimate]:
-        """The model in the user's terms, with 95% intervals.
-
-        A linear drift has "rate", "level" and "half_life" at the covariates' means, and with shifts
-        "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
-        """
-        return quantities(self.prepared, self.fitted)
-
-    def residuals(self) -> "pd.DataFrame":
-        """A row for each increment used, under the fitted drift.
-
-        The columns are id, time, state, dt, drift, sigma and residual, which is
-        (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
-        """
-        return residual_table(self.prepared, self.fitted)
-
-    def to_frame(self) -> "pd.DataFrame":
-        """Each coefficient's estimate and standard error."""
-        import pandas as pd
-
-        return pd.DataFrame({"estimate": self.estimates, "error": self.errors})
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `sdebf fit --json` prints."""
-        return {
-            "drift": self.model.drift.name,
-            "xi": self.xi,
-            "beta": self.beta.tolist(),
-            "shifts": self.shifts,
-            "standard_errors": {
-                "xi": {name: self.errors[f"xi:{name}"] for name in self.xi},
-                "beta": [self.errors[f"b{k}"] for k in range(len(self.beta))],
-                "shifts": {name: self.errors[f"shift:{name}"] for name in self.shifts},
-            },
-            "estimates": {name: one._asdict() for name, one in self.quantities.items()},
-            "effects": [effect._asdict() for effect in self.effects],
-            "normalisation": self.normalisation,
-            "log_likelihood": self.log_likelihood,
-            "parameters": self.parameters,
-            "converged": self.converged,
-            "data": self.prepared.increments.counts(),
-            "diffusion": self.prepared.noise.to_dict(),
-            **self.diagnosis.to_dict(),
-            "warnings": [notice._asdict() for notice in self.warnings],
-        }
-
-
 @float64()
-def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) -> Fit:
+def fit(data: Panel | Comparable, model: Model | None = None, *, seed: int = 0) -> Fit:
     """Maximise `log_likelihood` over a model's coefficients, from several starts.
 
     xi and the shifts are solved for exactly. beta is searched by Newton's method if the drift is
@@ -158,6 +55,10 @@ def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) ->
     """
     model = model or Model()
     prepared = prepared_for(data, model)
+    if not isinstance(prepared, Prepared):
+        from sdebf_jax.analysis.mixed_fit import mixed_fit
+
+        return mixed_fit(prepared, model, seed)
     best, own = _maximum(prepared, model, seed)
     coefficients = {
         **{f"xi:{name}": one for name, one in own.xi.items()},

@@ -1,6 +1,8 @@
 """The log likelihood of given coefficients, summed directly over a panel."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +10,10 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.reduction import PILOT, block_size
 from sdebf_jax.kernels import statistics
+from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import concurrently, float64
 from sdebf_jax.wording import find
@@ -20,7 +23,7 @@ Coefficients = Mapping[str, float] | Sequence[float] | np.ndarray
 
 @float64()
 def log_likelihood(
-    data: Panel | Prepared,
+    data: Panel | Comparable,
     model: Model,
     *,
     beta: Sequence[float] | np.ndarray = (),
@@ -41,7 +44,7 @@ def log_likelihood(
     >>> round(log_likelihood(panel, Model("linear"), beta=[0, 1]), 10)
     -2.85
     """
-    prepared = prepared_for(data, model)
+    prepared = plainly_prepared(data, model)
     increments, diffusion = prepared.increments, prepared.noise
     beta = np.atleast_1d(np.asarray(beta, float))
     if beta.shape != (model.drift.size,) or not np.isfinite(beta).all():
@@ -72,6 +75,18 @@ def log_likelihood(
     if not np.isfinite(total):
         raise ValueError(f"With beta = {beta.tolist()} the drift is undefined at some state.")
     return total
+
+
+def plainly_prepared(data: Panel | Comparable, *models: Model) -> Prepared:
+    """The paper's statistics, whether or not sigma is known."""
+    if any(model.stated_allowances or model.drift.timed for model in models):
+        raise ValueError(
+            "The likelihood of given coefficients is the paper's, which has no allowances and no "
+            "time in the drift. Use fit or evidence."
+        )
+    if isinstance(data, Comparable) and not isinstance(data, Prepared):
+        data = cast(Panel, data.increments.panel)
+    return cast(Prepared, prepared_for(data, *(replace(model, plain=True) for model in models)))
 
 
 def _named(role: str, given: Coefficients | None, names: list[str]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from sdebf_jax.counts import check_count
 from sdebf_jax.data.increments import Transform
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.probabilities import Settings, rank
 from sdebf_jax.inference.spaces.space import (
     MAX_TERMS,
@@ -17,6 +17,7 @@ from sdebf_jax.inference.spaces.space import (
     log_model_prior,
 )
 from sdebf_jax.inference.spaces.survey import STRATEGIES
+from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model import drifts as families
 from sdebf_jax.model import priors
 from sdebf_jax.model.allowances import RandomLike
@@ -30,7 +31,7 @@ COMPETING_DRIFTS = ("constant", "linear", "poly:3")
 
 @float64()
 def select(
-    panel: Panel | Prepared,
+    panel: Panel | Comparable,
     covariates: str | Sequence[str] = (),
     drifts: Drift | str | Sequence[Drift | str] | None = None,
     *,
@@ -56,7 +57,8 @@ def select(
 ) -> Ranking:
     """Rank every drift with every subset of the covariates.
 
-    The models are plain, as in the paper, with `plain`, a known sigma or the result of `prepare`.
+    With `plain` or a known sigma the models are the paper's. Otherwise they allow for differences
+    between individuals, measurement error and long steps.
 
     Args:
         panel: The data, or the result of `prepare`.
@@ -90,7 +92,7 @@ def select(
     >>> round(ranking.inclusion["night"], 2), "night" in ranking.best.covariates
     (1.0, True)
     """
-    if transforms is None and isinstance(panel, Prepared):
+    if transforms is None and isinstance(panel, Comparable):
         transforms = panel.transforms
     shared = Model(
         prior=prior,
@@ -101,7 +103,7 @@ def select(
         transition=transition,
         start=start,
         sigma_covariates=sigma_covariates,
-        plain=plain or isinstance(panel, Prepared),
+        plain=plain or (isinstance(panel, Comparable) and panel.allowances.plain),
     )
     plain = shared.allowances(getattr(panel, "sigma", None) is not None).plain
     if drifts is None:
@@ -129,4 +131,9 @@ def select(
     settings = Settings(
         largest, tuple(terms), tuple(forced), model_prior, estimator, seed, int(top), strategy
     )
-    return Ranking(**vars(rank(prepared_for(panel, *largest), settings)))
+    prepared = prepared_for(panel, *largest)
+    if isinstance(prepared, Prepared):
+        return Ranking(**vars(rank(prepared, settings)))
+    from sdebf_jax.analysis.mixed_ranking import MixedRanking
+
+    return MixedRanking(**vars(prepared.rank(settings, progress)))

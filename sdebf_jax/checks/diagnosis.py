@@ -12,8 +12,9 @@ from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, skipped, ver
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.fitted import Fitted
-from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.sigma.estimation import EXACT
+from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64

@@ -90,7 +90,7 @@ def _without(prepared: Prepared, case: Case) -> Prepared:
         diffusion, maxima = rest.with_scale(diffusion)
     else:
         maxima = rest.reduced(diffusion)
-    return dataclasses.replace(prepared, increments=increments, noise=diffusion, maxima=maxima)
+    return dataclasses.replace(prepared, increments=increments, diffusion=diffusion, maxima=maxima)
 
 
 def _observations(data: ResidualSample) -> Iterator[Case]:

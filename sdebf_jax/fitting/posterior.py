@@ -17,10 +17,11 @@ from sdebf_jax.fitting.draws import Draws, posterior_draws
 from sdebf_jax.fitting.prediction import Prediction, predict
 from sdebf_jax.fitting.units import raw_columns, raw_terms
 from sdebf_jax.inference.origins import Origin, constant_weights, shift_origin
-from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model

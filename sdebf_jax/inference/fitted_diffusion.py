@@ -115,6 +115,7 @@ class DiffusionComparison(Displayed):
 
     candidates: tuple[FamilyScore, ...]
     refused: dict[str, str]
+    filtered: bool = False  # whether scores are log posterior odds with the allowances, not Euler's
 
     @property
     def best(self) -> Diffusion:

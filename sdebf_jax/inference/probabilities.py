@@ -2,14 +2,15 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.inference.model_evidence import ModelEvidence, advice
-from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.spaces.space import (
     Space,
     Survey,
@@ -18,12 +19,19 @@ from sdebf_jax.inference.spaces.space import (
     log_sum,
 )
 from sdebf_jax.inference.spaces.survey import STRATEGIES, survey
+from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 
-INCLUSION_TOLERANCE = 0.005
-SEARCH_TOLERANCE = 0.02
+
+class Tolerances(NamedTuple):
+    """When a ranking's numerical errors deserve a notice."""
+
+    matters: float = 0.0  # the probability that unreliable models may hold together
+    enumeration: float = 0.005  # the error of an inclusion probability
+    search: float = 0.02
+    shared: float = 0.0  # an error that every evidence has, and so no probability
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +102,7 @@ class Probabilities:
     count: int
     strategy: str
     notices: tuple[Notice, ...]
-    prepared: Prepared
+    prepared: Any
     settings: Settings
 
     @property
@@ -113,22 +121,46 @@ class Probabilities:
 
 @float64()
 def rank(prepared: Prepared, settings: Settings) -> Probabilities:
-    """`select`, once the data are reduced and the arguments checked."""
-    spaces, surveys = [], []
-    for model in settings.largest:
-        prepared.subset(model)
-        # Multiplying a drift of zero changes nothing, so that family has only the shifts.
-        idle = model.drift.linear and model.drift.size == 0
-        terms, forced = (
-            [term for term in group if term.shift or not idle]
-            for group in (settings.terms, settings.forced)
-        )
-        space = Space.of(prepared.increments, terms, forced, settings.model_prior)
+    """`select` of plain models, once the data are reduced and the arguments checked."""
+    # Multiplying a drift of zero changes nothing, so that family has only the shifts.
+    roles = [
+        Subsets(multipliers & (model.drift.size > 0 or not model.drift.linear), shifts)
+        for model in settings.largest
+        for multipliers, shifts in [prepared.subset(model)]
+    ]
+    every, surveys = spaces(prepared, settings, roles), []
+    for model, space in zip(settings.largest, every, strict=True):
         summary, prior = prepared.summary(model.drift), prepared.prior(model.prior, model.drift)
         options = (settings.method, settings.seed, settings.top, settings.strategy)
-        spaces.append(space)
         surveys.append(survey(summary, space, prior, *options))
+    return combined(prepared, settings, every, surveys, Tolerances())
 
+
+def spaces(prepared: Comparable, settings: Settings, roles: Sequence[Subsets]) -> list[Space]:
+    """Each drift's space, less the multipliers that its `roles` lack."""
+    found, groups = [], prepared.increments.groups
+    for model, (multipliers, _) in zip(settings.largest, roles, strict=True):
+        prepared.subset(model)
+        terms, forced = (
+            [term for term in group if term.shift or multipliers[0, groups[term.covariate][0]]]
+            for group in (settings.terms, settings.forced)
+        )
+        # A forced multiplier that this drift cannot tell from a shift is forced as that.
+        same = [Term(name, True) for name, _ in set(settings.forced) - set(forced)]
+        same = [term for term in terms if term in same and model.drift.size]
+        terms = [term for term in terms if term not in same]
+        found.append(Space.of(prepared.increments, terms, forced + same, settings.model_prior))
+    return found
+
+
+def combined(
+    prepared: Comparable,
+    settings: Settings,
+    spaces: list[Space],
+    surveys: list[Survey],
+    tolerances: Tolerances,
+) -> Probabilities:
+    """The probabilities over all drifts, from a survey of each one's space."""
     log_total = log_sum(np.array([found.log_total for found in surveys]))
     if not math.isfinite(log_total):
         raise ValueError("No model's evidence could be computed. Check the drift and the prior.")
@@ -148,7 +180,8 @@ def rank(prepared: Prepared, settings: Settings) -> Probabilities:
         for share, found in zip(shares, surveys, strict=True)
     )
     # Errors in the scored models' evidences move a probability by at most half their mean.
-    error = math.hypot(error, sum(row.probability * min(row.error, 2) for row in rows) / 2)
+    own = np.sqrt(np.fmax(np.square([row.error for row in rows]) - tolerances.shared**2, 0))
+    error = math.hypot(error, [row.probability for row in rows] @ own.clip(max=2) / 2)
     strategy = max((found.method for found in surveys), key=STRATEGIES.index)
     return Probabilities(
         models=tuple(rows),
@@ -163,7 +196,7 @@ def rank(prepared: Prepared, settings: Settings) -> Probabilities:
         },
         count=sum(2 ** len(space) for space in spaces),
         strategy=strategy,
-        notices=(*prepared.notices(), *_notices(rows, error, strategy)),
+        notices=(*prepared.notices(), *_notices(rows, error, strategy, tolerances)),
         prepared=prepared,
         settings=settings,
     )
@@ -195,10 +228,12 @@ def _inclusion(
                 j = space.terms.index(term)
                 masses = (found.log_with[j], found.log_without[j], found.log_neither[j])
                 parts.append((*masses, space.prior_inclusion()))
+            elif term in space.forced:
+                parts.append((found.log_total, -np.inf, -np.inf, 1.0))
             else:
                 parts.append((-np.inf, found.log_total, found.log_total, 0.0))
         with_term, without, neither, prior = np.array(parts).T
-        if chance := prior.mean():
+        if 0 < (chance := prior.mean()) < 1:
             log_odds[term] = (
                 log_sum(with_term) - log_sum(without),
                 math.log(chance / (1 - chance)),
@@ -216,15 +251,18 @@ def _inclusion(
     return log_odds, inclusion
 
 
-def _notices(rows: list[Ranked], error: float, strategy: str) -> list[Notice]:
+def _notices(
+    rows: list[Ranked], error: float, strategy: str, tolerances: Tolerances
+) -> list[Notice]:
     found = []
-    if doubtful := [row for row in rows if not row.reliable]:
+    doubtful = [row for row in rows if not row.reliable]
+    if doubtful and sum(row.probability for row in doubtful) >= tolerances.matters:
         message = (
             f"The evidence of {len(doubtful)} of {len(rows)} models is unreliable, and so are the "
             f"probabilities. {advice(doubtful[0].method)}"
         )
         found.append(Notice("unreliable", message))
-    limit = SEARCH_TOLERANCE if strategy == "search" else INCLUSION_TOLERANCE
+    limit = tolerances.search if strategy == "search" else tolerances.enumeration
     if strategy != "exact" and not error <= limit:
         message = (
             f"The {strategy} did not converge: inclusion probabilities may be off by {error:.2g}. "

@@ -4,11 +4,11 @@
 
 with g = (1, covariates). The filter integrates out the states and, for an affine b, the own level.
 The r other effects eta_i are normal, and add to some entries of the parameters. Each individual's
-likelihood is nearly a quadratic Q_i in them, which integrates exactly, so
+log likelihood is nearly a quadratic Q_i in them. With their law p, that gives a normal posterior q:
 
-    L_i = E exp Q_i(eta) * E' [L_i(eta) / exp Q_i(eta)],
+    L_i = E_q [L_i(eta) p(eta) / q(eta)].
 
-where E is over the law of eta and E' over its posterior under Q_i. A few nodes give E'.
+The ratio is nearly constant, so a few nodes give its mean.
 """
 
 import dataclasses
@@ -217,14 +217,14 @@ class Mixed:
         Q = Quadratic(u - jnp.sum(C * theta[None, None], axis=2), C[:, :, own], 0 * u[:, 0])
 
         def node(Q: Quadratic, turn: jax.Array, point: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """An individual's parameters at one node, and Q_i there."""
+            """An individual's parameters at one node, and log p(eta) / q(eta) but for a constant."""
             eta = gaussian.posterior_draw(Q, zero, sd, jnp.sum(turn * point[None], axis=1))
-            quadratic = jnp.sum(eta * (Q.a - jnp.sum(Q.A * eta[None], axis=1) / 2))
-            return theta.at[own].add(eta), quadratic
+            standard = eta / jnp.where(sd > 0, sd, 1)
+            return theta.at[own].add(eta), jnp.sum(point**2 - standard**2) / 2
 
         def log_ratios(point: jax.Array) -> jax.Array:
-            thetas, quadratic = jax.vmap(node, (0, 0, None))(Q, turns, point)
-            value = filtered(thetas, self.steps) - quadratic
+            thetas, densities = jax.vmap(node, (0, 0, None))(Q, turns, point)
+            value = filtered(thetas, self.steps) + densities
             return jnp.where(jnp.isnan(value), -jnp.inf, value)
 
         def add_pair(k: jax.Array, total: jax.Array) -> jax.Array:
@@ -235,7 +235,8 @@ class Mixed:
         mean_ratio = lax.fori_loop(
             0, self.nodes.count, add_pair, jnp.full_like(Q.constant, -np.inf)
         )
-        return jax.vmap(gaussian.log_mean_likelihood, (0, None, None))(Q, zero, sd) + mean_ratio
+        narrowing = jax.vmap(gaussian.log_mean_likelihood, (0, None, None))  # log |q| / |p|
+        return narrowing(Q._replace(a=0 * u), zero, sd) + mean_ratio
 
     def _filtered(self, theta: jax.Array, team: jax.Array, steps: jax.Array) -> jax.Array:
         """One individual's log likelihood, given its random effects."""

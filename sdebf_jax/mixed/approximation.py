@@ -121,7 +121,7 @@ class Approximation:
         marginals and a normal copula, and the coefficients are normal given them. The Jacobian is
         that of the coefficients and the log standard deviations.
         """
-        free, (mean, covariance) = self.mode.free, self.normal
+        free, mean = self.mode.free, self.normal[0]
         outer, (copula, regression, root) = self.laws.squared[free], self._factors
         scores, marginals = normals[:, outer] @ copula.T, self.marginals[free][outer]
         cell = np.searchsorted(KNOTS[1:-1], scores)
@@ -145,7 +145,9 @@ class Approximation:
         correlation = (covariance / np.outer(sd, sd))[np.ix_(order, order)]
         L, count = np.linalg.cholesky(correlation + 1e-12 * np.eye(len(sd))), outer.sum()
         copula = L[:count, :count]
-        regression = np.linalg.solve(copula.T, L[count:, :count].T) * np.outer(1 / sd[outer], sd[~outer])
+        regression = np.linalg.solve(copula.T, L[count:, :count].T) * np.outer(
+            1 / sd[outer], sd[~outer]
+        )
         return copula, regression, L[count:, count:] * sd[~outer, None]
 
 
@@ -174,7 +176,10 @@ def approximate(mode: Mode, laws: Logistic) -> Approximation:
     for _ in range(SWEEPS):
         mean, covariance = _normal(gradient, information, sites, free)
         spread = np.diagonal(covariance)
-        cavity = np.maximum(1 / spread - sites.precision[free], 0), mean / spread - sites.slope[free]
+        cavity = (
+            np.maximum(1 / spread - sites.precision[free], 0),
+            mean / spread - sites.slope[free],
+        )
         ends = mean[:, None] + GRID_REACH * np.sqrt(spread)[:, None] * np.array([-1, 1])
         as_sd = np.sqrt(((there + v0) * np.exp(ends.clip(max=50)) - v0).clip(0))
         as_sd[:, 1] = as_sd[:, 1].clip(2 * np.sqrt(there[:, 0]), as_sd[:, 0] + 20 * own.scale)
@@ -196,7 +201,10 @@ def approximate(mode: Mode, laws: Logistic) -> Approximation:
     sites.constant[free] = mass - (slope**2 / precision + np.log(2 * math.pi / precision)) / 2
     marginals = np.zeros((len(theta), len(KNOTS)))
     for j, index in zip(np.flatnonzero(own.squared), np.flatnonzero(free & squared), strict=True):
-        below, edges = np.append(0, np.cumsum(weights[j])), np.linspace(low[j], high[j], len(GRID) + 1)
+        below, edges = (
+            np.append(0, np.cumsum(weights[j])),
+            np.linspace(low[j], high[j], len(GRID) + 1),
+        )
         marginals[index] = np.log(np.interp(special.ndtr(KNOTS), below, edges))
     return Approximation(mode, laws, blur, gradient, information, sites, marginals)
 

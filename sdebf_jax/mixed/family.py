@@ -32,10 +32,11 @@ MOST_PARTS = 16  # of one increment, before any halving
 class Spread(NamedTuple):
     """A random effect that the nodes integrate."""
 
-    name: str  # "rate", "sigma" or "level"; or "response"
+    name: str  # "rate", "sigma", "level", a column's name, or "shift:NAME" beside a multiplier's
     entry: int  # of theta, to which it adds
     scale: float  # of its sd's prior
     sd: float | None  # if it is known. Zero means that this drift lacks the effect.
+    unit: float = 1.0  # from the standardised column's coefficient to the raw one's
 
 
 class Family:
@@ -45,6 +46,7 @@ class Family:
         at: `Params` of the positions in theta.
         held: (D,): the values of the entries that a model does not free.
         always: (D,) bool: the entries that every model frees.
+        default_laws: The default prior, at its usual scales.
         spreads: The r random effects that the nodes integrate.
     """
 
@@ -64,7 +66,7 @@ class Family:
             known_rate=self.affine and setting.own.get("rate") is not None,
         )
         self.at = self.form.params(np.arange(bare.size + len(self.spreads)))
-        self.held, self.always, self._laws = self._parameters()
+        self.held, self.always, self.default_laws = self._parameters()
         self._teams: dict[int, Teams] = {}
 
     def __len__(self) -> int:
@@ -102,7 +104,9 @@ class Family:
         free = np.tile(self.always, (len(shifts), 1))
         free[:, self.at.xi[1:]], free[:, self.at.shifts[1:]] = multipliers & self.multiplied, shifts
         if self.placed.constant and not self.setting.stated:
-            told = self.drift.size == 0 or (multipliers & ~shifts).any(axis=1) & (self.drift.size > 1)
+            told = self.drift.size == 0 or (multipliers & ~shifts).any(axis=1) & (
+                self.drift.size > 1
+            )
             free[:, self.at.shifts[0]] = shifts.any(axis=1) & told
         return free
 
@@ -116,12 +120,12 @@ class Family:
     @property
     def squared(self) -> np.ndarray:
         """(D,) bool: the entries that are variances."""
-        return self._laws.squared
+        return self.default_laws.squared
 
     @property
     def scales(self) -> np.ndarray:
         """(D,): those of the default prior."""
-        return self._laws.scale
+        return self.default_laws.scale
 
     def sds(self, theta: np.ndarray) -> np.ndarray:
         """(r,): the standard deviations of the random effects."""
@@ -136,12 +140,12 @@ class Family:
 
     def laws(self, prior: priors.Prior) -> Logistic:
         """The default prior, with the user's scales if that is what `prior` is."""
-        scale = self._laws.scale.copy()
+        scale = self.default_laws.scale.copy()
         if isinstance(prior, priors.Default):
             scale[self.at.xi] *= prior.effect_scale
             scale[self.at.shifts] *= prior.effect_scale * prior.scale
             scale[self.at.beta[-1:] if self.placed.factor else self.at.beta] *= prior.scale
-        return self._laws._replace(scale=scale)
+        return self.default_laws._replace(scale=scale)
 
     def teams(self, halvings: int) -> Teams:
         """The steps, after so many halvings of each."""
@@ -157,7 +161,7 @@ class Family:
         return self._teams[halvings]
 
     def _added_level(self) -> float | None:
-        """The sd of an affine drift's m, which is a level or else a slope; None if it is unknown."""
+        """The sd of an affine drift's m, which is a level or else a slope; None if unknown."""
         return self.setting.own.get({1: "rate", 2: "level"}.get(self.drift.size, ""), 0.0)
 
     def _spreads(self, at: Params) -> tuple[Spread, ...]:
@@ -178,7 +182,11 @@ class Family:
                 sd = sd if self.largest.multipliers[0, column] else 0.0
             entry = (at.shifts if shift else at.xi)[1 + column]
             scale = RESPONSE * (self.placed.size if shift else 1)
-            found.append(Spread("response", entry, scale, sd if shift or self.multiplied else 0.0))
+            both = shift and any(one[:2] == (False, column) for one in self.setting.responses)
+            name = ("shift:" if both else "") + self.readings.increments.names[column]
+            found.append(
+                Spread(name, entry, scale, sd if shift or self.multiplied else 0.0, length)
+            )
         return tuple(spread._replace(entry=int(spread.entry)) for spread in found)
 
     def _parameters(self) -> tuple[np.ndarray, np.ndarray, Logistic]:
@@ -199,7 +207,9 @@ class Family:
         held[at.xi[0]] = 1.0
         coefficient(at.shifts, EFFECT * placed.size, free=False)
         # Where b lacks a constant, every model has one, so that no shift wins by bringing it.
-        always[at.shifts[0]] = not (placed.constant or setting.stated) and setting.roles.shifts.any()
+        always[at.shifts[0]] = (
+            not (placed.constant or setting.stated) and setting.roles.shifts.any()
+        )
         coefficient(at.beta, placed.scale, placed.used)
 
         family, error = setting.diffusion, setting.allowances.measurement_error

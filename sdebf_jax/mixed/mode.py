@@ -21,6 +21,7 @@ FRACTIONS = 2.0 ** np.arange(1, -7, -0.5)  # of a scoring step, which the line s
 REACH = 2.0  # prior scales, by which an individual's effects may move in one round
 TO_BOUND = 0.9  # of the way to zero, that a variance may go in one step
 NEWTON_STEPS = 40
+FINER, MOMENT = 3, 5e7  # rungs, and filter steps
 
 
 class Point(NamedTuple):
@@ -55,6 +56,14 @@ class Mode:
     @property
     def family(self) -> Family:
         return self.evaluator.family
+
+    def finest_value(self) -> float:
+        """`value`, by the finest nodes and steps that a moment's work allows."""
+        evaluator = self.evaluator
+        for axis in ("rule", "halvings") * FINER:
+            finer = evaluator.finer(axis)
+            evaluator = finer if finer and finer.work * finer.batch < MOMENT else evaluator
+        return float(evaluator(self.point.theta[None])[0])
 
 
 class Pooled(NamedTuple):

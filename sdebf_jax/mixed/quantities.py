@@ -48,15 +48,9 @@ def quantities(family: Family, free: np.ndarray, thetas: np.ndarray) -> dict[str
         sd = np.sqrt(rest.level_variance + linked)
         scaled = rate is not None and not family.form.known_level
         found["sd:rate" if rate is None else "sd:level"] = sd / np.abs(rate) if scaled else sd  # type: ignore[arg-type]
-    names = iter(setting.responses)
     for spread, variance in zip(family.spreads, rest.spreads, strict=True):
-        name, sd = spread.name, np.sqrt(variance)
-        if name == "response":
-            shift, column, _ = next(names)
-            both = any(one.column == column and not one.shift for one in setting.responses)
-            name = ("shift:" if shift and both else "") + readings.increments.names[column]
-            sd = sd * np.linalg.norm(readings.mix[column])
-        elif name == "level":
+        name, sd = spread.name, np.sqrt(variance) * spread.unit
+        if name == "level":
             sd = np.sqrt(variance + linked + rest.link**2 * rest.error)
         elif name == "rate" and rate is not None and not family.form.known_rate:
             sd = sd * np.abs(rate)
@@ -70,6 +64,29 @@ def effects(family: Family, free: np.ndarray, thetas: np.ndarray) -> dict[str, n
     return _per_unit(family, "", free[at.xi[1:]], thetas.T[at.xi[1:]]) | _per_unit(
         family, "shift:", free[at.shifts[1:]], thetas.T[at.shifts[1:]]
     )
+
+
+@np.errstate(all="ignore")
+def coefficients(family: Family, free: np.ndarray, thetas: np.ndarray) -> dict[str, np.ndarray]:
+    """Those of `Fit.estimates`, for the raw columns and the drift as the user wrote it."""
+    readings, placed, at = family.readings, family.placed, family.at
+    xi, shifts, beta, _ = family.form.params(thetas.T)
+    zero = -readings.mix @ readings.centre  # where every covariate is zero
+    intercept = 1 + zero @ xi[1:]
+    constant = shifts[0] + (zero + family.setting.origin) @ shifts[1:]
+    size = beta[-1] * intercept if placed.factor else np.ones(len(thetas))
+    if not placed.factor:
+        beta = beta * intercept[None] ** placed.degrees[:, None]
+    shifted = free[at.shifts[1:]].any() and not family.setting.stated
+    if family.drift.polynomial and family.multiplied and not free[at.xi].any():
+        beta, shifted = beta + np.eye(len(beta), 1) * constant[None], False  # b0 takes the constant
+    found = {"xi:intercept": size}
+    found |= _per_unit(family, "xi:", free[at.xi[1:]], xi[1:] * (size / intercept)[None])
+    found |= _per_unit(family, "shift:", free[at.shifts[1:]], shifts[1:])
+    found |= {"shift:intercept": constant} if shifted or free[at.shifts[0]] else {}
+    lengths = np.linalg.norm(placed.mixing, axis=0)
+    raw = np.linalg.pinv(placed.mixing / lengths[None]) @ beta / lengths[:, None]
+    return found | {f"b{k}": values for k, values in enumerate(raw)}
 
 
 def summarised(name: str, draws: np.ndarray, value: float | None = None) -> Estimate:

@@ -71,7 +71,10 @@ def sample(
     while spent + size <= PILOT_SHARE * most:
         # Clipping keeps one lucky draw from capturing the whole fit.
         weights = np.minimum(drawn.weights, np.sort(drawn.weights)[-math.isqrt(size) // 4])
-        ample = drawn.evidence.ess > importance.DRAWS_TO_SPLIT * mixture.dimension * len(mixture.share) / 2
+        ample = (
+            drawn.evidence.ess
+            > importance.DRAWS_TO_SPLIT * mixture.dimension * len(mixture.share) / 2
+        )
         if pilots > 1 and ample and efficiency(drawn) < BENT:
             mixture = mixture.split()
         for _ in range(EM_STEPS if weights.any() else 0):

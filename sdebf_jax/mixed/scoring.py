@@ -121,6 +121,11 @@ class Scorer:
                 kept.append(found[j])
         return [Peak(one, one, Proposal.standard(free)) for one in kept]
 
+    @property
+    def work(self) -> int:
+        """The filter steps of one draw."""
+        return self.peaks[0].nearest.mode.evaluator.work
+
     def screened(self, subsets: Subsets) -> np.ndarray:
         """(models,): their log evidences under the approximations, and the default prior."""
         free = self.family.free(subsets)
@@ -176,7 +181,12 @@ class Scorer:
         return approximate(mode or guess, self.laws)
 
     def _about(
-        self, peak: Peak, free: np.ndarray, stated: Stated | None, aim: Aim, rng: np.random.Generator
+        self,
+        peak: Peak,
+        free: np.ndarray,
+        stated: Stated | None,
+        aim: Aim,
+        rng: np.random.Generator,
     ) -> Scored:
         """The part of a model's evidence that lies nearer to this peak than to the others."""
         if closely := aim.error < ROUGHLY.error:
@@ -236,7 +246,10 @@ class Scorer:
     ) -> Scored:
         """By an estimator that knows nothing of the filter."""
         peak = self.peaks[0]
-        own, prior = self._refitted(peak.nearest, free), MixedPrior.of(self.family, free, self.laws, stated)
+        own, prior = (
+            self._refitted(peak.nearest, free),
+            MixedPrior.of(self.family, free, self.laws, stated),
+        )
         likelihood, rng = own.mode.evaluator.likelihood, generator(jax.random.fold_in(key, 2))
         if hasattr(method, "sample"):
             drawn = method.sample(key, likelihood, prior)
@@ -246,7 +259,9 @@ class Scorer:
         else:
             evidence = method(key, likelihood, prior)
             thetas = self._about(peak, free, None, aim, rng).draws(4 * PROBES, rng)
-        found = Scored(results.estimate(*evidence), thetas, np.full(len(thetas), 1 / len(thetas)), aim)
+        found = Scored(
+            results.estimate(*evidence), thetas, np.full(len(thetas), 1 / len(thetas)), aim
+        )
         return self._corrected(found, own.mode.evaluator, peak, rng)
 
     def _corrected(
@@ -266,7 +281,10 @@ class Scorer:
                 if aim.error < ROUGHLY.error:
                     peak.remainders[name] = rest
                 total = total.plus(first).plus(rest)
-        value, error = found.evidence.value + total.value, math.hypot(found.evidence.error, total.error)
+        value, error = (
+            found.evidence.value + total.value,
+            math.hypot(found.evidence.error, total.error),
+        )
         return found._replace(evidence=found.evidence._replace(value=value, error=error))
 
 
@@ -281,5 +299,7 @@ def _joined(parts: list[Scored]) -> Scored:
     error = np.linalg.norm(shares * np.minimum(each.error, 1))
     status = each.status[matter].max(initial=Status.OK)
     total = results.estimate(value, error, shares @ each.ess, status, each.estimator[0])
-    weights = np.concatenate([part.weights * share for part, share in zip(parts, shares, strict=True)])
+    weights = np.concatenate(
+        [part.weights * share for part, share in zip(parts, shares, strict=True)]
+    )
     return Scored(total, np.vstack([part.thetas for part in parts]), weights, parts[0].aim)

@@ -119,7 +119,11 @@ class Setting:
         if not (np.asarray(own(x)) > 0).all():
             explain(self.readings.increments, (), (), FittedDiffusion(family.name, own))
         floor = FLOOR * x.min() if x.min() > 0 else -np.inf
-        return Partial(_squared, own, floor) if self._no_power else Partial(_raised, self.typical, floor)
+        return (
+            Partial(_squared, own, floor)
+            if self._no_power
+            else Partial(_raised, self.typical, floor)
+        )
 
     @functools.cached_property
     def rough_sigma(self) -> float:

@@ -122,7 +122,9 @@ def _along_ridge(stated: Stated, e: jax.Array, jitter: jax.Array) -> jax.Array:
     reach, step = jnp.abs(mean) + jnp.minimum(sd, high - low), RIDGE[1] - RIDGE[0]
 
     def one(e: jax.Array, jitter: jax.Array) -> jax.Array:
-        xi, beta = (jnp.linalg.norm(e / reach * side) for side in (stated.powers < 0, stated.powers > 0))
+        xi, beta = (
+            jnp.linalg.norm(e / reach * side) for side in (stated.powers < 0, stated.powers > 0)
+        )
         logs = jnp.log(jnp.where(beta > 0, beta, 1 / xi) / xi) / 2 + RIDGE + step * jitter
         c = jnp.concatenate([jnp.exp(logs), -jnp.exp(logs)])
         return logsumexp(jax.vmap(stated.at_c, (None, 0))(e, c), b=jnp.abs(c)) + math.log(step)

@@ -110,7 +110,9 @@ def survey(
         if not (count := sum(map(len, wanted))):
             break
 
-        def score(job: tuple[Work, dict[int, Aim]] | None, share: float = 0.8 * left / count) -> None:
+        def score(
+            job: tuple[Work, dict[int, Aim]] | None, share: float = 0.8 * left / count
+        ) -> None:
             if job is None:
                 null()
                 return

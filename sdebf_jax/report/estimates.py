@@ -14,7 +14,7 @@ from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import counted
 
 if TYPE_CHECKING:
-    from sdebf_jax.analysis.fit import Fit
+    from sdebf_jax.analysis.fit_result import Fit
 
 BAND_ROWS = 11
 EFFECTS = (

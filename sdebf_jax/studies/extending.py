@@ -12,11 +12,11 @@ from sdebf_jax.inference.estimators import results
 from sdebf_jax.inference.scoring import score
 from sdebf_jax.kernels.interfaces import LogEvidence, Method, Status
 from sdebf_jax.kernels.spans import Sums
+from sdebf_jax.progress import Advance, stage
 from sdebf_jax.studies import processes
 from sdebf_jax.studies.checkpoint import Checkpoint, Scoring, method_key
 from sdebf_jax.studies.folder import Folder
 from sdebf_jax.studies.ledger import Ledger, NewRows, NewSums, keys, unpack
-from sdebf_jax.progress import Advance, stage
 from sdebf_jax.studies.simulator import Simulator
 
 # Data sets that a process scores between two chances to save. Samplers are slow, so their batches

@@ -12,10 +12,10 @@ from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.estimators import results
-from sdebf_jax.inference.prepared import prepare
 from sdebf_jax.inference.scoring import score
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.kernels.interfaces import LogEvidence
+from sdebf_jax.mixed.preparing import prepare
 from sdebf_jax.model import priors
 from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model

@@ -9,9 +9,9 @@ import numpy as np
 
 from sdebf_jax.kernels.spans import Spans, Sums
 from sdebf_jax.model.design import Design, Truth
+from sdebf_jax.progress import stage
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.chunks import Chunk, add
-from sdebf_jax.progress import stage
 from sdebf_jax.studies.stream import stream
 
 # The kinds of simulation, as a checkpoint names them and as progress does: the data sets,

@@ -15,6 +15,7 @@ from sdebf_jax.counts import check_count
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
+from sdebf_jax.progress import stage
 from sdebf_jax.studies import parts, running
 from sdebf_jax.studies.accuracy import references
 from sdebf_jax.studies.candidates import Candidates, as_recorded, checked, refuse_paper_prior
@@ -22,7 +23,6 @@ from sdebf_jax.studies.checkpoint import method_key
 from sdebf_jax.studies.grid import Cell, cell, combinations, naming, shrunk
 from sdebf_jax.studies.grid_result import GridSweep
 from sdebf_jax.studies.parts import ROOT, Part
-from sdebf_jax.progress import stage
 from sdebf_jax.studies.result import Sweep, check_goal
 from sdebf_jax.studies.resuming import resumed
 from sdebf_jax.studies.running import Findings, Request

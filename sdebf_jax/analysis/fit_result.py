@@ -1,0 +1,115 @@
+"""The result of `fit`."""
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdebf_jax.analysis.residuals import residual_table
+from sdebf_jax.checks.diagnosis import Diagnosis
+from sdebf_jax.display import Displayed
+from sdebf_jax.fitting.quantities import quantities
+from sdebf_jax.inference.estimates import Estimate
+from sdebf_jax.inference.fitted import Effect, Fitted
+from sdebf_jax.model.model import Model
+from sdebf_jax.notices import Notice
+from sdebf_jax.runtime import float64
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit(Displayed):
+    """The drift (xi . (1, g)) b(x; beta) + shifts . g that maximises the likelihood.
+
+    Attributes:
+        model: The model. Its prior says only where the shifts are zero.
+        xi: The intercept and the multipliers.
+        beta: The drift's coefficients.
+        shifts: The additive effects. Under the default prior "intercept" is their constant.
+        errors: Standard errors from the Fisher information, by the names of `estimates`. It is 0
+            for the coefficient that is set to 1, and NaN for one that the data do not identify.
+        effects: Each multiplier as a share of the drift at the covariates' means.
+        normalisation: Which point of the ridge (c xi, beta / c) this is.
+        log_likelihood: Against zero drift (the paper's 2.5), in nats.
+        parameters: How many the data identify, those of the diffusion aside.
+        converged: Whether one more scoring step would gain less than 0.001 nats.
+        diagnosis: The model checks.
+        warnings: What to know before relying on the result.
+        prepared: The reduced data.
+        fitted: The same drift in the coordinates of the search, from which residuals come.
+    """
+
+    model: Model
+    xi: dict[str, float]
+    beta: np.ndarray
+    shifts: dict[str, float]
+    errors: dict[str, float]
+    effects: list[Effect]
+    normalisation: str
+    log_likelihood: float
+    parameters: int
+    converged: bool
+    diagnosis: Diagnosis
+    warnings: tuple[Notice, ...]
+    prepared: Any
+    fitted: Fitted
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        """Every coefficient: "xi:intercept", "xi:NAME", "shift:NAME", "b0", "b1", ..."""
+        return {
+            **{f"xi:{name}": value for name, value in self.xi.items()},
+            **{f"shift:{name}": value for name, value in self.shifts.items()},
+            **{f"b{k}": value for k, value in enumerate(self.beta.tolist())},
+        }
+
+    @functools.cached_property
+    @float64()
+    def quantities(self) -> dict[str, Estimate]:
+        """The model in the user's terms, with 95% intervals.
+
+        A linear drift has "rate", "level" and "half_life" at the covariates' means, and with shifts
+        "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
+        """
+        return quantities(self.prepared, self.fitted)
+
+    def residuals(self) -> "pd.DataFrame":
+        """A row for each increment used, under the fitted drift.
+
+        The columns are id, time, state, dt, drift, sigma and residual, which is
+        (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
+        """
+        return residual_table(self.prepared, self.fitted)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Each coefficient's estimate and standard error."""
+        import pandas as pd
+
+        return pd.DataFrame({"estimate": self.estimates, "error": self.errors})
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `sdebf fit --json` prints."""
+        return {
+            "drift": self.model.drift.name,
+            "xi": self.xi,
+            "beta": self.beta.tolist(),
+            "shifts": self.shifts,
+            "standard_errors": {
+                "xi": {name: self.errors[f"xi:{name}"] for name in self.xi},
+                "beta": [self.errors[f"b{k}"] for k in range(len(self.beta))],
+                "shifts": {name: self.errors[f"shift:{name}"] for name in self.shifts},
+            },
+            "estimates": {name: one._asdict() for name, one in self.quantities.items()},
+            "effects": [effect._asdict() for effect in self.effects],
+            "normalisation": self.normalisation,
+            "log_likelihood": self.log_likelihood,
+            "parameters": self.parameters,
+            "converged": self.converged,
+            "data": self.prepared.increments.counts(),
+            "diffusion": self.prepared.noise.to_dict(),
+            **self.diagnosis.to_dict(),
+            "warnings": [notice._asdict() for notice in self.warnings],
+        }

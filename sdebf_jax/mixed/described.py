@@ -1,0 +1,102 @@
+"""One mixed model's estimates, from draws of its posterior and perhaps its maximum."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from sdebf_jax.inference.estimates import Estimate
+from sdebf_jax.inference.estimators import methods
+from sdebf_jax.inference.fitted import Effect
+from sdebf_jax.mixed import quantities
+from sdebf_jax.mixed.family import Family
+from sdebf_jax.mixed.filtered import Filtered
+from sdebf_jax.mixed.mode import Mode, find_mode
+from sdebf_jax.mixed.scoring import CLOSELY, Scored
+from sdebf_jax.mixed.tracks import Tracks
+from sdebf_jax.model.model import Model
+from sdebf_jax.runtime import float64
+
+DRAWS = 4000  # resampled, for quantiles
+FEWEST_WEIGHTED = 1024  # draws behind them, where the data are small enough for that
+FAINT = 1e-4  # the power of the prior that keeps a maximum of the likelihood finite
+NATS = 1e-3  # that one more round may promise at a maximum
+
+Meanings = Callable[[Family, np.ndarray, np.ndarray], dict[str, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Described:
+    """A model on its data. Each part is computed when it is first read.
+
+    Attributes:
+        data: The prepared panel.
+        model: The model.
+        method: The estimator whose draws give the intervals.
+        seed: Fixes them.
+        maximised: Whether values are at the maximum of the likelihood, and not posterior medians.
+    """
+
+    data: Filtered
+    model: Model
+    method: methods.Method | None = None
+    seed: int = 0
+    maximised: bool = False
+
+    @property
+    def family(self) -> Family:
+        return self.data.scorer_of(self.model, self.seed).family
+
+    @functools.cached_property
+    @float64()
+    def scored(self) -> Scored:
+        """The evidence, with enough weighted draws for intervals."""
+        affordable = int(CLOSELY.work / self.data.scorer_of(self.model, self.seed).work)
+        least = min(FEWEST_WEIGHTED, getattr(self.method, "draws", FEWEST_WEIGHTED), affordable)
+        aim = CLOSELY._replace(least=max(least, CLOSELY.least))
+        return self.data.scored(self.model, self.method, self.seed, aim)
+
+    @functools.cached_property
+    def draws(self) -> np.ndarray:
+        """(DRAWS, D) of theta."""
+        return self.scored.draws(DRAWS, np.random.default_rng(self.seed))
+
+    @functools.cached_property
+    @float64()
+    def mode(self) -> Mode:
+        """The posterior's, or else the likelihood's."""
+        mode = self.data.scorer_of(self.model, self.seed).mode(self.data.subset(self.model))
+        return maximum(mode) if self.maximised else mode
+
+    @functools.cached_property
+    @float64()
+    def tracks(self) -> Tracks:
+        return Tracks(self.mode)
+
+    @functools.cached_property
+    def quantities(self) -> dict[str, Estimate]:
+        found = self.estimated(quantities.quantities)
+        return {name: quantities.summarised(name, *pair) for name, pair in found.items()}
+
+    @functools.cached_property
+    def effects(self) -> list[Effect]:
+        found = self.estimated(quantities.effects).items()
+        return [Effect(name, value, quantities.spread(draws)) for name, (draws, value) in found]
+
+    def estimated(self, meanings: Meanings) -> dict[str, tuple[np.ndarray, float]]:
+        """The posterior draws of some functions of theta, each with its estimate."""
+        free = self.family.free(self.data.subset(self.model))[0]
+        draws = meanings(self.family, free, self.draws)
+        if self.maximised:
+            values = meanings(self.family, free, self.mode.point.theta[None])
+            return {name: (draws[name], float(value[0])) for name, value in values.items()}
+        middle = functools.partial(np.nanquantile, q=0.5, method="nearest")
+        return {name: (values, float(middle(values))) for name, values in draws.items()}
+
+
+def maximum(mode: Mode) -> Mode:
+    """The maximum of the likelihood, from the posterior's mode."""
+    laws = mode.family.default_laws
+    found = find_mode(mode.evaluator, mode.point, mode.free, laws, FAINT, NATS)
+    return found or dataclasses.replace(mode, converged=False)
