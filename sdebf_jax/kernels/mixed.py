@@ -22,10 +22,10 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
-from sdebf_jax.kernels import gaussian
 from sdebf_jax.kernels._cpu import stored
+from sdebf_jax.kernels.elementary import log
 from sdebf_jax.kernels.filter import Belief, Innovation, advance, observe, restart
-from sdebf_jax.kernels.interfaces import Params, Quadratic
+from sdebf_jax.kernels.interfaces import Params
 
 BETWEEN, SEEN, RESTART = 0.0, 1.0, 2.0  # how a step ends: see `Step.ending`
 
@@ -207,36 +207,32 @@ class Mixed:
         return sd.at[0].divide(self._rate(params.beta)) if self.form.known_rate else sd
 
     def _integrated(self, theta: jax.Array, sd: jax.Array, team: jax.Array) -> jax.Array:
-        """(W,): one team's log L_i, by the formula at the top."""
-        u, C, turns = (array[team] for array in (*self.anchors, self.nodes.turns))
-        # The team is the innermost batch, which is the one that a CPU vectorises.
-        filtered = jax.vmap(lambda theta, steps: self._filtered(theta, team, steps), (0, -1))
+        """(W,): one team's log L_i, by the formula at the top, with eta = sd * zeta.
+
+        The team lies along the last axis, which is the one that a CPU vectorises.
+        """
+        u, C, turns = (jnp.moveaxis(a[team], 0, -1) for a in (*self.anchors, self.nodes.turns))
+        filtered = jax.vmap(lambda theta, steps: self._filtered(theta, team, steps), -1)
+        shared = jnp.broadcast_to(theta[:, None], C.shape[1:])
         if not self.form.own:
-            return filtered(jnp.tile(theta, (len(u), 1)), self.steps)
-        own, zero = np.array(self.form.own), jnp.zeros_like(sd)
-        Q = Quadratic(u - jnp.sum(C * theta[None, None], axis=2), C[:, :, own], 0 * u[:, 0])
+            return filtered(shared, self.steps)
+        own, sd = np.array(self.form.own), sd[:, None]
+        root, log_volume = _inverse_root(C[:, own] * sd[:, None] * sd[None])
+        mean = _times(root, _times(root.swapaxes(0, 1), sd * (u - _times(C, shared))))
 
-        def node(Q: Quadratic, turn: jax.Array, point: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """An individual's parameters at one node, and log p(eta) / q(eta) but for a constant."""
-            eta = gaussian.posterior_draw(Q, zero, sd, jnp.sum(turn * point[None], axis=1))
-            standard = eta / jnp.where(sd > 0, sd, 1)
-            return theta.at[own].add(eta), jnp.sum(point**2 - standard**2) / 2
-
-        def log_ratios(point: jax.Array) -> jax.Array:
-            thetas, densities = jax.vmap(node, (0, 0, None))(Q, turns, point)
-            value = filtered(thetas, self.steps) + densities
+        def log_ratios(normal: jax.Array, offset: jax.Array) -> jax.Array:
+            zeta = mean + offset
+            value = filtered(shared.at[own].add(sd * zeta), self.steps)
+            value += log_volume + jnp.sum(normal**2 - zeta**2, axis=0) / 2
             return jnp.where(jnp.isnan(value), -jnp.inf, value)
 
         def add_pair(k: jax.Array, total: jax.Array) -> jax.Array:
-            point = self.nodes.points[k]
-            pair = jnp.logaddexp(*jax.vmap(log_ratios)(jnp.stack([point, -point])))
-            return jnp.logaddexp(total, self.nodes.log_weights[k] + pair)
+            normal = _times(turns, self.nodes.points[k][:, None])
+            offset = _times(root, normal)
+            pair = jax.vmap(log_ratios, (None, 0))(normal, jnp.stack([offset, -offset]))
+            return jnp.logaddexp(total, self.nodes.log_weights[k] + jnp.logaddexp(*pair))
 
-        mean_ratio = lax.fori_loop(
-            0, self.nodes.count, add_pair, jnp.full_like(Q.constant, -np.inf)
-        )
-        narrowing = jax.vmap(gaussian.log_mean_likelihood, (0, None, None))  # log |q| / |p|
-        return narrowing(Q._replace(a=0 * u), zero, sd) + mean_ratio
+        return lax.fori_loop(0, self.nodes.count, add_pair, jnp.full_like(log_volume, -np.inf))
 
     def _filtered(self, theta: jax.Array, team: jax.Array, steps: jax.Array) -> jax.Array:
         """One individual's log likelihood, given its random effects."""
@@ -306,6 +302,26 @@ def _dot(coefficients: Any, g: jax.Array) -> jax.Array:
     """coefficients . (1, g), term by term so that it fuses with the step."""
     intercept, *slopes = coefficients
     return sum((slope * value for slope, value in zip(slopes, g, strict=True)), intercept)
+
+
+def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    """(a, b, W) times (b, W)."""
+    return jnp.sum(matrix * vector[None], axis=1)
+
+
+def _inverse_root(A: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """R (r, r, W) with R R' = (I + A)^-1, and log det R, by Gram and Schmidt's method."""
+    identity = jnp.zeros_like(A) + jnp.eye(len(A), dtype=A.dtype)[:, :, None]
+
+    def column(state: tuple[jax.Array, jax.Array], j: jax.Array) -> tuple[Any, Any]:
+        precision, basis = state
+        pivot = jnp.maximum(precision[j, j], 1)  # less than 1 only by rounding
+        overlap, unit = (rows[j] * lax.rsqrt(pivot)[None] for rows in state)
+        left = precision - overlap[:, None] * overlap[None], basis - overlap[:, None] * unit[None]
+        return left, (unit, log(pivot))
+
+    columns, logs = lax.scan(column, (identity + A, identity), jnp.arange(len(A)))[1]
+    return columns.swapaxes(0, 1), -jnp.sum(logs, axis=0) / 2
 
 
 def _kept(values: Any) -> Any:

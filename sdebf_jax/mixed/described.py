@@ -97,6 +97,8 @@ class Described:
 
 def maximum(mode: Mode) -> Mode:
     """The maximum of the likelihood, from the posterior's mode."""
-    laws = mode.family.default_laws
-    found = find_mode(mode.evaluator, mode.point, mode.free, laws, FAINT, NATS)
+    family, powers = mode.family, np.full(len(mode.free), FAINT)
+    # Only the multipliers tell the shifts' constant from b's own, so it keeps its prior.
+    powers[family.at.shifts[0]] = 1.0 if family.placed.constant else FAINT
+    found = find_mode(mode.evaluator, mode.point, mode.free, family.default_laws, powers, NATS)
     return found or dataclasses.replace(mode, converged=False)

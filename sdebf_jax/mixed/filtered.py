@@ -32,6 +32,7 @@ from sdebf_jax.runtime import float64
 
 POWERS = {"constant": 0.0, "sqrt": 0.5, "proportional": 1.0}
 SIMPLER = 2.0  # nats by which a diffusion must beat the constant one
+NULL_ERROR = 0.02  # nats, which every evidence inherits
 FEW_READINGS = 30
 TOLERANCES = Tolerances(matters=0.1, enumeration=0.1, search=0.1)
 
@@ -113,7 +114,8 @@ class Filtered(Comparable):
 
     def null(self, method: methods.Method | None = None, seed: int = 0) -> LogEvidence:
         """The evidence of zero drift, with the same allowances."""
-        aim = CLOSELY._replace(draws=min(getattr(method, "draws", math.inf), CLOSELY.draws))
+        draws = min(getattr(method, "draws", CLOSELY.draws), CLOSELY.draws)
+        aim = CLOSELY._replace(error=NULL_ERROR, draws=draws)
         none = Subsets.of(np.zeros(len(self.increments.names)))
         return self.scorer(drifts.zero(), priors.default(), seed).score(none, aim).evidence
 

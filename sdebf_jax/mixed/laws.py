@@ -33,10 +33,11 @@ class Logistic(NamedTuple):
         halved = np.where(self.squared, math.log(2), 0)
         return -u - 2 * np.log1p(np.exp(-u)) - np.log(self.scale) + halved
 
-    def log_density_in_logs(self, theta: np.ndarray) -> np.ndarray:
+    def log_density_in_logs(self, theta: np.ndarray, powers: Any = 1.0) -> np.ndarray:
         """(...,): of the coefficients and the logarithms of the standard deviations."""
         root = self.root(theta)
-        return np.sum(self.log_density(root) + np.log(np.where(self.squared, root, 1)), axis=-1)
+        each = self.log_density(root) + np.log(np.where(self.squared, root, 1))
+        return np.sum(powers * each, axis=-1)
 
     def slope_and_precision(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient of `log_density_in_logs` in theta (d,), and a positive curvature."""

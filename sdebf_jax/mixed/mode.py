@@ -113,14 +113,17 @@ def find_mode(
     start: Point,
     free: np.ndarray,
     laws: Logistic,
-    weight: float = 1.0,
+    powers: np.ndarray | None = None,
     tolerance: float = SETTLED,
 ) -> Mode | None:
-    """Maximise the likelihood times the prior to the power `weight`; None if it is not finite.
+    """Maximise the likelihood times the prior; None if that is not finite.
+
+    Each parameter's law is raised to its entry of `powers` (D,), which is by default 1.
 
     Standard deviations are taken in logarithms, so the mode keeps away from zero.
     """
     family, laws = evaluator.family, laws.take(free)
+    weight = np.ones(free.sum()) if powers is None else powers[free]
     theta, eta = np.where(free, start.theta, family.held), start.eta
     reach = REACH * np.array([spread.scale for spread in family.spreads])
     damping, moved, found = np.ones((len(eta), 1)), np.zeros_like(eta), None
@@ -148,9 +151,9 @@ def find_mode(
 
         trials = np.tile(theta, (len(FRACTIONS), 1))
         trials[:, free] += FRACTIONS[:, None] * step
-        heights = evaluator(trials) + weight * laws.log_density_in_logs(trials[:, free])
+        heights = evaluator(trials) + laws.log_density_in_logs(trials[:, free], weight)
         heights[(trials[:, family.squared & free] <= 0).any(axis=1) | np.isnan(heights)] = -np.inf
-        if heights.max() > found.value + weight * laws.log_density_in_logs(theta[free]):
+        if heights.max() > found.value + laws.log_density_in_logs(theta[free], weight):
             theta = trials[heights.argmax()]
         elif lagging / len(eta) < tolerance:  # rounding, or a kink
             return dataclasses.replace(found, converged=gain < 10 * tolerance)
@@ -181,7 +184,11 @@ def differences(
 
 
 def _scoring_step(
-    theta: np.ndarray, gradient: np.ndarray, information: np.ndarray, laws: Logistic, weight: float
+    theta: np.ndarray,
+    gradient: np.ndarray,
+    information: np.ndarray,
+    laws: Logistic,
+    weight: np.ndarray,
 ) -> tuple[np.ndarray, float]:
     """The step to the maximum of the quadratic and the exact prior, and what it gains."""
     delta = np.zeros_like(theta)
@@ -191,10 +198,10 @@ def _scoring_step(
         move = solve(information + np.diag(weight * precision), rise)
         shrinking = np.where(laws.squared, -move / (theta + delta), 0).max(initial=0)
         delta += move / max(shrinking / TO_BOUND, 1)
-        if not move @ rise > 1e-6 * weight:
+        if not move @ rise > 1e-6 * weight.min(initial=1):
             break
-    prior = laws.log_density_in_logs(theta + delta) - laws.log_density_in_logs(theta)
-    return delta, float(gradient @ delta - delta @ information @ delta / 2 + weight * prior)
+    prior = np.subtract(*laws.log_density_in_logs(np.array([theta + delta, theta]), weight))
+    return delta, float(gradient @ delta - delta @ information @ delta / 2 + prior)
 
 
 def solve(precision: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ LIMIT = 0.25  # nats: the largest error of a reliable evidence
 MOST_DRAWS = 2**15
 PROBES = 1024  # posterior draws that finer likelihoods may be tried on
 SCATTER = 0.6  # nats over the posterior, beyond which a finer likelihood is sampled instead
+CORRECTION = 0.6  # the error that a correction aims at, as a share of the sampling's
 POOR = 0.15  # the effective share of a few draws, below which a model gets its own mode
 NEGLIGIBLE = 12.0  # nats below the highest peak
 VANISHED = 1e-14  # of its prior's, a variance that shows an exact fit
@@ -39,8 +40,8 @@ VANISHED = 1e-14  # of its prior's, a variance that shows an exact fit
 class Aim(NamedTuple):
     """How well an evidence is to be computed."""
 
-    error: float  # of its sampling, and of each correction; in nats
-    work: float  # the filter steps that each of those may take
+    error: float  # of its sampling, in nats
+    work: float  # the filter steps that the sampling, and each correction, may take
     draws: int = MOST_DRAWS  # the most
     least: int = sampling.FEWEST
 
@@ -53,7 +54,7 @@ class Aim(NamedTuple):
         return min(self.work, self.draws * evaluator.work)
 
 
-CLOSELY, ROUGHLY = Aim(0.02, 2e8), Aim(0.1, 5e6, 2048)
+CLOSELY, ROUGHLY = Aim(0.028, 2e8), Aim(0.12, 5e6, 2048)
 
 
 class Scored(NamedTuple):
@@ -78,13 +79,16 @@ class Peak:
         largest: The approximation about the largest model's mode.
         nearest: That about the mode of the last model that was scored closely.
         proposal: That model's proposal.
-        remainders: What the likelihoods beyond some effort add, along some axis.
+        remainders: What the likelihoods beyond some effort add along some axis, and the
+            error that was aimed at.
     """
 
     largest: Approximation
     nearest: Approximation
     proposal: Proposal
-    remainders: dict[tuple[str, Effort], Correction] = dataclasses.field(default_factory=dict)
+    remainders: dict[tuple[str, Effort], tuple[float, Correction]] = dataclasses.field(
+        default_factory=dict
+    )
 
 
 class Scorer:
@@ -272,14 +276,14 @@ class Scorer:
             return found
         aim, total = found.aim, Correction()
         probes = found.draws(min(PROBES, len(found.weights)), rng)
-        limits = probes, aim.error, aim.budget(evaluator)
+        limits = probes, CORRECTION * aim.error, aim.budget(evaluator)
         for axis in refinement.AXES:
             if rung := refinement.first_rung(evaluator, axis):
                 first = refinement.compare(evaluator, rung, *limits)
-                rest = peak.remainders.get(name := (axis, rung.effort))
-                rest = rest or refinement.remainder(rung, first.value, axis, *limits)
-                if aim.error < ROUGHLY.error:
-                    peak.remainders[name] = rest
+                goal, rest = peak.remainders.get((axis, rung.effort), (math.inf, Correction()))
+                if aim.error < goal:
+                    rest = refinement.remainder(rung, first.value, axis, *limits)
+                    peak.remainders[axis, rung.effort] = aim.error, rest
                 total = total.plus(first).plus(rest)
         value, error = (
             found.evidence.value + total.value,
