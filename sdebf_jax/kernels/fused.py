@@ -82,7 +82,8 @@ def _launch(
 
         def turn(index: jax.Array, values: list[list[jax.Array]]) -> list[list[jax.Array]]:
             now = (entries(v, a.shape[1:]) for v, a in zip(values, carry, strict=True))
-            after = unrolled(body, *loaded[:fixed], entries([jnp.uint32(index)], ()), *now)
+            pair = entries([jnp.uint32(index)], ())
+            after = unrolled(body, *loaded[:fixed], pair, *now, box_muller=_box_muller)
             # What has come to be the same for all threads must still be held by each.
             return [
                 [new if np.ndim(new) else jnp.where(old == old, new, new) for old, new in pairs]
@@ -106,6 +107,24 @@ def _launch(
     )
     ends = call(jnp.int32(turns), *inputs)
     return [end.T.reshape(a.shape) for end, a in zip(ends, carry, strict=True)]
+
+
+def _box_muller(level: jax.Array, angle: jax.Array, opposite: jax.Array) -> tuple[Any, Any]:
+    """`noise.box_muller`, in a third of the instructions and to about 1e-6."""
+    # Near 1 the logarithm's error could change its sign.
+    radius = _by_hardware("sqrt", jnp.abs(_by_hardware("log2", level) * (2 * math.log(2))))
+    radius = jnp.where(opposite, -radius, radius)
+    return radius * _by_hardware("cos", angle), radius * _by_hardware("sin", angle)
+
+
+def _by_hardware(name: str, x: jax.Array) -> jax.Array:
+    """A float32 function as one instruction. Pallas's `approx_math` would reach float64 too."""
+    from jax.experimental.pallas import mosaic_gpu
+
+    layout = mosaic_gpu.Layout.WG_STRIDED(x.shape, vec_size=1)
+    result = mosaic_gpu.ShapeDtypeStruct(x.shape, x.dtype, layout=layout)
+    inline = mosaic_gpu.inline_mgpu(arg_types=(layout,), return_type=result)
+    return inline(lambda _, values: getattr(values, name)(approx=True))(x)
 
 
 def _in_memory(array: jax.Array, own: bool) -> jax.Array:

@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 
 from sdebf_jax.counts import check_count
 from sdebf_jax.kernels.elementary import polynomial, split
+from sdebf_jax.runtime import on_cpu
 
 NOISE_VERSION = 1
 """Changes whenever a seed's draws do, so that a stored run is never resumed with other noise."""
@@ -114,8 +115,15 @@ def normal_pairs(key: ArrayLike, individual: ArrayLike, pair: ArrayLike) -> jax.
     # Signed words, since CPUs convert those to floats in one instruction.
     level = (jnp.float32(jnp.int32(a >> np.uint32(1))) + 0.5) * 2.0**-31
     angle = jnp.float32(lax.bitcast_convert_type(b, jnp.int32)) * (math.pi * 2.0**-32)
+    # The fused GPU kernel finds this call by its name, and has the hardware compute it.
+    transform = box_muller if on_cpu() else jax.jit(box_muller)
+    return transform(level, angle, (a & np.uint32(1)) != 0)
+
+
+def box_muller(level: jax.Array, angle: jax.Array, opposite: jax.Array) -> jax.Array:
+    """sqrt(-2 log level) exp(i angle), negated where `opposite`: the angle covers half a circle."""
     radius = jnp.sqrt(-2 * _log(level))
-    radius = jnp.where(a & np.uint32(1), -radius, radius)  # the angle covers half the circle
+    radius = jnp.where(opposite, -radius, radius)
     cos, sin = polynomial(_COS, angle * angle), angle * polynomial(_SIN_OVER_X, angle * angle)
     return lax.complex(radius * cos, radius * sin)
 

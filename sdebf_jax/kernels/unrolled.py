@@ -3,7 +3,7 @@
 A GPU thread holds numbers, not arrays, and Mosaic GPU cannot slice or stack them. So here an array
 is a NumPy array of objects, each a traced scalar or a vector with one number for each thread.
 NumPy does the slicing and stacking while the kernel is traced, and only arithmetic is left.
-Anything else raises `NotImplementedError`.
+A complex entry is a pair of real ones. What cannot be written out raises `NotImplementedError`.
 """
 
 import functools
@@ -32,8 +32,14 @@ def entries(values: Iterable[Any], shape: Sequence[int]) -> np.ndarray:
     return np.fromiter(values, object).reshape(shape)
 
 
-def unrolled(function: Any, *arguments: Any) -> list[np.ndarray]:
-    """The results of a jaxpr, given `entries` or `InMemory` for its constants and its arguments."""
+def unrolled(function: Any, *arguments: Any, **replaced: Callable[..., Any]) -> list[np.ndarray]:
+    """The results of a jaxpr.
+
+    Args:
+        function: The jaxpr.
+        arguments: Its constants and then its arguments, each from `entries` or `InMemory`.
+        replaced: By name, a function of single entries to take the place of a jitted one.
+    """
     known = dict(zip([*function.constvars, *function.invars], arguments, strict=True))
 
     def read(variable: Any) -> Any:
@@ -42,17 +48,19 @@ def unrolled(function: Any, *arguments: Any) -> list[np.ndarray]:
         return known[variable]
 
     for equation in function.eqns:
-        results = _apply(equation, *map(read, equation.invars))
+        results = _apply(equation, replaced, *map(read, equation.invars))
         several = equation.primitive.multiple_results
         known.update(zip(equation.outvars, results if several else [results], strict=True))
     return list(map(read, function.outvars))
 
 
-def _apply(equation: Any, *inputs: Any) -> Any:
+def _apply(equation: Any, replaced: dict[str, Any], *inputs: Any) -> Any:
     name, options = equation.primitive.name, equation.params
+    if name == "jit" and options["name"] in replaced:
+        return [_entrywise(replaced[options["name"]], inputs)]
     if name in _CALLS:
         called = options[_CALLS[name]]
-        return unrolled(called.jaxpr, *map(_constant, called.consts), *inputs)
+        return unrolled(called.jaxpr, *map(_constant, called.consts), *inputs, **replaced)
     if name == "reduce":
         return _reduce(options["jaxpr"].jaxpr, inputs[: len(inputs) // 2], *options["dimensions"])
     if any(isinstance(one, InMemory) for one in inputs):
@@ -61,9 +69,12 @@ def _apply(equation: Any, *inputs: Any) -> Any:
         return entries([inputs[0].reference[jnp.int32(inputs[1].item())]], (1,))
     if name in _LAYOUT:
         return _LAYOUT[name](*inputs, **options)
-    inputs = np.broadcast_arrays(*inputs)
-    results = map(_on_entries(equation), *(one.flat for one in inputs))
-    return entries(results, inputs[0].shape)
+    return _entrywise(_on_entries(equation), inputs)
+
+
+def _entrywise(function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> np.ndarray:
+    arrays = np.broadcast_arrays(*arrays)
+    return entries(map(function, *(array.flat for array in arrays)), arrays[0].shape)
 
 
 def _on_entries(equation: Any) -> Callable[..., Any]:

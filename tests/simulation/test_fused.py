@@ -14,7 +14,7 @@ from jax.experimental.pallas import mosaic_gpu
 
 import sdebf_jax as sb
 from sdebf_jax import runtime
-from sdebf_jax.kernels import unrolled
+from sdebf_jax.kernels import fused, unrolled
 from sdebf_jax.kernels.spans import Kernel, StreamTask, reduce_spans
 from sdebf_jax.studies import devices, kernel_choice, stream
 from sdebf_jax.studies.stream import segments
@@ -88,6 +88,7 @@ def on_gpu(monkeypatch):
 
             interpreted = functools.partial(mosaic_gpu.kernel, interpret=InterpretGPUParams())
             patch.setattr(mosaic_gpu, "kernel", interpreted)
+            patch.setattr(fused, "_by_hardware", lambda name, x: getattr(jnp, name)(x))
             patch.setattr(runtime, "platform", lambda: "gpu")
             patch.setattr(kernel_choice, "can_fuse", lambda _: True)
             patch.setattr(stream, "capacity", lambda: devices.Capacity(1280, 2**25, 2**30, 64))
