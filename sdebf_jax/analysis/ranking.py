@@ -178,6 +178,7 @@ class Ranking(Displayed, Probabilities):
             "estimates": {name: one._asdict() for name, one in self.quantities.items()},
             "effects": [effect._asdict() for effect in self.effects],
             "space": {"models": self.count, "strategy": self.strategy},
+            "device": self.prepared.device,
             "data": self.prepared.increments.counts(),
             "diffusion": self.prepared.noise.to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from sdebf_jax.cli.device import Device
 from sdebf_jax.cli.groups import with_flag_groups
 from sdebf_jax.cli.model_options import DRIFTS, File, ModelOptions, Report, flag
 from sdebf_jax.cli.output import Force, JsonFlag, check_report, emit, write_report
@@ -16,6 +17,7 @@ def fit(
     options: ModelOptions,
     report: Report = None,
     force: Force = False,
+    device: Device = "auto",
     as_json: JsonFlag = False,
     table: TableOptions,
 ) -> None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sdebf_jax.cli.device import Device
 from sdebf_jax.cli.groups import with_flag_groups
 from sdebf_jax.cli.model_options import DRIFTS, File, ModelOptions, Report, flag
 from sdebf_jax.cli.output import Force, JsonFlag, check_report, emit, write_report
@@ -51,6 +52,7 @@ def select(
     stability: Annotated[bool, switch("--stability", "Resample the individuals.")] = False,
     sensitivity: Annotated[bool, switch("--sensitivity", "Vary the prior's scale.")] = False,
     posterior: Annotated[bool, switch("--posterior", "Give model-averaged intervals.")] = False,
+    device: Device = "auto",
     as_json: JsonFlag = False,
     table: TableOptions,
 ) -> None:

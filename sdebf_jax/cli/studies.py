@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from sdebf_jax.cli.device import Device, DeviceName, running_on
 from sdebf_jax.cli.output import Force, JsonFlag, emit
 from sdebf_jax.output_files import check_not_input
 
@@ -43,6 +44,7 @@ def sweep(
     probability: Annotated[
         float | None, typer.Option(help="The chance of reaching it. Default: 0.8.", metavar="P")
     ] = None,
+    device: DeviceName = "auto",
     chunk: Annotated[
         int | None, typer.Option(help="Most individuals a device takes at once.", metavar="N")
     ] = None,
@@ -68,6 +70,7 @@ def sweep(
     with contextlib.ExitStack() as stack:
         if cluster or (coordinator, processes, rank) != (None, None, None):
             rank = stack.enter_context(_together(coordinator, processes, rank))
+        stack.enter_context(running_on(device))
         result = plan.run(out=out, chunk=chunk, progress=not quiet, force=force, **given)
     if not rank:
         emit(result, as_json)
@@ -86,6 +89,7 @@ def simulate(
     seed: Annotated[
         int | None, typer.Option(help="In place of the study's seed.", metavar="N")
     ] = None,
+    device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
     """Write the paths of a study's first N individuals as a table that `select` reads."""

@@ -20,7 +20,7 @@ from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.runtime import float64
+from sdebf_jax.runtime import float64, local_devices
 from sdebf_jax.wording import counted, some
 
 MAX_COLUMNS = 200
@@ -37,6 +37,7 @@ class Prepared:
         maxima: Each drift's statistics, with the fits that have been made to them.
         largest: Every term that any of the models may have.
         transforms: The function g_l for each covariate that has one.
+        device: The kind of device that took the sums, such as "cpu".
     """
 
     increments: Increments
@@ -44,6 +45,7 @@ class Prepared:
     maxima: Maxima
     largest: Subsets
     transforms: Mapping[str, Transform]
+    device: str = dataclasses.field(default_factory=lambda: local_devices()[0].device_kind)
 
     @property
     def reduction(self) -> Reduction:

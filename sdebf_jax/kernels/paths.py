@@ -119,6 +119,12 @@ def sample_paths(system: System, replicate: ArrayLike, individual: ArrayLike) ->
     )
 
 
+@jax.jit
+def whole_paths(system: System, replicate: ArrayLike, individual: ArrayLike) -> Paths:
+    """`sample_paths`, laid out as by `blank_paths`. A GPU writes a point of all paths at once."""
+    return Paths(*(jnp.moveaxis(a, 0, -1) for a in sample_paths(system, replicate, individual)))
+
+
 def euler_paths(
     key: ArrayLike,
     drift: Callable[[jax.Array, jax.Array], jax.Array],

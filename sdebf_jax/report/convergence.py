@@ -39,6 +39,8 @@ def sweep_sections(result: Sweep) -> list[Section]:
         f"Replicates: {result.replicates:,}. n: {n[0]:,} to {n[-1]:,}. Seed: {result.seed}. "
         "Brackets hold 95% intervals; +/- is one standard error."
     )
+    if result.device not in ("", "cpu"):
+        heading += f" Simulated on {result.device}, by the {result.kernel} kernel."
     sections: list[Section] = [[heading], _limits(result), _unreliable(result)]
     wrong = [model.limit for model in result.models if abs(model.delta) > 0]
     if rows := [[w.name, ", ".join(map(" = ".join, _closest(w)))] for w in wrong if w.dimension]:

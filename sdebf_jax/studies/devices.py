@@ -35,14 +35,11 @@ class Capacity(NamedTuple):
         lanes: Individuals stepped together, if each needs a few numbers only.
         memory: Bytes that one call may hold.
         path_steps: Work in one call: enough to hide its launch, little enough to lose.
-        paths: Individuals stepped together when their paths are kept. Each writes to a page of
-            memory of its own, and a CPU tracks only so many.
     """
 
     lanes: int
     memory: int
     path_steps: int
-    paths: int
 
 
 def start_processes(
@@ -97,8 +94,8 @@ def _own_address() -> str:
 def capacity() -> Capacity:
     """A CPU wants a block that stays in cache; an accelerator wants to hide its launches."""
     if on_cpu():
-        return Capacity(lanes=640, memory=2**25, path_steps=2**23, paths=64)
-    return Capacity(lanes=2**22, memory=call_memory(), path_steps=2**34, paths=2**21)
+        return Capacity(lanes=640, memory=2**25, path_steps=2**23)
+    return Capacity(lanes=2**22, memory=call_memory(), path_steps=2**34)
 
 
 def whole_vectors(size: int) -> int:

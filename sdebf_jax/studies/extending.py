@@ -12,6 +12,7 @@ from sdebf_jax.inference.estimators import results
 from sdebf_jax.inference.scoring import score
 from sdebf_jax.kernels.interfaces import LogEvidence, Method, Status
 from sdebf_jax.kernels.spans import Sums
+from sdebf_jax.runtime import accelerated
 from sdebf_jax.studies import processes
 from sdebf_jax.studies.checkpoint import Checkpoint, Scoring, method_key
 from sdebf_jax.studies.folder import Folder
@@ -22,6 +23,7 @@ from sdebf_jax.studies.simulator import Simulator
 # Data sets that a process scores between two chances to save. Samplers are slow, so their batches
 # stay short enough to lose.
 _FIRST_BATCH, _SAMPLED_BATCH, _LARGEST_BATCH, _GROWTH = 4, 16, 2048, 16
+_WORTH_A_GPU = 2**16  # evidences by quadrature: a CPU is done with fewer before a GPU has compiled
 
 
 def extend_sums(
@@ -101,11 +103,13 @@ def _batches(
     advance: Advance,
 ) -> Generator[Ledger, None, None]:
     """The evidences of the data sets under `key`, which the processes share out."""
-    size, count = _FIRST_BATCH, jax.process_count()
+    size, count, sampled = _FIRST_BATCH, jax.process_count(), True
+    many = len(key) * len(scoring.models) >= _WORTH_A_GPU * count
     while len(key):
         batch, key = np.split(key, [size * count])
         mine = np.array_split(batch, count)[jax.process_index()]
-        found = processes.concatenated(_scored(checkpoint, scoring, mine, method, seed))
+        with accelerated(many and not sampled):
+            found = processes.concatenated(_scored(checkpoint, scoring, mine, method, seed))
         if (found.status == Status.REFUSED).any():
             reasons = processes.exchange(checkpoint.refusals.get(scoring, "").encode())
             checkpoint.refusals[scoring] = next(filter(None, reasons), b"").decode()

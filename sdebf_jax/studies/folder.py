@@ -46,6 +46,7 @@ class Folder:
         mark: A checksum of the study and those two keys, which is the checkpoint's zip comment.
         written: By name, checksums that show a result or the study file to be as we left it.
         run: The latest run's cells and their parts.
+        ran_on: The device and the kernel that last simulated data sets.
     """
 
     def __init__(
@@ -106,6 +107,13 @@ class Folder:
         """Note which parts make up each cell, so that an unfinished run can be read."""
         self.manifest["run"] = run
         self._write_manifest()
+
+    def ran_on(self, latest: dict[str, str]) -> dict[str, str]:
+        """Note what has simulated data sets, if anything has, and return what last did."""
+        if latest and latest != self.manifest.get("ran_on"):
+            self.manifest["ran_on"] = latest
+            self._write_manifest()
+        return self.manifest.get("ran_on", {})
 
     def save_is_due(self) -> bool:
         return time.monotonic() >= self._due

@@ -97,6 +97,8 @@ def _sweep(summary: dict[str, Any], table: Any) -> Sweep:
         summary["bayes_factor"],
         summary["probability"],
         summary.get("at", {}),
+        summary.get("device", ""),
+        summary.get("kernel", ""),
     )
 
 

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from sdebf_jax.kernels import effects
-from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths
+from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths, whole_paths
 from sdebf_jax.kernels.sde import System
 from sdebf_jax.model.whitelist import built_in
-from sdebf_jax.runtime import bucket, float64, for_threads
+from sdebf_jax.runtime import batch_size, bucket, concurrently, float64, for_threads, on_cpu
 from sdebf_jax.studies.devices import capacity, whole_vectors
 from sdebf_jax.studies.planning import cohort_of
 from sdebf_jax.threads import cores, in_threads
@@ -24,6 +24,8 @@ _FEW = 2**20  # points so cheap that a narrower block is not worth compiling
 _IDLE = 2**24  # likewise, idle steps that are cheaper than compiling for a cohort
 _NEIGHBOURS = 32  # most blocks in one thread's task
 _ROUNDED = 2**17  # longest paths whose room is rounded up to one of a few sizes
+_LANES = 64  # stepped together on a CPU: each writes to its own page, and it tracks only so many
+_WIDE = 2**17  # likewise on an accelerator: enough to fill it, and few enough to overlap the copies
 _MOST_TURNS = 256  # in one call, each of which steps one row of `lanes` individuals
 _ERRORS = 2**16  # measurement errors drawn in one call
 
@@ -51,6 +53,7 @@ def has_one_sigma(system: System) -> bool:
     return not (system.shape or system.scale.width is not None or np.ptp(system.scale.low))
 
 
+@float64()
 def record(
     system: System,
     replicate: int,
@@ -85,18 +88,17 @@ def record(
         )
         return int(paths.reflections.sum())
 
-    with float64():
-        system = jax.device_put(dataclasses.replace(system, steps=None))
+    system = jax.device_put(dataclasses.replace(system, steps=None))
     cohort, reflections = cycled(cohort_of(np.maximum(steps, _IDLE // n)), n), 0
     for number in np.unique(cohort[: len(steps)]):
         members = np.flatnonzero(cohort == number)
-        reflections += _in_blocks(system, replicate, start + members, lengths[members], keep, least)
+        job = system, replicate, start + members, lengths[members], keep
+        reflections += _in_blocks(*job, least) if on_cpu() else _in_wide_blocks(*job)
     if system.readings is not None and system.readings.error:
         _add_errors(system, replicate, start, offsets, state)
     return Recording(offsets, state, g, sigma, horizon, reflections)
 
 
-@float64()
 def _add_errors(
     system: System, replicate: int, start: int, offsets: np.ndarray, state: np.ndarray
 ) -> None:
@@ -123,9 +125,9 @@ def _in_blocks(
     # and is no power of two, whose rows collide in a cache.
     room = bucket(longest, least, max(longest, _ROUNDED)) + 8
     fitting = device.memory // (8 * room * (1 + len(system.covariates)))
-    widest = whole_vectors(min(device.paths, fitting))
+    widest = whole_vectors(min(_LANES, fitting))
     lanes = bucket(len(members), whole_vectors(min(_FEW // room, widest)), widest)
-    size = lanes * max(min(fitting // 8, device.paths * _MOST_TURNS) // widest, 1)
+    size = lanes * max(min(fitting // 8, _LANES * _MOST_TURNS) // widest, 1)
     spare: queue.SimpleQueue[Paths] = queue.SimpleQueue()  # reused: fresh memory is slow
 
     def run(individual: np.ndarray, points: int, into: Paths) -> Paths:
@@ -147,12 +149,33 @@ def _in_blocks(
         spare.put(paths)
         return kept
 
-    with float64():
-        spare.put(run(members[:0], 0, blank_paths(system, size, room)))  # compiles, for all threads
+    spare.put(run(members[:0], 0, blank_paths(system, size, room)))  # compiles, for all threads
     # A thread takes neighbouring blocks, or two would clear the same pages of memory.
     firsts = np.arange(0, len(members), size)
     tasks = min(len(firsts), cores() * -(-len(firsts) // (cores() * _NEIGHBOURS)))
     return sum(in_threads(for_threads(fill), np.array_split(firsts, tasks)))
+
+
+def _in_wide_blocks(
+    system: System,
+    replicate: int,
+    members: np.ndarray,
+    lengths: np.ndarray,
+    keep: Callable[[np.ndarray, Paths], int],
+) -> int:
+    """`_in_blocks` for an accelerator, in equal blocks that have no room to spare."""
+    points = int(lengths.max())
+    system = dataclasses.replace(system, steps=points - 1)
+    # The states, sigma and covariates, each as stepped, in order of time, and turned over.
+    widest = batch_size(3 * points * (2 + len(system.covariates)), cpu=_LANES, most=_WIDE)
+    blocks = np.array_split(members, -(-len(members) // widest))
+
+    def fill(individual: np.ndarray) -> int:
+        numbers = np.pad(np.uint32(individual), (0, len(blocks[0]) - len(individual)), "edge")
+        paths = whole_paths(system, np.uint32(replicate), numbers)
+        return keep(individual, _corner(paths, len(individual), points))
+
+    return sum(concurrently(fill, blocks))
 
 
 def _corner(paths: Paths, count: int, points: int) -> Paths:

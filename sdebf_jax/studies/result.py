@@ -93,6 +93,8 @@ class Sweep(Displayed):
         bayes_factor: The Bayes factor for which `n_needed` and the summary answer by default.
         probability: Likewise, the chance of reaching it.
         at: In a cell of a grid, its settings.
+        device: The kind of device that last simulated its data sets, or "" if that is not known.
+        kernel: Its loop: "native" or "loop" on a CPU, and "fused" or "plain" on a GPU.
     """
 
     n: np.ndarray
@@ -103,6 +105,8 @@ class Sweep(Displayed):
     bayes_factor: float = 100.0
     probability: float = 0.8
     at: dict[str, Any] = dataclasses.field(default_factory=dict)
+    device: str = ""
+    kernel: str = ""
 
     def __getitem__(self, model: str | int) -> Trajectories:
         if isinstance(model, str):
@@ -226,6 +230,8 @@ class Sweep(Displayed):
             "n": self.n,
             "replicates": self.replicates,
             "seed": self.seed,
+            "device": self.device,
+            "kernel": self.kernel,
             "models": [
                 {key: value for key, value in model.limit.to_dict().items() if key != "warnings"}
                 | {"log_in": model.log_in, "error": model.error, "reliable": model.reliable}

@@ -68,6 +68,7 @@ class Findings(NamedTuple):
     exploded: np.ndarray
     warnings: list[Notice]
     table: Any  # if a folder has it, a data frame of all that any run has finished
+    ran_on: dict[str, str]  # the device and the kernel, if they are known
 
 
 def run(
@@ -95,7 +96,8 @@ def run(
             for i, model in enumerate(values)
         )
     warnings = list(sweep_warnings(values, failures, sums, checkpoint.candidates))
-    return Findings(values, failures, sums.exploded, warnings, table)
+    ran_on = folder.ran_on(simulator.ran_on) if folder else simulator.ran_on
+    return Findings(values, failures, sums.exploded, warnings, table, ran_on)
 
 
 def _estimation(

@@ -21,7 +21,7 @@ KINDS = {"data": "simulating", "expected": "delta", "halved": "half step"}
 
 @dataclasses.dataclass(frozen=True)
 class Simulator:
-    """A design and a truth, and how to run them. The fields are arguments of `sweep`."""
+    """A design and a truth, and how to run them. All but the last are arguments of `sweep`."""
 
     design: Design
     truth: Truth
@@ -29,6 +29,7 @@ class Simulator:
     chunk: int | None = None
     devices: Sequence[Any] | None = None
     progress: bool = False
+    ran_on: dict[str, str] = dataclasses.field(default_factory=dict)  # what simulated the data sets
 
     def chunks(
         self, candidates: Candidates, kind: str, spans: Spans
@@ -51,6 +52,8 @@ class Simulator:
                 chunk=self.chunk,
                 devices=self.devices,
             ):
+                if kind == "data":
+                    self.ran_on.update(device=chunk.device, kernel=chunk.kernel)
                 yield chunk
                 advance(chunk.individuals)
 

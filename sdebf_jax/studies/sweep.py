@@ -76,7 +76,8 @@ def sweep(
         bayes_factor: The summary gives the n that is needed to reach this Bayes factor.
         probability: It is to be reached with this probability.
         chunk: Most individuals that a device takes at a time.
-        devices: The local devices to use, by default all.
+        devices: The local devices to simulate on. By default all the GPUs if the job is large
+            enough to gain, and else the CPU.
         progress: Show progress on standard error. By default it is shown on a terminal.
         source: A study file's content, to be copied to `out`.
         force: Replace results in `out` that are read-only, edited or not ours, and do without a
@@ -186,7 +187,8 @@ def _joined(findings: list[Findings], models: Sequence[Model], seed: int) -> Swe
         )
     exploded = np.max([part.exploded for part in findings], axis=0)
     warnings = dict.fromkeys(notice for part in findings for notice in part.warnings)
-    return Sweep(values[0].n, values, seed, exploded, tuple(warnings))
+    device, kernel = (findings[-1].ran_on.get(key, "") for key in ("device", "kernel"))
+    return Sweep(values[0].n, values, seed, exploded, tuple(warnings), device=device, kernel=kernel)
 
 
 def _sizes(n: Any) -> np.ndarray:

@@ -17,11 +17,12 @@ from sdebf_jax.kernels import evidence, prior_draws
 from sdebf_jax.kernels.integrand import Integrand, as_pytree
 from sdebf_jax.kernels.interfaces import Likelihood, LogEvidence, Method, Params, Prior
 from sdebf_jax.kernels.likelihoods import Bilinear
-from sdebf_jax.runtime import concurrently, generator, on_cpu
+from sdebf_jax.runtime import accelerated, batch_size, concurrently, generator
 
 __all__ = ["SMC", "Auto", "Importance", "Method", "PriorDraws", "Quadrature", "get"]
 
 FEWEST_DRAWS = 2048
+DRAWS_WORTH_A_GPU = 2**30  # a CPU is done with fewer from the prior before a GPU has compiled
 FIRST_TRY = 2**15  # draws along the ridge
 SMC_ERROR = 0.02  # about its own, so it can help only a result that is worse
 NO_QUADRATURE = (
@@ -123,8 +124,13 @@ class PriorDraws:
         return prior_draws.MAX_ERROR
 
     def __call__(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> LogEvidence:
-        batch, batches = (2**12, 2**5) if on_cpu() else (2**18, 2**4)
-        problem = jax.device_put((as_pytree(likelihood), prior))
+        with accelerated(self.draws >= DRAWS_WORTH_A_GPU):
+            return self._estimate(key, jax.device_put((as_pytree(likelihood), prior)))
+
+    def _estimate(self, key: jax.Array, problem: Any) -> LogEvidence:
+        # A draw holds no more numbers than the likelihood and the prior do.
+        numbers = sum(map(np.size, jax.tree.leaves(problem)))
+        batch, batches = batch_size(numbers, cpu=2**12, most=2**18), 2**5
 
         def part(start: int) -> prior_draws.WeightSums:
             count = min(batch * batches, self.draws - start)

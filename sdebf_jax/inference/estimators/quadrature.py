@@ -10,9 +10,11 @@ from sdebf_jax.kernels.evidence import CPU_BATCH, RADIAL_TOLERANCE, WIDEST_BATCH
 from sdebf_jax.kernels.interfaces import LogEvidence
 from sdebf_jax.kernels.likelihoods import Bilinear
 from sdebf_jax.kernels.polar import ScaledNormal
-from sdebf_jax.runtime import bucket, concurrently, on_cpu
+from sdebf_jax.runtime import batch_size, concurrently, on_cpu
 
-SMALL_MODEL = 6  # linear coefficients, up to which an accelerator takes its widest batch
+FINE_BATCH = 128  # evidences at a time on an accelerator, by the fine rule that few need
+# An evidence holds about this many nodes at once, each with these numbers and its coefficients.
+NODES, NODE_NUMBERS = 2**12, 32
 
 
 def batch_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> LogEvidence:
@@ -28,8 +30,8 @@ def batch_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> LogEvidence:
 def _in_calls(likelihood: Bilinear, prior: ScaledNormal, fine: bool) -> np.ndarray:
     """(3, evidences): the log values, and the angular and radial errors."""
     total, linear = prior.sd.shape
-    widest = WIDEST_BATCH if linear <= SMALL_MODEL and not fine else 64
-    size = CPU_BATCH if on_cpu() else bucket(total, 16, widest)
+    numbers = NODES * (NODE_NUMBERS + linear)
+    size = batch_size(numbers, cpu=CPU_BATCH, most=FINE_BATCH if fine else WIDEST_BATCH)
 
     def call(start: int) -> jax.Array:
         rows = np.arange(start, start + size)
