@@ -22,6 +22,10 @@ from sdebf_jax.model.diffusions import Diffusion
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
+<<<<<<< HEAD
+=======
+from sdebf_jax.runtime import float64, local_devices
+>>>>>>> main
 from sdebf_jax.wording import counted, some
 
 FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself uncertain
@@ -35,11 +39,13 @@ class Comparable(abc.ABC):
         increments: The increments that every model uses.
         largest: Every term that any of the models may have.
         transforms: The function g_l for each covariate that has one.
+        device: The kind of device that took the sums, such as "cpu".
     """
 
     increments: Increments
     largest: Subsets
     transforms: Mapping[str, Transform]
+    device: str = dataclasses.field(default_factory=lambda: local_devices()[0].device_kind)
 
     @property
     @abc.abstractmethod
