@@ -1,34 +1,26 @@
 """Maximum likelihood in the data's own units, with errors for what the data identify."""
 
-import dataclasses
-import functools
 import math
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdebf_jax.analysis.residuals import residual_table
-from sdebf_jax.checks.diagnosis import Diagnosis, check_fitted
+from sdebf_jax.analysis.fit_result import Fit
+from sdebf_jax.checks.diagnosis import check_fitted
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.normalisation import Normalised, normalised
-from sdebf_jax.fitting.quantities import quantities
 from sdebf_jax.fitting.refinement import NATS, refined, shortfall, table_error
 from sdebf_jax.fitting.units import raw_columns
-from sdebf_jax.inference.estimates import Estimate
-from sdebf_jax.inference.fitted import Effect, Fitted
+from sdebf_jax.inference.fitted import Fitted
 from sdebf_jax.inference.least_squares import inverse_roots
 from sdebf_jax.inference.maximum import ROUNDING, highest, starts_for
 from sdebf_jax.inference.origins import Origin
-from sdebf_jax.inference.prepared import Prepared, prepared_for
+from sdebf_jax.inference.prepared import Comparable, Prepared
+from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model.design import INTERCEPT
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 from sdebf_jax.wording import some
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 COLLINEAR = 1e-11  # least eigenvalue of a correlation matrix that still counts as independent
 ROUGH = 0.01  # nats of interpolation error that are worth a warning
@@ -40,6 +32,8 @@ WEAK_INTERCEPT = Notice(
 )
 
 
+<<<<<<< HEAD
+=======
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit(Displayed):
     """The drift (xi . (1, g)) b(x; beta) + shifts . g that maximises the likelihood.
@@ -128,6 +122,7 @@ class Fit(Displayed):
             "log_likelihood": self.log_likelihood,
             "parameters": self.parameters,
             "converged": self.converged,
+            "device": self.prepared.device,
             "data": self.prepared.increments.counts(),
             "diffusion": self.prepared.noise.to_dict(),
             **self.diagnosis.to_dict(),
@@ -135,8 +130,9 @@ class Fit(Displayed):
         }
 
 
+>>>>>>> main
 @float64()
-def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) -> Fit:
+def fit(data: Panel | Comparable, model: Model | None = None, *, seed: int = 0) -> Fit:
     """Maximise `log_likelihood` over a model's coefficients, from several starts.
 
     xi and the shifts are solved for exactly. beta is searched by Newton's method if the drift is
@@ -158,6 +154,10 @@ def fit(data: Panel | Prepared, model: Model | None = None, *, seed: int = 0) ->
     """
     model = model or Model()
     prepared = prepared_for(data, model)
+    if not isinstance(prepared, Prepared):
+        from sdebf_jax.analysis.mixed_fit import mixed_fit
+
+        return mixed_fit(prepared, model, seed)
     best, own = _maximum(prepared, model, seed)
     coefficients = {
         **{f"xi:{name}": one for name, one in own.xi.items()},
