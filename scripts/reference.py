@@ -15,7 +15,7 @@ from typing import Any
 import sdebf_jax as sb
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
-from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.prepared import Comparable
 from sdebf_jax.inference.probabilities import Ranked
 from sdebf_jax.studies.result import Trajectories
 
@@ -24,7 +24,7 @@ INTRODUCTION = """# API reference
 
 Every public name of `import sdebf_jax as sb`, with its arguments. [The overview](api.md) groups
 them by purpose. `python -m scripts.reference` writes this page from the docstrings."""
-HELD_BY_RESULTS = [FittedDiffusion, Prepared, Ranked, Trajectories]
+HELD_BY_RESULTS = [FittedDiffusion, Comparable, Ranked, Trajectories]
 WIDTH = 96
 SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?: {4}.*\n?)+)", re.MULTILINE)
 ENTRY = re.compile(r"^(\*{0,2}\w+(?:, \w+)*): (.*(?:\n .*)*)", re.MULTILINE)
@@ -35,7 +35,7 @@ def page() -> str:
     public = {name: getattr(sb, name) for name in sorted(sb.__all__, key=str.lower)}
     modules = {name: value for name, value in public.items() if inspect.ismodule(value)}
     results = [*Displayed.__subclasses__(), *HELD_BY_RESULTS]
-    records = {record for one in results if one is not Prepared for record in _records(one)}
+    records = {record for one in results if one is not Comparable for record in _records(one)}
     others = {*results, *records} - set(public.values())
     chapters = {
         "Functions": ("", {n: v for n, v in public.items() if inspect.isroutine(v)}),

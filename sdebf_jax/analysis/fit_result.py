@@ -108,6 +108,7 @@ class Fit(Displayed):
             "log_likelihood": self.log_likelihood,
             "parameters": self.parameters,
             "converged": self.converged,
+            "device": self.prepared.device,
             "data": self.prepared.increments.counts(),
             "diffusion": self.prepared.noise.to_dict(),
             **self.diagnosis.to_dict(),

@@ -22,10 +22,7 @@ from sdebf_jax.model.diffusions import Diffusion
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-<<<<<<< HEAD
-=======
-from sdebf_jax.runtime import float64, local_devices
->>>>>>> main
+from sdebf_jax.runtime import local_devices
 from sdebf_jax.wording import counted, some
 
 FEW_INCREMENTS = 30  # for each column, below which an estimated sigma is itself uncertain
@@ -45,7 +42,9 @@ class Comparable(abc.ABC):
     increments: Increments
     largest: Subsets
     transforms: Mapping[str, Transform]
-    device: str = dataclasses.field(default_factory=lambda: local_devices()[0].device_kind)
+    device: str = dataclasses.field(
+        default_factory=lambda: local_devices()[0].device_kind, kw_only=True
+    )
 
     @property
     @abc.abstractmethod
