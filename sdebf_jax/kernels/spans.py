@@ -81,7 +81,7 @@ class StreamTask(NamedTuple):
     cohorts: Cohorts | None  # None if all grids have similar lengths
     rule: Rule | None = None  # for the truth's density, if the data are imperfect
     # (stages,) increasing numbers of steps, all even but the last, at which to give the sums so
-    # far. Only a CPU's kernels can stop, and only for perfect data on one time grid.
+    # far. Zeros pad it. Only a CPU's kernels can stop, and only for perfect data on one time grid.
     stops: ArrayLike | None = None
 
 
@@ -152,7 +152,8 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, kern
 
         edges = jnp.pad(jnp.uint32(task.stops), (1, 0))
         first = Walk(task.system, these.replicate, individual).start
-        return lax.fori_loop(jnp.uint32(0), jnp.uint32(stages), add_stage, (first, total))[1]
+        empty = jnp.sum(edges[1:] == 0, dtype=jnp.uint32)
+        return lax.fori_loop(empty, jnp.uint32(stages), add_stage, (first, total))[1]
 
     def add_steps(total: Sums, these: _Block, span: jax.Array) -> tuple[State, Sums]:
         """Walk a block, and add each group's sums to its row `span`, if there is such a row."""

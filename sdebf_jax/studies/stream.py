@@ -14,7 +14,7 @@ from sdebf_jax.kernels.sde import System
 from sdebf_jax.kernels.spans import Spans, StreamTask, Sums
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.design import Design, Truth
-from sdebf_jax.runtime import accelerated, calls_in_flight, float64, local_devices
+from sdebf_jax.runtime import accelerated, bucket, calls_in_flight, float64, local_devices
 from sdebf_jax.studies import denominator, kernel_choice, planning
 from sdebf_jax.studies.chunks import Chunk, add
 from sdebf_jax.studies.devices import Capacity, capacity, distribute
@@ -25,6 +25,7 @@ from sdebf_jax.studies.system import build_system
 
 _PILOT_INDIVIDUALS, _PILOT_POINTS, _PILOT_STATES = 256, 2**21, 2**16
 _WORTH_A_GPU = 2**34  # plain path-steps: a CPU is done with fewer before a GPU's kernels compile
+_STAGES = 8  # stops are padded to this many, so that more horizons seldom need new code
 PILOT_ROOM = 2**12  # points of a path, so that a grid of horizons or steps compiles one pilot
 
 
@@ -133,8 +134,10 @@ def stream(
     )
     reducers, cohorts = tuple(d.reducer for d in distinct), planning.cohorts(system.grid.steps)
     task = StreamTask(system, reducers, centre, scale, np.bool_(expected), cohorts, rule)
+    stages = bucket(len(stops), _STAGES, LARGEST) if stops else 1
     if stops:
-        task = task._replace(stops=np.array(stops, np.uint32) * np.uint32(1 + halved))
+        padded = np.pad(np.multiply(stops, 1 + halved), (stages - len(stops), 0))
+        task = task._replace(stops=padded.astype(np.uint32))
     work = float(np.sum(spans.stop - spans.start)) * system.grid.steps.mean()
     large = work * planning.step_cost(system, distinct, rule) > _WORTH_A_GPU
     where = (
@@ -143,7 +146,7 @@ def stream(
     with where, float64():
         devices = devices or local_devices()
         room = Capacity(*map(int, from_first_process(np.array(capacity()))))
-        room = room._replace(memory=room.memory // max(len(stops), 1))
+        room = room._replace(memory=room.memory // stages)
         plan_for = functools.partial(planning.plan, system, distinct, spans, room, chunk, rule)
         kernel, plan = kernel_choice.choose(task, plan_for, devices)
         call, workers = kernel_choice.caller(task, kernel, plan, devices), calls_in_flight()
@@ -154,6 +157,8 @@ def stream(
     def trimmed(share: Share, sums: Sums) -> Chunk:
         used = np.count_nonzero(share.position >= 0)
         sums = sums._replace(statistics=tuple(sums.statistics[i] for i in order))
+        if stops:
+            sums = jax.tree.map(lambda a: a[:, -len(stops) :], sums)
         return Chunk(*jax.tree.map(lambda a: a[:used], (*share, sums)), *ran_on)
 
     return (trimmed(share, sums) for share, sums in results)

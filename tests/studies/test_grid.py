@@ -103,10 +103,11 @@ def test_cells_come_in_order_with_common_noise(tmp_path):
     assert "0.03125" in str(result) and len(result.plot().axes) == 3
 
 
+@pytest.mark.slow
 def test_new_values_compile_nothing(caplog):
     design = sb.Design(step=0.25, covariates={"z": [[0.0], [1.0]]})
-    values = {"truth.shifts.z": [0.0, 0.3], "design.horizon": [2.0, 5.0], "design.x0": [1.0]}
-    run(design=design, grid={"truth.shifts.z": [0.0]})
+    values = {"truth.shifts.z": [0.0, 0.3], "design.horizon": [2.0, 5.0, 90.0], "design.x0": [1.0]}
+    run(design=design, grid={"truth.shifts.z": [0.0], "design.horizon": [1.0, 3.0]})
     with jax.log_compiles():
         run(design=design, grid=values | {"covariates.z.values": [[[2.0], [3.0]]]})
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
@@ -186,7 +187,9 @@ def test_a_folder_resumes_and_takes_further_cells_and_models(tmp_path, meter, bl
     assert {p: c[0] for p, c in contents(tmp_path).items()} == {p: c[0] for p, c in before.items()}
 
 
-@pytest.mark.parametrize("axes", [None, GRID, {"design.horizon": [1.0, 4.0]}])
+@pytest.mark.parametrize(
+    "axes", [None, GRID, pytest.param({"design.horizon": [1.0, 4.0]}, marks=pytest.mark.slow)]
+)
 def test_a_folder_loads_without_running_or_writing(tmp_path, monkeypatch, blank_plots, axes):
     run(out=tmp_path, grid=axes, models=MODELS[:1], n=[1, 5])
     result, before = run(out=tmp_path, grid=axes), contents(tmp_path)
@@ -261,6 +264,13 @@ def test_one_simulation_serves_every_horizon(tmp_path, meter, blank_plots, diffu
 
 
 @pytest.mark.slow
+def test_a_drift_with_knots_from_the_data_keeps_each_horizons_own():
+    study = {"models": [sb.Model("piecewise:2", prior="normal:0,1")], "n": [20], "replicates": 1}
+    found = run(grid={"design.horizon": [1.0, 4.0]}, **study)[0]
+    assert found[0].log_in == pytest.approx(run(**study)[0].log_in, abs=1e-8)
+
+
+@pytest.mark.slow
 def test_a_path_that_explodes_late_spares_the_shorter_horizons():
     design, truth = sb.Design(step=0.25, x0=[0.0] * 300 + [1e140]), sb.Truth("linear", [0, 4.0])
     axes = {"design.horizon": [1.0, 15.0, 20.0]}
@@ -306,6 +316,7 @@ covariates = "z"
 """
 
 
+@pytest.mark.slow
 def test_a_models_own_transform_takes_the_covariate_as_it_is_drawn(tmp_path, blank_plots):
     (file := tmp_path / "own.toml").write_text(OWN)
     study, z = sb.read_study(file), np.tile([-1.0, 0.5, 2.0], 10)
