@@ -51,7 +51,7 @@ def load_sweep(folder: str | os.PathLike[str]) -> Sweep | GridSweep:
     >>> with tempfile.TemporaryDirectory() as out:
     ...     _ = sweep(Design(steps=4), Truth("constant", [1.0]), ["zero"], n=[10], out=out)
     ...     load_sweep(out).to_frame().shape
-    (20, 8)
+    (20, 9)
     """
     path = Path(folder).expanduser()
     manifest = read_manifest(path)
