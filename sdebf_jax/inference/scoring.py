@@ -44,14 +44,13 @@ def score(
         raise ValueError("The paper's prior is centred on a fit, so it needs a panel.")
     check_count(seed, "seed", 0, None)
     estimator: Any = methods.get(method)
+    batched = isinstance(estimator, methods.Auto | methods.Quadrature)
     found = results.failed(Status.NOT_FINITE, (len(summary), len(subsets.multipliers)))
     for models, columns, best in _groups(summary, subsets, prior):
         data, member = np.divmod(np.arange(len(summary) * len(models)), len(models))
         if best == Estimator.EXACT:
             part = results.estimate(np.zeros(len(data)), 0, np.nan, Status.OK, Estimator.EXACT)
-        elif best == Estimator.QUADRATURE and isinstance(
-            estimator, methods.Auto | methods.Quadrature
-        ):
+        elif best == Estimator.QUADRATURE and batched:
             part = _by_quadrature(summary, data, columns.take(member), prior)
         else:
             pairs = [(summary.take(i), columns.take(j)) for i, j in zip(data, member, strict=True)]
@@ -59,12 +58,7 @@ def score(
             # SMC and prior draws fill the cores by themselves.
             spread = isinstance(estimator, methods.Auto | methods.Importance) and len(pairs) > 1
             part = results.stack(list((concurrently if spread else map)(one, pairs)))
-        roundings = np.where(
-            part.estimator == Estimator.QUADRATURE.value, 0.0, 1.0
-        )  # it has its own
-        if not isinstance(prior, priors.Default):  # which takes the columns as they are
-            roundings += _offsets(summary, columns)[member]
-        part.error[:] += roundings * ROUNDING * np.finfo(float).eps * abs(part.value)
+        part.error[:] += _rounding(summary, columns, prior)[member] * abs(part.value)
         results.put(found, (data, models[member]), part)
     return results.held_to(found, getattr(estimator, "limit", math.inf))
 
@@ -175,10 +169,11 @@ def _by_method(
     return results.estimate(*method(key, model.likelihood, model.prior))
 
 
-def _offsets(summary: Summary, columns: Columns) -> np.ndarray:
-    """For each model, the largest (mean / sd)^2 of its columns, which multiplies rounding."""
+def _rounding(summary: Summary, columns: Columns, prior: Resolvable) -> np.ndarray:
+    """Each model's relative error. Explicit priors lose more on columns far from zero."""
     offsets = np.concatenate([[0], (summary.centre / summary.scale) ** 2, [0]])
-    return offsets[np.concatenate(columns, axis=1)].max(axis=1, initial=0)
+    largest = offsets[np.concatenate(columns, axis=1)].max(axis=1, initial=0)
+    return ROUNDING * np.finfo(float).eps * (1 + largest * isinstance(prior, priors.Each))
 
 
 @jax.jit
