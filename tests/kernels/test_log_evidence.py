@@ -143,9 +143,8 @@ def test_the_memory_of_prior_draws_does_not_follow_their_number():
 
 @jax.enable_x64(True)
 def test_a_batch_gives_the_fine_rule_to_those_that_need_it():
-    """Twin peaks along a ray, in a batch that is no multiple of the number taken at a time."""
-    u = 1e8 * np.linspace(-0.3, 0.25, 19).reshape(-1, 1, 1)
-    V = np.full((1, 1, 1, 1), 1e8)
-    found = jax.vmap(lambda u: log_evidence(Statistics(u, V), 1.0, 0.01))(u)
-    assert found.reliable.all()
-    np.testing.assert_allclose(found.value, [expected(one, V, 1, 0.01) for one in u], 0, 1e-3)
+    """The usual rule errs by over 2e-4 near u = 0. The batch is no multiple of its pieces."""
+    u, V = np.linspace(-900, 900, 19).reshape(-1, 1, 1), np.full((1, 1, 1, 1), 1e4)
+    found = jax.vmap(lambda u: log_evidence(Statistics(u, V), 1.0, 30.0))(u)
+    assert found.reliable.all() and found.error.max() < 2e-4
+    np.testing.assert_allclose(found.value, [expected(one, V, 1, 30) for one in u], 0, 2e-4)
