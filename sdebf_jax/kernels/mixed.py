@@ -27,7 +27,7 @@ from sdebf_jax.kernels.elementary import log
 from sdebf_jax.kernels.filter import Belief, Innovation, advance, observe, restart
 from sdebf_jax.kernels.interfaces import Params
 
-BETWEEN, SEEN, RESTART = 0.0, 1.0, 2.0  # how a step ends: see `Step.ending`
+BETWEEN, SEEN, RESTART, GIVEN = 0.0, 1.0, 2.0, 3.0  # how a step ends: see `Step.ending`
 
 
 class Nuisance(NamedTuple):
@@ -53,7 +53,7 @@ class Step(NamedTuple):
     time: Any  # at which the drift is taken
     sigma: Any  # a known factor of sigma
     y: Any  # the reading at its end
-    ending: Any  # BETWEEN readings, at one that is SEEN and scored, or at a RESTART from one
+    ending: Any  # BETWEEN readings, at one that is SEEN and scored or only GIVEN, or at a RESTART
     g: Any  # (p,): the covariates, which hold over the step
 
 
@@ -288,7 +288,9 @@ class Mixed:
             return value
 
         belief = advance(belief, drift, phi, variance, step.dt, self.form.exact, level != "added")
-        belief, innovation = observe(_kept(belief), step.y, rest.error, step.ending == SEEN)
+        scored = step.ending == SEEN
+        belief, (v, S) = observe(_kept(belief), step.y, rest.error, scored | (step.ending == GIVEN))
+        innovation = Innovation(jnp.where(scored, v, 0), jnp.where(scored, S, 1))
         return restart(belief, step.y, rest.error, step.ending == RESTART), innovation
 
     def _rate(self, beta: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """One drift under the allowances: its parameters theta, and the default prior of each."""
 
+import copy
 import functools
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.mixed import Form
 from sdebf_jax.mixed.laws import Logistic
 from sdebf_jax.mixed.placing import place
-from sdebf_jax.mixed.readings import Teams
+from sdebf_jax.mixed.readings import Readings, Teams
 from sdebf_jax.mixed.setting import Setting
 from sdebf_jax.model import priors
 from sdebf_jax.model.allowances import AUTO
@@ -71,6 +72,12 @@ class Family:
 
     def __len__(self) -> int:
         return len(self.held)
+
+    def on(self, readings: Readings) -> "Family":
+        """The same parameters and prior, for other readings that are measured alike."""
+        other = copy.copy(self)
+        other.readings, other._teams = readings, {}
+        return other
 
     @property
     def multiplied(self) -> bool:

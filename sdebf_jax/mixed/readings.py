@@ -166,7 +166,7 @@ class Readings:
         y = block.x[source] + np.where(part < 0, 0, block.dx[source])
         sigma = block.sigma[source] if known_sigma else np.ones(len(source))
 
-        order, width = np.argsort(-lengths, kind="stable"), _width(lengths)
+        order, width = np.argsort(-lengths, kind="stable"), self.width(lengths)
         seats, longest = np.argsort(order), lengths[order][::width]
         room = max(2 ** math.ceil(math.log2(len(longest))), 4)
         bounds = np.cumsum(np.pad(longest, (1, room - len(longest))))
@@ -181,6 +181,13 @@ class Readings:
         last = np.cumsum(counts) - 1
         return Teams(steps, bounds, len(longest), seats, (place[last], lane[last]))
 
+    def width(self, lengths: np.ndarray) -> int:
+        """The widest teams that need little padding."""
+        widest, *others = CPU_WIDTHS if on_cpu() else GPU_WIDTHS
+        widths = [widest, *others] if len(lengths) >= FEWEST_WIDE_TEAMS * widest else others
+        ordered, most = np.sort(lengths)[::-1], MOST_PADDING * lengths.sum()
+        return next(width for width in widths if width * ordered[::width].sum() <= most)
+
 
 def _contrasts(indicators: np.ndarray, x: np.ndarray) -> np.ndarray:
     """What whitens a category's indicators (levels - 1, m), whatever its levels are called.
@@ -192,11 +199,3 @@ def _contrasts(indicators: np.ndarray, x: np.ndarray) -> np.ndarray:
     kept = np.argsort(every @ x / every.sum(axis=1), kind="stable")[1:]
     values, vectors = np.linalg.eigh(np.cov(every[kept], bias=True))
     return vectors / np.sqrt(values) @ vectors.T @ np.vstack([-np.ones(count), np.eye(count)])[kept]
-
-
-def _width(lengths: np.ndarray) -> int:
-    """The widest teams that need little padding."""
-    widest, *others = CPU_WIDTHS if on_cpu() else GPU_WIDTHS
-    widths = [widest, *others] if len(lengths) >= FEWEST_WIDE_TEAMS * widest else others
-    ordered, most = np.sort(lengths)[::-1], MOST_PADDING * lengths.sum()
-    return next(width for width in widths if width * ordered[::width].sum() <= most)

@@ -212,13 +212,13 @@ def _comparisons(result: Sweep) -> TextTable:
 
 def _closest(limit: Limit) -> list[tuple[str, str]]:
     """Each coefficient's name, and its value with its error."""
-    xi, shifts, beta = limit.closest
+    xi, shifts, beta, allowances = limit.closest
     names = [*xi, *(f"shift:{name}" for name in shifts), *(f"b{k}" for k in range(len(beta)))]
     values, errors = (
-        [*part.xi.values(), *part.shifts.values(), *part.beta]
+        [*part.xi.values(), *part.shifts.values(), *part.beta, *part.allowances.values()]
         for part in (limit.closest, limit.closest_error)
     )
-    return list(zip(names, map(_with_error, values, errors), strict=True))
+    return list(zip([*names, *allowances], map(_with_error, values, errors), strict=True))
 
 
 def _decimals(value: float, error: float) -> int:

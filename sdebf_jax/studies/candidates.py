@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from sdebf_jax.inference.joint import check_names
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.model import priors
+from sdebf_jax.model.allowances import AUTO, OWN, PAPER
 from sdebf_jax.model.bases import Basis, Curve, evaluate
 from sdebf_jax.model.design import INTERCEPT, Design, Truth
 from sdebf_jax.model.drifts import Drift
@@ -19,6 +20,9 @@ from sdebf_jax.runtime import float64
 from sdebf_jax.studies.denominator import is_exact
 from sdebf_jax.studies.stream import pilot
 from sdebf_jax.wording import find
+
+if TYPE_CHECKING:
+    from sdebf_jax.studies.filtering import Filtering
 
 CELLS = 48  # of a non-linear drift's table, which cannot be refined once the paths are gone
 MARGIN = 1.5  # room in a table for the states that a pilot is too small to reach
@@ -64,8 +68,11 @@ def checked(design: Design, models: Candidate | Sequence[Candidate]) -> tuple[Mo
     for model in found:
         if names.count(model.name) > 1:
             raise ValueError(f"Two models are named {model.name!r}. Give each its own name.")
-        for name in model.columns:
+        responses = [name for name, _ in model.random or () if name not in (AUTO, *OWN)]
+        for name in (*model.columns, *model.sigma_covariates):
             find(name, design.names, "covariate")
+        for name in responses:
+            find(name, (*OWN, *design.names), "random effect")
         if model.diffusion is not None:
             raise ValueError(
                 f"Model {model.name!r} has its own diffusion. In a study every model has the "
@@ -74,6 +81,11 @@ def checked(design: Design, models: Candidate | Sequence[Candidate]) -> tuple[Mo
         as_recorded(design, [model])
         methods.get(model.method or "auto", model.draws)
     return found
+
+
+def is_filtered(model: Model) -> bool:
+    """Whether it has allowances or a timed drift, and so no sufficient statistics."""
+    return model.drift.timed or model.allowances(sigma_column=True) != PAPER
 
 
 def as_recorded(design: Design, models: Sequence[Model]) -> Design:
@@ -119,6 +131,7 @@ class Candidates:
     states: np.ndarray  # a few of those that the drifts were placed on, the extremes among them
     anchored: np.ndarray | None = None  # (p,) bool, as in `Summary`
     exact: bool = True  # whether they are compared with the truth's very density of the data
+    filtered: dict[int, "Filtering"] = dataclasses.field(default_factory=dict)  # by position
 
     @classmethod
     def place(
@@ -131,7 +144,12 @@ class Candidates:
                 raise ValueError(
                     f"A model's transform of {name!r} is not finite on all its values."
                 )
-        return dataclasses.replace(placed, exact=is_exact(design, truth))
+        filtered = {}
+        for i in (i for i, model in enumerate(models) if is_filtered(model)):
+            from sdebf_jax.studies.filtering import Filtering  # plain studies need not import it
+
+            filtered[i] = Filtering(design, truth, models[i], seed)
+        return dataclasses.replace(placed, exact=is_exact(design, truth), filtered=filtered)
 
     @classmethod
     def on_states(
@@ -143,14 +161,15 @@ class Candidates:
         scale: np.ndarray,
     ) -> "Candidates":
         """Placed on a sample of states, with the covariates' centres and scales."""
-        drifts = tuple(dict.fromkeys(model.drift for model in models))
-        shifted = {model.drift for model in models if model.shifts}
+        plain = [model for model in models if not is_filtered(model)]
+        drifts = tuple(dict.fromkeys(model.drift for model in plain))
+        shifted = {model.drift for model in plain if model.shifts}
         placed = tuple(drift.place(states, drift in shifted, CELLS, MARGIN) for drift in drifts)
         for drift, basis in zip(drifts, placed, strict=True):
             _refuse_undefined(drift, basis, states)
         few = np.quantile(states, np.linspace(0, 1, _FEW_STATES))
         candidates = cls(models, names, drifts, placed, centre, scale, few)
-        for model in models:
+        for model in plain:
             check_names(model.prior, [candidates.summary(model)])
         return candidates
 
@@ -197,6 +216,9 @@ class Candidates:
 
     def groups(self) -> list[tuple[int, ...]]:
         """The positions of models that share a drift, a prior and a method: they go together."""
-        kinds = [(m.drift, m.prior, bool(m.shifts), m.method, m.draws) for m in self.models]
+        kinds = [
+            i if is_filtered(m) else (m.drift, m.prior, bool(m.shifts), m.method, m.draws)
+            for i, m in enumerate(self.models)
+        ]
         first = [kinds.index(kind) for kind in kinds]
         return [tuple(i for i, j in enumerate(first) if j == head) for head in dict.fromkeys(first)]

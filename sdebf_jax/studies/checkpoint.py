@@ -53,6 +53,7 @@ _ESTIMATORS = {
 }
 _EXPLODED, _FAILED = "exploded", "failed: "
 _FRAME, _SCORES = "frame", "scores of models {} by {}"
+_CLOSEST = "closest "  # only a study of models with allowances has such sections
 _SCORING = re.compile(_SCORES.format(r"(\[\d+(?:, \d+)*\])", "(.*)"), re.DOTALL)
 
 FAILURES = (Status.UNDEFINED_DRIFT, Status.COLLINEAR_DRIFT, Status.REFUSED)
@@ -79,12 +80,14 @@ class Checkpoint:
         sums: Ledgers of `Sums`, for each of `simulator.KINDS` that has been run.
         evidences: Ledgers of `LogEvidence` (data sets, models).
         refusals: The reason behind each ledger's `Status.REFUSED`.
+        closest: The text of a `Closest` for each model with allowances, by `limit.sample_key`.
     """
 
     candidates: Candidates
     sums: dict[str, Ledger] = dataclasses.field(default_factory=dict)
     evidences: dict[Scoring, Ledger] = dataclasses.field(default_factory=dict)
     refusals: dict[Scoring, str] = dataclasses.field(default_factory=dict)
+    closest: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def scorings(self, method: Method) -> list[Scoring]:
         """The names of the ledgers of all the models' evidences, by their own method or this."""
@@ -118,6 +121,7 @@ class Checkpoint:
             labels = np.char.encode(self.labels(scoring, found).astype(str), "utf-8")
             name = _SCORES.format(list(scoring.models), scoring.method)
             sections[name] = key, found.value, found.error, found.reliable, labels, found.ess
+        sections |= {_CLOSEST + key: np.array([t.encode()]) for key, t in self.closest.items()}
         arrays: dict[str, Any] = {
             f"{name}/{position}": array
             for name, section in sections.items()
@@ -146,6 +150,8 @@ class Checkpoint:
                 raise ValueError(f"The checkpoint's {name!r} is not a ledger.")
             if name in KINDS:
                 checkpoint.sums[name] = _rebuilt(sums, arrays)
+            elif name.startswith(_CLOSEST):
+                checkpoint.closest[name.removeprefix(_CLOSEST)] = bytes(arrays[0][0]).decode()
             elif match := _SCORING.fullmatch(name):
                 checkpoint._read_evidences(Scoring(tuple(json.loads(match[1])), match[2]), arrays)
             else:

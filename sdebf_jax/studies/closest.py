@@ -5,6 +5,8 @@ So the closest drift is a maximum likelihood fit to them, within the support of 
 """
 
 import dataclasses
+import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -48,11 +50,14 @@ class Closest(NamedTuple):
     xi: dict[str, np.ndarray]
     shifts: dict[str, np.ndarray]
     beta: np.ndarray  # (1 + batches, size)
-    table_error: float = 0.0
+    allowances: Mapping[str, np.ndarray] = {}  # by their names among a fit's estimates
+    numerical_error: float = 0.0  # in the divergence: a table's, or that of nodes and steps
     dimension: int = 0  # the model's number of identified parameters
     regular: bool = True  # whether all of them are identified at the closest drift too
     settled: bool = True  # whether the search ended at a minimum
     box: bool = True  # whether the prior's support is the box that was searched
+    paths: int = 0  # those of its own sample, if the model has allowances
+    failure: str = ""  # why such a model has no divergence
 
     @classmethod
     def unknown(cls, model: Model, batches: int) -> "Closest":
@@ -62,6 +67,17 @@ class Closest(NamedTuple):
         return cls(
             blank, xi, dict.fromkeys(shifts, blank), np.outer(blank, range(model.drift.size))
         )
+
+    def to_text(self) -> str:
+        """JSON, which keeps every number exactly."""
+        return json.dumps(self._asdict(), default=np.ndarray.tolist)
+
+    @classmethod
+    def from_text(cls, text: str) -> "Closest":
+        def with_arrays(fields: dict) -> dict:
+            return {k: np.array(v, float) if isinstance(v, list) else v for k, v in fields.items()}
+
+        return cls(**json.loads(text, object_hook=with_arrays))
 
 
 class _Search(NamedTuple):
@@ -123,7 +139,7 @@ def closest(
     return Closest(
         divergence * unit,
         *_coefficients(candidates, model, best, moves),
-        table_error=error * unit,
+        numerical_error=error * unit,
         dimension=dimension,
         regular=bool(settled and _rank(_snapped(best, bounds, tolerance), bounds) >= dimension),
         settled=bool(settled),

@@ -104,6 +104,7 @@ def _batches(
 ) -> Generator[Ledger, None, None]:
     """The evidences of the data sets under `key`, which the processes share out."""
     size, count, sampled = _FIRST_BATCH, jax.process_count(), True
+    filtered = scoring.models[0] in checkpoint.candidates.filtered
     many = len(key) * len(scoring.models) >= _WORTH_A_GPU * count
     while len(key):
         batch, key = np.split(key, [size * count])
@@ -115,7 +116,7 @@ def _batches(
             checkpoint.refusals[scoring] = next(filter(None, reasons), b"").decode()
         yield Ledger(batch, found)
         advance(found.value.size)
-        sampled = np.isfinite(found.ess).any()
+        sampled = filtered or np.isfinite(found.ess).any()
         size = _SAMPLED_BATCH if sampled else min(_GROWTH * size, _LARGEST_BATCH)
 
 
@@ -125,11 +126,17 @@ def _scored(
     """(len(key), models). Models that do not suit the method leave the others to be scored."""
     candidates, sums = checkpoint.candidates, checkpoint.sums["data"].get(key)
     model, subsets = candidates.models[scoring.models[0]], candidates.subsets(scoring.models)
+    filtering, (replicate, n) = candidates.filtered.get(scoring.models[0]), unpack(key)
     found = results.failed(Status.EXPLODED, (len(key), len(scoring.models)))
-    if len(sound := np.flatnonzero(sums.exploded == 0)):
-        summary = candidates.summary(model, sums, unpack(key)[1]).take(sound)
+    sound = np.flatnonzero(sums.exploded == 0)
+    for rows in sound if filtering else [sound] if len(sound) else []:
         try:
-            results.put(found, sound, score(summary, subsets, model.prior, method, seed))
+            if filtering:
+                scored = filtering.evidence(int(replicate[rows]), int(n[rows]), method)
+            else:
+                summary = candidates.summary(model, sums, n).take(rows)
+                scored = score(summary, subsets, model.prior, method, seed)
+            results.put(found, rows, scored)
         except ValueError as error:
-            found.status[sound], checkpoint.refusals[scoring] = Status.REFUSED, str(error)
+            found.status[rows], checkpoint.refusals[scoring] = Status.REFUSED, str(error)
     return found

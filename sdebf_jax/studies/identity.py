@@ -165,7 +165,7 @@ def functions_of(design: Design, truth: Truth, models: Sequence[Model]) -> dict[
             covariate = find(name, design.names, "covariate")
             found[f"models[{i}].transforms.{name}"] = Function(jax.vmap(g), covariate, _formula(g))
         if model.drift._source is not None:
-            found[f"models[{i}].drift"] = Function(_family(model.drift), None)
+            found[f"models[{i}].drift"] = Function(_family(model.drift, design.span()), None)
     return found
 
 
@@ -221,13 +221,15 @@ def _formula(function: Any) -> str | None:
     return function.text if isinstance(function, Formula) else None
 
 
-def _family(drift: Drift) -> Callable[[Any], Any]:
+def _family(drift: Drift, span: tuple[float, float]) -> Callable[[Any], Any]:
     """b(x; beta) for coefficients of either sign, and as the default prior sees it."""
 
     def evaluate(x: Any) -> Any:
         beta = _some_beta(drift)
-        values = [drift.function()(x, beta), drift.function()(x, -2 * beta[::-1])]
-        if not drift.linear and isinstance(curve := drift.place(np.asarray(x)), Curve):
+        values = [_at(drift, x, beta, span), _at(drift, x, -2 * beta[::-1], span)]
+        if not (drift.linear or drift.timed) and isinstance(
+            curve := drift.place(np.asarray(x)), Curve
+        ):
             values.append(curve.standard(x, beta))
         return np.concatenate(values)
 

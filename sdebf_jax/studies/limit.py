@@ -2,26 +2,34 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from sdebf_jax.counts import check_count
+from sdebf_jax.counts import LARGEST, check_count
 from sdebf_jax.display import Displayed
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.studies.candidates import Candidates, as_recorded, checked
+from sdebf_jax.progress import stage
+from sdebf_jax.runtime import accelerated
+from sdebf_jax.studies.candidates import Candidates, as_recorded, checked, is_filtered
 from sdebf_jax.studies.closest import Closest, closest
+from sdebf_jax.studies.processes import exchange
 from sdebf_jax.studies.rates import jackknife_error
-from sdebf_jax.studies.simulator import Simulator
-from sdebf_jax.studies.stream import segments
+from sdebf_jax.studies.simulate import count_rows
+from sdebf_jax.studies.simulator import KINDS, Simulator
+from sdebf_jax.studies.stream import segments, total
 
 BATCHES = 32
 STEP_TOLERANCE = 0.01  # share of delta by which halving the step may move it unremarked
 _LONGEST_CYCLE = 2**15
+_SAMPLE = LARGEST  # the replicate behind the deltas of models with allowances; no sweep reaches it
+_SAMPLE_READINGS = 2**18  # in that sample, by default
+_DISTINCT = 3.0  # standard errors, within which such a delta is taken to be 0
 _APPROXIMATE = Notice(
     "approximate-truth",
     "The truth's density of these readings has no closed form, so a filter's approximation to it "
@@ -35,11 +43,13 @@ class Coefficients(NamedTuple):
     """A drift's coefficients, in the units of the design.
 
     The shift "intercept" is the constant that the default prior gives to a model with shifts.
+    `allowances` has such estimates of a fit as "sd:level" and "measurement_error".
     """
 
     xi: dict[str, float]
     shifts: dict[str, float]
     beta: np.ndarray
+    allowances: Mapping[str, float] = {}
 
 
 class StepCheck(NamedTuple):
@@ -56,6 +66,7 @@ class Limit(Displayed):
     Attributes:
         name: The model's name.
         delta: In nats per individual. It is exactly 0 if the prior's support holds the truth.
+            For a model with allowances, it is 0 if the sample cannot tell it from 0.
         delta_error: Its Monte Carlo standard error, at the design's time step.
         closest: Where the minimum lies, scaled so that the intercept is 1 if that gives the same
             drift. This scaling may leave the prior's support.
@@ -113,8 +124,8 @@ def kl_rate(
     A jackknife over 32 batches of paths gives the error, and removes the bias of order 1 / paths
     that the minimum of an average has.
 
-    For imperfect data, K is the divergence of the model's Euler density of the readings from the
-    truth's density of them.
+    For imperfect data, K is the divergence of the model's density of the readings from the truth's
+    density of them. A model with allowances is fitted by maximum likelihood to one large sample.
 
     Args:
         design: The experiment.
@@ -122,7 +133,8 @@ def kl_rate(
         model: The candidate, or the name of its drift. A `Truth` is one theta, and then delta is
             K(truth, theta).
         seed: Fixes the paths, and with them any shared covariate.
-        paths: The least number of individuals. By default 100,000, or fewer if they are long.
+        paths: The least number of individuals. By default 100,000, or fewer if they are long or
+            the model has allowances.
         step_check: Also halve the time step, and report how far delta moves.
         chunk: Most individuals that a device takes at a time.
         devices: The local devices to use, by default all.
@@ -146,8 +158,13 @@ def kl_rate(
     simulator = Simulator(design, truth, seed, chunk, devices, progress)
     size = batch_size(design, usual_paths(design) if paths is None else paths)
     spans = segments(range(BATCHES), [size])
-    runs = [simulator.sums(candidates, kind, spans) for kind in kinds(step_check)]
-    (limit,) = limits(candidates, truth, runs, size)
+    if candidates.filtered:
+        size = sample_size(candidates, 0, design, paths)
+        found = [on_sample(candidates, 0, simulator, kind, size) for kind in kinds(step_check)]
+        (limit,) = limits(candidates, truth, [], size, {0: found})
+    else:
+        runs = [simulator.sums(candidates, kind, spans) for kind in kinds(step_check)]
+        (limit,) = limits(candidates, truth, runs, size, {})
     if math.isnan(limit.delta):
         raise ValueError(limit.warnings[0].message)
     return limit
@@ -168,9 +185,66 @@ def kinds(step_check: bool) -> tuple[str, ...]:
     return ("expected", "halved") if step_check else ("expected",)
 
 
-def limits(candidates: Candidates, truth: Truth, runs: list[Sums], size: int) -> list[Limit]:
-    """The limit of each candidate, from each kind's sums (BATCHES,) over `size` individuals."""
-    return [_limit(candidates, truth, model, runs, size) for model in candidates.models]
+def sample_size(candidates: Candidates, model: int, design: Design, paths: int | None) -> int:
+    """`batch_size` for the model with allowances at this position, if memory holds its sample."""
+    filtering, readings = candidates.filtered[model], count_rows(design, BATCHES) // BATCHES
+    usual = max(min(_SAMPLE_READINGS // readings, filtering.most_individuals // 2), 1)
+    size = batch_size(design, usual if paths is None else paths)
+    filtering.refuse_if_too_large(BATCHES * size, "the number of paths for delta")
+    return size
+
+
+def sample_key(model: int, kind: str, size: int | str = "") -> str:
+    """The name under which a checkpoint keeps the result of `on_sample`."""
+    return f"of model {model}, {kind}, in batches of {size}"
+
+
+def on_sample(
+    candidates: Candidates, model: int, simulator: Simulator, kind: str, size: int
+) -> str:
+    """The text of the `Closest` of a model with allowances. Process 0's serves every process."""
+    from sdebf_jax.studies import sample_closest  # plain studies need not import the filter
+
+    halved, spans = kind == "halved", segments([_SAMPLE], size * np.arange(1, BATCHES + 1))
+    design, truth, seed, text = simulator.design, simulator.truth, simulator.seed, ""
+    options = {"seed": seed, "halved": halved, "devices": simulator.devices}
+    frame = {"centre": candidates.centre, "scale": candidates.scale}
+    log_truth = total(design, truth, candidates.placed, spans, **options, **frame).log_likelihood
+    if jax.process_index() == 0:
+        filtering = candidates.filtered[model]
+        try:
+            with stage(KINDS[kind], 1, None, simulator.progress), accelerated(False):
+                found = sample_closest.closest(filtering, _SAMPLE, size, halved, log_truth)
+        except ValueError as error:
+            found = Closest.unknown(candidates.models[model], BATCHES)._replace(failure=str(error))
+        text = found.to_text()
+    return exchange(text.encode())[0].decode()
+
+
+def limits(
+    candidates: Candidates, truth: Truth, runs: list[Sums], size: int, sampled: dict[int, list[str]]
+) -> list[Limit]:
+    """The limit of each candidate.
+
+    Args:
+        candidates: The models.
+        truth: Its beta is a start for the searches.
+        runs: Each kind's sums (BATCHES,).
+        size: The individuals in each of those batches.
+        sampled: By position, each kind's result of `on_sample` for the models with allowances.
+    """
+    exploded, found = max((int(sums.exploded.sum()) for sums in runs), default=0), []
+    for i, model in enumerate(candidates.models):
+        if is_filtered(model):
+            each = list(map(Closest.from_text, sampled[i]))
+        elif exploded:
+            each = [Closest.unknown(model, BATCHES)]
+        else:
+            each = [closest(candidates, model, truth, sums, size) for sums in runs]
+        found.append(
+            _limit(model, each, exploded, each[0].paths or BATCHES * size, candidates.exact)
+        )
+    return found
 
 
 def _cycle(design: Design) -> int:
@@ -184,39 +258,34 @@ def _cycle(design: Design) -> int:
     return common if common <= _LONGEST_CYCLE else max(lengths)
 
 
-def _limit(
-    candidates: Candidates, truth: Truth, model: Model, runs: list[Sums], size: int
-) -> Limit:
-    exploded = max(int(sums.exploded.sum()) for sums in runs)
-    if exploded:
-        found = [Closest.unknown(model, BATCHES)]
-    else:
-        found = [closest(candidates, model, truth, sums, size) for sums in runs]
+def _limit(model: Model, found: list[Closest], exploded: int, paths: int, exact: bool) -> Limit:
     best = found[0]
     delta, error = _corrected(best.divergence)
+    error = math.hypot(error, best.numerical_error, 1e-13 * delta)
+    if is_filtered(model) and min(abs(delta), abs(best.divergence[0])) <= _DISTINCT * error:
+        delta, error = 0.0, math.hypot(error, delta)
     delta = float(best.divergence[0]) if delta < 0 else delta
     check = StepCheck(*_corrected(found[1].divergence - best.divergence)) if found[1:] else None
-
-    notices = _warnings(model.name, best, check, exploded, BATCHES * size)
+    notices = _warnings(model.name, best, delta, check, exploded, paths)
 
     def coefficients(summarise: Any) -> Coefficients:
-        xi, shifts = (
+        xi, shifts, allowances = (
             {name: float(summarise(values)) for name, values in block.items()}
-            for block in (best.xi, best.shifts)
+            for block in (best.xi, best.shifts, best.allowances)
         )
-        return Coefficients(xi, shifts, summarise(best.beta))
+        return Coefficients(xi, shifts, summarise(best.beta), allowances)
 
     return Limit(
         name=model.name,
         delta=delta,
-        delta_error=math.hypot(error, best.table_error, 1e-13 * delta),
+        delta_error=error,
         closest=coefficients(lambda block: block[0]),
         closest_error=coefficients(lambda block: jackknife_error(block[1:])),
         dimension=best.dimension,
         regular=best.regular,
-        paths=BATCHES * size,
+        paths=paths,
         step_check=check,
-        warnings=tuple(notices if candidates.exact else [*notices, _APPROXIMATE]),
+        warnings=tuple(notices if exact else [*notices, _APPROXIMATE]),
         jackknife=best.divergence[1:],
     )
 
@@ -228,10 +297,11 @@ def _corrected(values: np.ndarray) -> tuple[float, float]:
 
 
 def _warnings(
-    name: str, found: Closest, check: StepCheck | None, exploded: int, paths: int
+    name: str, found: Closest, delta: float, check: StepCheck | None, exploded: int, paths: int
 ) -> list[Notice]:
-    delta = found.divergence[0]
-    if exploded:
+    if found.failure:
+        return [Notice("no-delta", f"Model {name!r} has no delta. {found.failure}")]
+    if exploded and np.isnan(delta):
         message = (
             f"{exploded:,} of the {paths:,} paths simulated for delta exploded, so delta is not "
             "known. Take more steps or a shorter horizon, or check where each drift is finite."

@@ -11,6 +11,7 @@ import numpy as np
 
 from sdebf_jax import output_files as files
 from sdebf_jax.model import priors
+from sdebf_jax.model.allowances import PAPER
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
@@ -109,7 +110,8 @@ def _limit(stored: dict[str, Any], position: int) -> Limit:
 
     def coefficients(blocks: dict[str, Any]) -> Coefficients:
         xi, shifts = ({k: number(v) for k, v in blocks[name].items()} for name in ("xi", "shifts"))
-        return Coefficients(xi, shifts, number(blocks["beta"]))
+        allowances = {k: number(v) for k, v in blocks.get("allowances", {}).items()}
+        return Coefficients(xi, shifts, number(blocks["beta"]), allowances)
 
     delta, error = (float(number(stored[key])) for key in ("delta", "delta_error"))
     # Version 0.1.0 kept no jackknife. Orthogonal waves stand for errors that are independent.
@@ -181,7 +183,14 @@ def _limits(manifest: dict[str, Any], content: bytes) -> list[Limit]:
     size = int(sizes[counts == limit.BATCHES][-1])
     beta = manifest["truth"]["beta"]  # only a start for the search
     truth = Truth(f"poly:{len(beta) - 1}" if beta else "zero", beta)
-    return limit.limits(candidates, truth, [expected.get(keys(limit.BATCHES, [size])[:, 0])], size)
+    sampled = {
+        i: [text]
+        for i in range(len(models))
+        for key, text in checkpoint.closest.items()
+        if key.startswith(limit.sample_key(i, "expected"))
+    }
+    runs = [expected.get(keys(limit.BATCHES, [size])[:, 0])]
+    return limit.limits(candidates, truth, runs, size, sampled)
 
 
 def _model(stored: dict[str, Any]) -> Model:
@@ -198,4 +207,5 @@ def _model(stored: dict[str, Any]) -> Model:
     (described,) = describe(Design(), Truth("zero"), [model], 0)["models"]
     if difference(stored["drift"], described["drift"]):
         raise ValueError("The drift is a Python function that has a built-in one's name.")
-    return dataclasses.replace(model, prior=prior, name=stored["name"])
+    allowances = {name: stored[name] for name in vars(PAPER).keys() & stored.keys()}
+    return dataclasses.replace(model, prior=prior, name=stored["name"], **allowances)

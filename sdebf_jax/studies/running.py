@@ -48,6 +48,9 @@ class Request:
 
     def refuse_if_too_large(self, candidates: Candidates, evidences: int) -> None:
         """The sums of one part are held at a time, with this many evidences for each data set."""
+        for i, filtering in candidates.filtered.items():
+            filtering.refuse_if_too_large(int(self.n[-1]), "the largest n")
+            limit.sample_size(candidates, i, filtering.design, self.delta_paths)
         q, numbers = 1 + len(candidates.names), 4 + _PER_EVIDENCE * evidences
         for drift in candidates.placed:
             if isinstance(drift, Basis):
@@ -87,11 +90,15 @@ def _finish(
 ) -> Findings:
     """Compute what the checkpoint lacks, and save it in the folder."""
     n, replicates, method = request.n, request.replicates, request.method
-    size, runs = request.batch_size(simulator.design), []
-    for kind in limit.kinds(request.step_check):
+    size, kinds, runs = request.batch_size(simulator.design), limit.kinds(request.step_check), []
+    for kind in kinds:
         batches = extend_sums(checkpoint, folder, simulator, kind, limit.BATCHES, [size])
         runs.append(jax.tree.map(lambda a: a[:, 0], batches))
-    limits = limit.limits(checkpoint.candidates, simulator.truth, runs, size)
+    sampled = {
+        i: [_on_sample(request, simulator, checkpoint, i, kind) for kind in kinds]
+        for i in checkpoint.candidates.filtered
+    }
+    limits = limit.limits(checkpoint.candidates, simulator.truth, runs, size, sampled)
 
     sums = extend_sums(checkpoint, folder, simulator, "data", replicates, n.tolist())
     key, table = keys(replicates, n), None
@@ -109,6 +116,17 @@ def _finish(
     warnings = list(sweep_warnings(values, failures, sums, checkpoint.candidates))
     ran_on = folder.ran_on(simulator.ran_on) if folder else simulator.ran_on
     return Findings(values, failures, sums.exploded, warnings, table, ran_on)
+
+
+def _on_sample(
+    request: Request, simulator: Simulator, checkpoint: Checkpoint, model: int, kind: str
+) -> str:
+    size = limit.sample_size(checkpoint.candidates, model, simulator.design, request.delta_paths)
+    if (key := limit.sample_key(model, kind, size)) not in checkpoint.closest:
+        checkpoint.closest[key] = limit.on_sample(
+            checkpoint.candidates, model, simulator, kind, size
+        )
+    return checkpoint.closest[key]
 
 
 def _estimation(

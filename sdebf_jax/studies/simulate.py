@@ -45,7 +45,7 @@ def simulate(design: Design, truth: Truth, n: int, *, seed: int, replicate: int 
     Panel(3 individuals, 153 observations of 'x', time 0 to 1, known sigma)
     """
     n, replicate = check_count(n, "n", 1), check_count(replicate, "replicate", 0)
-    panel, reflections = _individuals(design, build_system(design, truth, seed), replicate, 0, n)
+    panel, reflections = individuals(design, build_system(design, truth, seed), replicate, 0, n)
     _warn_of(reflections)
     return panel
 
@@ -58,7 +58,7 @@ def in_pieces(
     system, reflections = build_system(design, truth, seed), 0
     size = max(PIECE_VALUES * n // (count_rows(design, n) * (4 + len(design.names))), 1)
     for start in range(0, n, size):
-        panel, more = _individuals(design, system, replicate, start, min(size, n - start))
+        panel, more = individuals(design, system, replicate, start, min(size, n - start))
         reflections += more
         yield panel
     _warn_of(reflections)
@@ -71,7 +71,7 @@ def count_rows(design: Design, n: int) -> int:
     return n // len(points) * sum(points) + sum(points[: n % len(points)])
 
 
-def _individuals(
+def individuals(
     design: Design, system: System, replicate: int, start: int, n: int
 ) -> tuple[Panel, int]:
     """The n individuals from `start` on, and the number of their steps that were reflected."""
@@ -93,6 +93,8 @@ def _individuals(
         time = functools.partial(
             cycled, np.concatenate([grid[:: design.observe_every] for grid in grids]), rows
         )
+    if len(state) > rows:  # the system halves the steps, and every state is read
+        time = functools.partial(_with_midpoints, time(), offsets)
     panel = Panel(
         ids=np.arange(start, start + n),
         offsets=offsets,
@@ -123,6 +125,12 @@ def _warn_of(reflections: int) -> None:
 
 def _even_times(horizon: np.ndarray, steps: int, every: int) -> np.ndarray:
     return np.outer(horizon, np.linspace(0, 1, steps + 1)[::every]).ravel()
+
+
+def _with_midpoints(time: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """`offsets` are those of the result."""
+    twice = np.repeat(time, 2)
+    return np.delete((twice[:-1] + twice[1:]) / 2, offsets[1:-1] + np.arange(len(offsets) - 2))
 
 
 def _check(names: Sequence[str], individual: np.ndarray, paths: Paths) -> None:

@@ -13,7 +13,7 @@ import pydantic
 from pydantic import Discriminator, Field, Tag
 
 from sdebf_jax.inference.estimators import methods
-from sdebf_jax.model import diffusions, drifts, formula, priors
+from sdebf_jax.model import allowances, diffusions, drifts, formula, priors
 from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import grid
@@ -243,6 +243,18 @@ class _Truth(_Point):
         return truth
 
 
+_ALLOWANCES = ("random", "measurement_error", "transition", "start", "sigma_covariates")
+
+
+def _effects(given: Any) -> allowances.RandomEffects:
+    """In a table, "auto" stands for a standard deviation that is not known."""
+    if isinstance(given, dict):
+        given = {name: None if sd == allowances.AUTO else sd for name, sd in given.items()}
+    elif not all(isinstance(name, str) for name in _listed(given)):
+        raise ValueError(f"Give names, or a table of standard deviations, not {given!r:.60}.")
+    return allowances.random_effects(given)
+
+
 class _Model(_Table):
     at: _Point | None = None
     name: str | None = None
@@ -253,6 +265,11 @@ class _Model(_Table):
     transforms: dict[str, str] = {}
     method: str | None = None
     draws: Annotated[list[_Count], pydantic.BeforeValidator(_listed)] = []
+    random: Annotated[Any, pydantic.AfterValidator(_effects)] = None
+    measurement_error: Annotated[Any, pydantic.AfterValidator(allowances.error_sd)] = None
+    transition: str | None = None
+    start: str | None = None
+    sigma_covariates: _Names = []
 
     def models(self, at: str, names: tuple[str, ...]) -> Iterator[Model]:
         """One for each number of draws."""
@@ -263,6 +280,8 @@ class _Model(_Table):
         with _at(f"{at}.method"):
             method = self.method and find(self.method, methods.METHODS, "method")
         model = self.model(at, names)
+        with _at(at):
+            model = dataclasses.replace(model, **{key: getattr(self, key) for key in _ALLOWANCES})
         for draws in self.draws or (None,):
             name = f"{self.name}, {draws} draws" if self.name and self.draws[1:] else self.name
             yield dataclasses.replace(
@@ -278,7 +297,7 @@ class _Model(_Table):
             drift = drifts.get(self.drift)
         if self.at is not None:
             with _at(f"{at}.at"):
-                if others := self.given("at", "drift", "name"):
+                if others := self.given("at", "drift", "name", *_ALLOWANCES):
                     raise ValueError(
                         f"It fixes every coefficient, so leave out {some(sorted(others))}."
                     )
