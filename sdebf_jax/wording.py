@@ -1,7 +1,8 @@
 """Users' names and counts, as messages and tables quote them."""
 
 import difflib
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 
 
 def fold(name: object) -> str:
@@ -35,6 +36,26 @@ def some(values: Iterable[object], limit: int = 5) -> str:
     """The first few values, quoted for a message."""
     shown = [repr(str(value)[:40]) for value in values]
     return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")
+
+
+def listed(items: Sequence[str]) -> str:
+    """The items as a sentence lists them.
+
+    >>> listed(["a"]), listed(["a", "b", "c"])
+    ('a', 'a, b and c')
+    """
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def figures(value: float, spread: float = math.inf) -> str:
+    """Three significant figures, or more if the value is large beside its spread.
+
+    >>> figures(1234.5), figures(2 / 3), figures(1013.257, spread=8)
+    ('1230', '0.667', '1013.3')
+    """
+    size = abs(value) / spread if spread > 0 else 0
+    digits = 3 + int(math.log10(size)) if 1 < size < math.inf else 3
+    return f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
 
 
 def tally(counts: dict[str, int], noun: str) -> str:

@@ -60,12 +60,7 @@ def fit(data: Panel | Comparable, model: Model | None = None, *, seed: int = 0) 
 
         return mixed_fit(prepared, model, seed)
     best, own = _maximum(prepared, model, seed)
-    coefficients = {
-        **{f"xi:{name}": one for name, one in own.xi.items()},
-        **{f"shift:{name}": one for name, one in own.shifts.items()},
-        **{f"b{k}": one for k, one in enumerate(own.beta)},
-    }
-    errors = {name: best.error(one) for name, one in coefficients.items()}
+    errors = {name: best.error(one) for name, one in own.named().items()}
     gain = shortfall(best)
     converged = bool(gain <= NATS + ROUNDING * abs(best.log_likelihood))
     notices = [*prepared.notices(), *_notices(converged, gain, table_error(best), errors)]

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdebf_jax.analysis.residuals import residual_table
+from sdebf_jax.analysis.allowed import allowed
+from sdebf_jax.analysis.equation import Coefficients, equation
+from sdebf_jax.analysis.residuals import individual_table, own_sigmas, residual_table
+from sdebf_jax.analysis.sentences import Telling
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.quantities import quantities
@@ -76,6 +79,31 @@ class Fit(Displayed):
         """
         return quantities(self.prepared, self.fitted)
 
+    @property
+    def summary(self) -> list[str]:
+        """The result in a few sentences: how the state moves, and what each covariate does."""
+        shifts = [
+            Effect(term, value, self.errors[term])
+            for term, value in self.estimates.items()
+            if term.startswith("shift:")
+        ]
+        effects = self.effects + shifts
+        return Telling(self.prepared.increments, self.model, self.quantities, effects).alone()
+
+    @functools.cached_property
+    @float64()
+    def equation(self) -> str:
+        """The model in the data's own names and units, as a few lines of text."""
+        return equation(self.prepared, self._coefficients(), self.quantities)
+
+    @property
+    def allowances(self) -> dict[str, Any]:
+        """What was allowed for, as each option turned out on these data, and as "text"."""
+        return allowed(self.prepared)
+
+    def _coefficients(self) -> Coefficients:
+        return Coefficients(self.model.drift, self.estimates, self.fitted.summary.centre)
+
     def residuals(self) -> "pd.DataFrame":
         """A row for each increment used, under the fitted drift.
 
@@ -83,6 +111,19 @@ class Fit(Displayed):
         (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
         """
         return residual_table(self.prepared, self.fitted)
+
+    def individuals(self) -> "pd.DataFrame":
+        """A row for each individual: its increments, and its own departure in each random effect.
+
+        Each effect's column has the name and the units of the estimate "sd:NAME". The departures
+        are the most probable ones, so they are shrunk towards zero.
+        """
+        return individual_table(self.prepared.increments, self.own_effects)
+
+    @property
+    def own_effects(self) -> dict[str, np.ndarray]:
+        """The columns of `individuals` that hold effects, as arrays."""
+        return own_sigmas(self.prepared)
 
     def to_frame(self) -> "pd.DataFrame":
         """Each coefficient's estimate and standard error."""
@@ -93,6 +134,9 @@ class Fit(Displayed):
     def to_dict(self) -> dict[str, Any]:
         """What `sdebf fit --json` prints."""
         return {
+            "summary": self.summary,
+            "equation": self.equation,
+            "allowances": self.allowances,
             "drift": self.model.drift.name,
             "xi": self.xi,
             "beta": self.beta.tolist(),
@@ -110,7 +154,7 @@ class Fit(Displayed):
             "converged": self.converged,
             "device": self.prepared.device,
             "data": self.prepared.increments.counts(),
-            "diffusion": self.prepared.noise.to_dict(),
+            "diffusion": self.prepared.noise.at(self.quantities).to_dict(),
             **self.diagnosis.to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],
         }

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sdebf_jax.analysis.equation import Coefficients
 from sdebf_jax.analysis.fit_result import Fit
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.inference.estimates import Estimate
@@ -39,6 +40,16 @@ class MixedFit(Fit):
     @functools.cached_property
     def quantities(self) -> dict[str, Estimate]:
         return self.fitted.quantities
+
+    def _coefficients(self) -> Coefficients:
+        family = self.fitted.family
+        return Coefficients(
+            family.drift, self.estimates, family.readings.centre, family.placed.origin
+        )
+
+    @property
+    def own_effects(self) -> dict[str, np.ndarray]:
+        return self.fitted.tracks.own
 
     def residuals(self) -> "pd.DataFrame":
         return self.fitted.tracks.to_frame()

@@ -3,12 +3,16 @@
 import functools
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from sdebf_jax.analysis.equation import Coefficients
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.fitted import Effect
 from sdebf_jax.mixed.described import Described
 from sdebf_jax.mixed.filtered import Filtered
+from sdebf_jax.mixed.quantities import coefficients
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +39,18 @@ class MixedRanking(Ranking):
     @functools.cached_property
     def diagnosis(self) -> Diagnosis:
         return Diagnosis((), "ranking").including(self.notices)
+
+    def _coefficients(self) -> Coefficients:
+        """At the medians, as in the tables. Those of a non-linear drift may lie off its ridge."""
+        best, drift = self.described, self.best.drift
+        theta = np.median(best.draws, axis=0) if drift.linear else best.mode.point.theta
+        found = coefficients(best.family, best.mode.free, theta[None])
+        values = {name: float(value[0]) for name, value in found.items()}
+        return Coefficients(drift, values, best.family.readings.centre, best.family.placed.origin)
+
+    @property
+    def own_effects(self) -> dict[str, np.ndarray]:
+        return self.described.tracks.own
 
     def residuals(self) -> "pd.DataFrame":
         return self.described.tracks.to_frame()

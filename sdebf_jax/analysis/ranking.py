@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import logit
 
+from sdebf_jax.analysis.allowed import allowed
+from sdebf_jax.analysis.equation import Coefficients, equation
 from sdebf_jax.analysis.follow_ups import FollowUps
-from sdebf_jax.analysis.residuals import residual_table
+from sdebf_jax.analysis.residuals import individual_table, own_sigmas, residual_table
+from sdebf_jax.analysis.sentences import Telling
 from sdebf_jax.checks.diagnosis import Diagnosis, diagnose
 from sdebf_jax.checks.influence import Claims
 from sdebf_jax.checks.sensitivity import FACTORS, Sensitivity, sensitivity
 from sdebf_jax.checks.stability import Stability, stability
 from sdebf_jax.checks.verdict import Check, Verdict
 from sdebf_jax.display import Displayed, views
+from sdebf_jax.fitting.normalisation import normalised
 from sdebf_jax.fitting.posterior import Posterior, averaged
 from sdebf_jax.fitting.quantities import quantities
 from sdebf_jax.inference.estimates import Estimate
@@ -55,6 +59,31 @@ class Ranking(Displayed, Probabilities):
         "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
         """
         return quantities(self.prepared, self.prepared.fitted(self.best))
+
+    @property
+    def summary(self) -> list[str]:
+        """The result in a few sentences: what acts, in which role, and by how much."""
+        telling = Telling(self.prepared.increments, self.best, self.quantities, self.effects)
+        return telling.among(self)
+
+    @functools.cached_property
+    @float64()
+    def equation(self) -> str:
+        """The best model in the data's own names and units, as a few lines of text."""
+        if (point := self._coefficients()) is None:
+            return f"The drift {self.best.drift.name!r} needs `fit` to be written in these units."
+        return equation(self.prepared, point, self.quantities)
+
+    @property
+    def allowances(self) -> dict[str, Any]:
+        """What was allowed for, as each option turned out on these data, and as "text"."""
+        return allowed(self.prepared)
+
+    def _coefficients(self) -> Coefficients | None:
+        if (own := normalised(fitted := self.prepared.fitted(self.best))) is None:
+            return None
+        values = {name: one.value for name, one in own.named().items()}
+        return Coefficients(self.best.drift, values, fitted.summary.centre)
 
     @functools.cached_property
     @float64()
@@ -109,8 +138,8 @@ class Ranking(Displayed, Probabilities):
         """A matplotlib figure: the main plots together, or the one with this name.
 
         Args:
-            name: "ranking", "inclusion", "drift", "accumulation", "paths", "residuals",
-                "stability" or "sensitivity".
+            name: "ranking", "inclusion", "drift", "accumulation", "paths", "fitted",
+                "individuals", "residuals", "residuals_in_time", "stability" or "sensitivity".
         """
         return views().plot(self, name)
 
@@ -153,6 +182,19 @@ class Ranking(Displayed, Probabilities):
         """
         return residual_table(self.prepared, self.prepared.fitted(self.best))
 
+    def individuals(self) -> "pd.DataFrame":
+        """A row for each individual: its increments, and its own departure in each random effect.
+
+        Each effect's column has the name and the units of the estimate "sd:NAME". The departures
+        are the most probable ones, so they are shrunk towards zero.
+        """
+        return individual_table(self.prepared.increments, self.own_effects)
+
+    @property
+    def own_effects(self) -> dict[str, np.ndarray]:
+        """The columns of `individuals` that hold effects, as arrays."""
+        return own_sigmas(self.prepared)
+
     def to_frame(self) -> "pd.DataFrame":
         """One row for each of `models`."""
         import pandas as pd
@@ -163,6 +205,9 @@ class Ranking(Displayed, Probabilities):
         """What `sdebf select --json` prints."""
         median = self.median_model
         return {
+            "summary": self.summary,
+            "equation": self.equation,
+            "allowances": self.allowances,
             **self.diagnosis.to_dict(),
             "models": [row.to_dict() for row in self.models[: self.settings.top]],
             "inclusion": self.inclusion,
@@ -180,7 +225,7 @@ class Ranking(Displayed, Probabilities):
             "space": {"models": self.count, "strategy": self.strategy},
             "device": self.prepared.device,
             "data": self.prepared.increments.counts(),
-            "diffusion": self.prepared.noise.to_dict(),
+            "diffusion": self.prepared.noise.at(self.quantities).to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],
         }
 

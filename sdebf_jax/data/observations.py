@@ -32,6 +32,13 @@ class Clock:
     tick: np.timedelta64 | None = None
     zoned: bool = False
 
+    @property
+    def one_unit(self) -> str:
+        """What a rate is per, such as "hour"."""
+        if not self.unit:
+            return "unit of time"
+        return self.unit.removesuffix("s") if len(self.unit) > len("ms") else self.unit
+
     def show(self, time: float) -> str:
         """A time as the table gave it: a number or a date."""
         if self.origin is None or self.tick is None:

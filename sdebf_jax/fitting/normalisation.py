@@ -29,6 +29,14 @@ class Normalised(NamedTuple):
     beta: list[Quantity]
     pivot: str | None  # the xi that is set to 1, or None if no coefficient of b can take its size
 
+    def named(self) -> dict[str, Quantity]:
+        """Every coefficient, by the names of `Fit.estimates`."""
+        return {
+            **{f"xi:{name}": one for name, one in self.xi.items()},
+            **{f"shift:{name}": one for name, one in self.shifts.items()},
+            **{f"b{k}": one for k, one in enumerate(self.beta)},
+        }
+
 
 def normalised(fitted: Fitted) -> Normalised | None:
     """The fitted drift with the intercept 1, where it has such a form.

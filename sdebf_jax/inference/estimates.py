@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdebf_jax.wording import figures
+
 
 class Estimate(NamedTuple):
     """A value and its 95% interval, whose ends are NaN if the data cannot give one."""
@@ -12,6 +14,10 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+    def figures(self) -> list[str]:
+        """The three numbers, in enough digits to tell the two ends apart."""
+        return [figures(number, self.high - self.low) for number in self]
 
 
 def ratio(values: np.ndarray, covariance: np.ndarray, reach: float) -> Estimate:

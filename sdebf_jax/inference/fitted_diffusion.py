@@ -1,6 +1,7 @@
 """The diffusion that every model of a comparison shares, and the comparison that chose it."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from jax.tree_util import Partial
 
 from sdebf_jax.data.increments import Block
 from sdebf_jax.display import Displayed
+from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.model.diffusions import Diffusion
 
 if TYPE_CHECKING:
@@ -49,6 +51,12 @@ class FittedDiffusion:
     def estimated(self) -> bool:
         """Whether any part of it came from the data."""
         return self.scale_estimated or self.power_error is not None
+
+    def at(self, quantities: Mapping[str, Estimate]) -> "FittedDiffusion":
+        """With one model's own estimates of the scale and the exponent."""
+        scale = quantities["sigma"].value if self.scale_estimated else self.scale
+        power = quantities["power"].value if "power" in quantities else self.power
+        return dataclasses.replace(self, scale=scale, power=power)
 
     def base(self, block: Block) -> np.ndarray:
         """sigma / shape(x) for each increment."""

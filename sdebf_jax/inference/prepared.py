@@ -68,9 +68,13 @@ class Comparable(abc.ABC):
         return subset
 
     def __str__(self) -> str:
+        return self.heading(self.noise)
+
+    def heading(self, noise: FittedDiffusion) -> str:
+        """The size of the data, with this estimate of the diffusion."""
         increments, unit = self.increments, self.increments.panel.clock.unit
         text = f"{counted(increments.individuals, 'individual')}, {increments.count:,} increments"
-        return f"{text}; {self.noise}; time in {unit}" if unit else f"{text}; {self.noise}"
+        return f"{text}; {noise}; time in {unit}" if unit else f"{text}; {noise}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

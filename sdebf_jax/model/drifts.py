@@ -43,6 +43,12 @@ __all__ = [
 
 MAX_SIZE = 24
 PILOT = 4096  # quantiles that stand for the states when a basis is whitened
+FORMULAS = {
+    "logistic": "b0*x + b1*x**2",
+    "gompertz": "b0*x + b1*x*log(x)",
+    "double-well": "b0*x + b1*x**3",
+    "michaelis-menten": "b0*x/(abs(b1) + x)",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +85,13 @@ class Drift:
         Its drift is then c_i b(x / c_i) with log c_i normal, and not b(x - m_i).
         """
         return self.name in ("logistic", "gompertz", "michaelis-menten")
+
+    @property
+    def formula(self) -> str | None:
+        """b in x, t, b0, b1, ..., if it was written so or is a named curve with no knots."""
+        if self._function is not None and isinstance(self._function.func, formulas.Formula):
+            return self.name
+        return FORMULAS.get(self.name) if self._source is None else None
 
     def function(self, states: np.ndarray | None = None) -> Partial:
         """b(x, beta), or b(x, beta, t) if it is timed, elementwise in x and t.

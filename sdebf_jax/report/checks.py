@@ -1,13 +1,14 @@
 """A diagnosis, and a ranking's stability and sensitivity, as text and tables."""
 
 import math
+import re
 import textwrap
 
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.checks.sensitivity import Sensitivity
 from sdebf_jax.checks.stability import Stability
 from sdebf_jax.checks.verdict import raised
-from sdebf_jax.report.tables import Section, TextTable
+from sdebf_jax.report.tables import Lead, Section, TextTable
 from sdebf_jax.wording import counted, printable
 
 WIDTH = 100
@@ -20,18 +21,52 @@ def check_table(diagnosis: Diagnosis) -> TextTable:
 
 def verdict_text(diagnosis: Diagnosis) -> str:
     """The verdict, above each finding that led to it."""
-    lines = [
-        textwrap.fill(
-            f"{check.level} [{check.code}]: {printable(check.message)}",
-            WIDTH,
-            initial_indent="  ",
-            subsequent_indent="    ",
-            break_on_hyphens=False,
-            break_long_words=False,
-        )
+    return "\n".join([str(diagnosis.verdict), *_findings(diagnosis)])
+
+
+def lead_text(lead: Lead) -> str:
+    """The answer comes before any cautions, so that it is on the first screen. A failure leads."""
+    first, *others = lead.equation.split("\n")
+    answer = [
+        [_wrapped(sentence, 0) for sentence in lead.summary],
+        [_by_terms(first, 2), *(_by_terms(line, 4) for line in others)],
+        [_wrapped(lead.allowances, 0)],
+    ]
+    verdict, findings = lead.diagnosis.verdict, _findings(lead.diagnosis)
+    if verdict.level == "fail" or not findings:
+        blocks = [[str(verdict), *findings], *answer]
+    else:
+        blocks = [[str(verdict)], *answer, ["The verdict's reasons:", *findings]]
+    return "\n\n".join("\n".join(block) for block in blocks)
+
+
+def _findings(diagnosis: Diagnosis) -> list[str]:
+    return [
+        _wrapped(f"{check.level} [{check.code}]: {check.message}", 2)
         for check in raised(diagnosis.checks)
     ]
-    return "\n".join([str(diagnosis.verdict), *lines])
+
+
+def _by_terms(line: str, indent: int) -> str:
+    """A line of an equation, wrapped only before a term."""
+    first, *terms = re.split(r" (?=[+-] [\d.e+-]+ )", printable(line))
+    lines = [" " * indent + first]
+    for term in terms:
+        if len(lines[-1]) + len(term) >= WIDTH:
+            lines.append(" " * (indent + 3))
+        lines[-1] += f" {term}"
+    return "\n".join(lines)
+
+
+def _wrapped(text: str, indent: int) -> str:
+    return textwrap.fill(
+        printable(text),
+        WIDTH,
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + 2),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
 
 
 def stability_sections(stability: Stability) -> list[Section]:

@@ -1,7 +1,6 @@
 """A fit, a posterior and what it predicts, as text and tables."""
 
 import math
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,11 +9,14 @@ from sdebf_jax.fitting.bands import Band, tails
 from sdebf_jax.fitting.posterior import Posterior
 from sdebf_jax.fitting.prediction import Prediction
 from sdebf_jax.inference.estimates import Estimate
-from sdebf_jax.report.tables import Section, TextTable
+from sdebf_jax.inference.prepared import Comparable
+from sdebf_jax.model.drifts import Drift
+from sdebf_jax.report.tables import Lead, Section, TextTable
 from sdebf_jax.wording import counted
 
 if TYPE_CHECKING:
     from sdebf_jax.analysis.fit_result import Fit
+    from sdebf_jax.analysis.ranking import Ranking
 
 BAND_ROWS = 11
 EFFECTS = (
@@ -29,47 +31,76 @@ MEANINGS = {
 }
 # By name, or else by the part before the colon.
 QUANTITIES = {
-    "rate": "of return to the level, per unit of time",
-    "level": "where the drift is zero",
+    "rate": "of return to the level, per {time}",
+    "level": "of {state}, where the drift is zero",
     "half_life": "time to go half way to the level",
+    "slope": "change of {state} per {time}",
+    "rate:": "change of the rate for one unit",
     "level:": "change of the level for one unit",
+    "slope:": "change of the slope for one unit",
     "sigma": "the diffusion's constant factor",
+    "power": "the diffusion is sigma {state}^power",
     "sigma:": "change of log sigma for one unit",
-    "measurement_error": "standard deviation of a reading",
-    "sd:": "spread between individuals",
+    "measurement_error": "sd of a reading, in units of {state}",
+    "sd:level": "sd of individuals' levels, in units of {state}",
+    "sd:rate": "sd of individuals' rates, per {time}",
+    "sd:sigma": "sd of individuals' log sigma",
+    "sd:": "sd of individuals' effects, as a share of the drift",
 }
+OWN_SHIFTS = "sd of individuals' effects, in {state} per {time}"
 
 
-def quantity_sections(quantities: Mapping[str, Estimate], title: str = "") -> list[Section]:
-    """A table of estimates with their 95% intervals, or nothing if there are none."""
-    rows = [
-        [name, *_interval(one), QUANTITIES.get("".join(name.partition(":")[:2]), "")]
-        for name, one in quantities.items()
-    ]
-    headers = ["quantity", "estimate", "95% interval", "meaning"]
-    return [TextTable(headers, rows, "<><<", title)] if rows else []
+def lead(result: "Ranking | Fit") -> Lead:
+    return Lead(result.diagnosis, result.summary, result.equation, result.allowances["text"])
+
+
+def heading(result: "Ranking | Fit") -> str:
+    """The size of the data, and the diffusion as the result's own table has it."""
+    return result.prepared.heading(result.prepared.noise.at(result.quantities))
+
+
+def quantity_table(result: "Ranking | Fit", drift: Drift, title: str = "") -> TextTable:
+    """The estimates of a model with this drift, with their 95% intervals."""
+    panel, meanings = result.prepared.increments.panel, _meanings(result.prepared, drift)
+    units = {"state": panel.state_name, "time": panel.clock.one_unit}
+    rows = []
+    for name, one in result.quantities.items():
+        meaning = meanings.get(name) or meanings.get(name.partition(":")[0] + ":", "")
+        rows.append([name, *_interval(one), meaning.format(**units)])
+    return TextTable(["quantity", "estimate", "95% interval", "meaning"], rows, "<><<", title)
+
+
+def _meanings(data: Comparable, drift: Drift) -> dict[str, str]:
+    """`QUANTITIES`, with the spreads whose units follow the drift or a covariate's role."""
+    found, (multipliers, shifts) = {}, data.largest
+    for j, name in enumerate(data.increments.names):
+        found[f"sd:shift:{name}"] = OWN_SHIFTS
+        if shifts[0, j] and not multipliers[0, j]:
+            found[f"sd:{name}"] = OWN_SHIFTS
+    found |= QUANTITIES
+    if not drift.polynomial or drift.size > 2:
+        found["sd:rate"] = "sd of individuals' multipliers, as a share of the drift"
+    elif drift.size < 2:
+        found["sd:rate"] = "sd of individuals' slopes, in {state} per {time}"
+    return found | ({"sd:level": "sd of individuals' log sizes"} if drift.sized else {})
 
 
 def _interval(estimate: Estimate) -> list[str]:
-    """The value and its interval, in enough digits to tell the two ends apart."""
-    value, low, high = estimate
-    if low == high and math.isfinite(low):
-        return [f"{value:.6g}", "fixed"]
-    size = abs(value) / (high - low) if low < high else 0
-    digits = 3 + int(math.log10(size)) if 1 < size < math.inf else 3
-    shown = [f"{number:.{digits}g}" for number in estimate]
-    return [shown[0], "not identified" if math.isnan(low) else f"{shown[1]} to {shown[2]}"]
+    if estimate.low == estimate.high and math.isfinite(estimate.low):
+        return [f"{estimate.value:.6g}", "fixed"]
+    value, low, high = estimate.figures()
+    return [value, "not identified" if math.isnan(estimate.low) else f"{low} to {high}"]
 
 
 def fit_sections(fit: "Fit") -> list[Section]:
     status = "converged" if fit.converged else "NOT CONVERGED"
-    heading = (
+    maximum = (
         f"{fit.model.name}: log likelihood {fit.log_likelihood:.4f} against zero drift, "
         f"{counted(fit.parameters, 'parameter')}, {status}"
     )
     notes = [fit.normalisation, EFFECTS] if fit.effects else [fit.normalisation]
-    estimates = quantity_sections(fit.quantities)
-    return [fit.diagnosis, [str(fit.prepared), heading], *estimates, _fit_table(fit), notes]
+    estimates = quantity_table(fit, fit.model.drift) if fit.quantities else []
+    return [lead(fit), [heading(fit), maximum], estimates, _fit_table(fit), notes]
 
 
 def _fit_table(fit: "Fit") -> TextTable:

@@ -20,8 +20,10 @@ from sdebf_jax.report import checks, estimates
 from sdebf_jax.report import ranking as tables
 from sdebf_jax.report.recipe import recipe
 from sdebf_jax.report.seal import check_page, sealed
-from sdebf_jax.report.tables import Section, TextTable
+from sdebf_jax.report.tables import Lead, Section, TextTable
 from sdebf_jax.wording import printable
+
+ALWAYS_DRAWN = ("ranking", "inclusion", "paths", "fitted", "residuals", "residuals_in_time")
 
 
 def write(ranking: Ranking, path: Path, command: str | None, force: bool) -> Path:
@@ -43,6 +45,10 @@ def render(ranking: Ranking, command: str | None) -> str:
             "table": estimates.posterior_table(more.posterior),
             "notices": [n for n in more.posterior.warnings if n not in ranking.warnings],
         },
+        "individuals": lambda: {
+            "plot": picture("individuals"),
+            "table": tables.individual_table(ranking),
+        },
         "accumulation": lambda: {"plot": picture("accumulation")},
         "stability": lambda: {
             "plot": picture("stability"),
@@ -61,14 +67,17 @@ def render(ranking: Ranking, command: str | None) -> str:
         verdict=ranking.verdict,
         findings=raised(ranking.checks),
         notices=[n for n in ranking.notices if n not in ranking.diagnosis.warnings],
-        data=str(ranking.prepared),
+        data=estimates.heading(ranking),
+        lead=estimates.lead(ranking),
+        best=tables.best_table(ranking),
         coverage=tables.coverage(ranking),
         models=tables.model_table(ranking),
         drifts=tables.drift_table(ranking) if len(ranking.drift_probability) > 1 else None,
         terms=tables.term_table(ranking),
         effects=" ".join(tables.effects_note(ranking)),
         state=ranking.prepared.increments.panel.state_name,
-        plots={name: picture(name) for name in ("ranking", "inclusion", "paths", "residuals")},
+        plots={name: picture(name) for name in ALWAYS_DRAWN},
+        differ=bool(ranking.own_effects),
         checks=checks.check_table(ranking.diagnosis),
         comparison=comparison and tables.comparison_table(comparison),
         refusals=comparison and map(printable, tables.comparison_notes(comparison)),
@@ -81,6 +90,7 @@ def notebook(sections: Sequence[Section], warnings: Sequence[Notice]) -> str:
     """The sections, and beneath them the warnings that they do not state."""
     stated: list[str] = []
     for section in sections:
+        section = section.diagnosis if isinstance(section, Lead) else section
         if isinstance(section, Diagnosis):
             stated += [notice.message for notice in section.warnings]
         elif not isinstance(section, TextTable):

@@ -1,21 +1,23 @@
 """A ranking's plots, as matplotlib figures that pyplot knows nothing of."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.report import plot_data
-from sdebf_jax.wording import printable
+from sdebf_jax.wording import figures, printable
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 MOST_BARS = 20
+MOST_POINTS = 1000  # in a cloud of them
 SIZE = (5.3, 3.5)  # of one plot, in inches
 
 
@@ -32,7 +34,7 @@ def figure(ranking: Ranking, name: str | None = None) -> Figure:
     if name is not None and name not in PLOTS:
         raise ValueError(f"There is no plot named {name!r}. Choose from {', '.join(PLOTS)}.")
     second = "inclusion" if ranking.term_inclusion else "residuals"
-    names = [name] if name else ["ranking", second, "drift", "paths"]
+    names = [name] if name else ["ranking", second, "drift", "fitted"]
     side = 1 if name else 2
     page = NotebookFigure(figsize=(SIZE[0] * side, SIZE[1] * side), layout="constrained")
     for place, one in enumerate(names, 1):
@@ -77,7 +79,7 @@ def _inclusion(axes: Axes, ranking: Ranking) -> str:
 
 def _drift(axes: Axes, ranking: Ranking) -> str:
     band = ranking.follow_ups.posterior.drift_curve()
-    x, drift, error = plot_data.binned(ranking.follow_ups.sample)
+    x, drift, error = plot_data.binned_drift(ranking, band)
     panel = ranking.prepared.increments.panel
     axes.axhline(0, color="0.8", linewidth=0.8)
     axes.fill_between(band.x, band.low, band.high, color=COLOURS[0], alpha=0.25, linewidth=0)
@@ -105,24 +107,89 @@ def _accumulation(axes: Axes, ranking: Ranking) -> str:
     return f"The evidence as {unit} accumulate"
 
 
+def _shown(axes: Axes, ranking: Ranking, most: int) -> list[tuple[int, str]]:
+    """A few of the panel's individuals with their colours, which a legend explains.
+
+    They are coloured by group if there are groups, and then there may be `most` of them.
+    """
+    increments, groups = ranking.prepared.increments, plot_data.groups(ranking)
+    active = np.flatnonzero(increments.active)
+    if groups is None:
+        shown = active[plot_data.chosen(np.zeros(len(active), int), plot_data.PATHS)]
+        labels, codes = increments.panel.ids[shown], np.arange(len(shown))
+    else:
+        picked = plot_data.chosen(groups.codes, most)
+        shown, labels, codes = active[picked], groups.labels, groups.codes[picked]
+    _legend(axes, labels)
+    axes.set(xlabel=_time(ranking), ylabel=caption(increments.panel.state_name))
+    return [(i, COLOURS[code]) for i, code in zip(shown, codes, strict=True)]
+
+
+def _legend(axes: Axes, labels: Sequence[object]) -> None:
+    if len(labels) > 1:
+        keys = [Line2D([], [], color=colour) for colour in COLOURS[: len(labels)]]
+        texts = [" " + caption(label, 18) for label in labels]  # a leading "_" would hide one
+        axes.legend(keys, texts, frameon=False, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _time(ranking: Ranking) -> str:
+    unit = ranking.prepared.increments.panel.time_unit
+    return caption(f"time in {unit}" if unit else "time")
+
+
 def _paths(axes: Axes, ranking: Ranking) -> str:
-    increments = ranking.prepared.increments
-    traces = plot_data.traces(increments)
-    for (name, time, state), colour in zip(traces, COLOURS, strict=False):
-        marker = "." if len(time) < 30 else ""
-        label = " " + caption(name, 14)  # matplotlib hides a label that starts with "_"
-        axes.plot(time, state, color=colour, linewidth=0.7, marker=marker, label=label)
-    unit = increments.panel.time_unit
-    axes.set(xlabel=caption(f"time in {unit}" if unit else "time"))
-    axes.set(ylabel=caption(increments.panel.state_name))
-    if len(traces) == 1:
+    increments, shown = ranking.prepared.increments, _shown(axes, ranking, plot_data.GROUPED_PATHS)
+    for individual, colour in shown:
+        time, state = plot_data.observed(increments, individual)
+        axes.plot(time, state, color=colour, linewidth=0.7, marker="." if len(time) < 30 else "")
+    if len(shown) == 1:
         return "The observed path"
-    axes.legend(frameon=False, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
-    return f"Observed paths, {len(traces)} of {increments.individuals:,}"
+    return f"Observed paths, {len(shown)} of {increments.individuals:,}"
+
+
+def _fitted(axes: Axes, ranking: Ranking) -> str:
+    for individual, colour in _shown(axes, ranking, plot_data.PATHS):
+        readings, predictions = plot_data.predicted(ranking, individual)
+        axes.plot(*readings, ".", color=colour, markersize=4)
+        axes.plot(*predictions, color=colour, linewidth=0.9)
+    return "Readings (dots), and predictions one step ahead"
+
+
+def _individuals(axes: Axes, ranking: Ranking) -> str:
+    own = {name: values for name, values in ranking.own_effects.items() if values.any()}
+    if not own:
+        raise ValueError("This model gives no individual an effect of its own. See `random`.")
+    groups, count = plot_data.groups(ranking), ranking.prepared.increments.individuals
+    labels, codes = groups or ([], np.zeros(count, int))
+    shown, ticks = plot_data.chosen(codes, MOST_POINTS), []
+    offsets = np.random.default_rng(0).uniform(-0.25, 0.25, len(shown))
+    for row, (name, values) in enumerate(own.items()):
+        spread = ranking.quantities.get(f"sd:{name}")
+        sd = spread.value if spread and spread.value else values.std()
+        colours = np.array(COLOURS)[codes[shown]]
+        axes.scatter(values[shown] / sd, row + offsets, s=9, c=colours, linewidths=0)
+        ticks.append(f"{caption(name, 20)}\n(sd {figures(sd)})")
+    axes.axvline(0, color="0.8", linewidth=0.8)
+    axes.set_yticks(range(len(own)), ticks, fontsize=8)
+    axes.set(ylim=(len(own) - 0.5, -0.5), xlabel="departure from the population, in sd")
+    _legend(axes, labels)
+    return "Each individual's own effects"
+
+
+def _residuals_in_time(axes: Axes, ranking: Ranking) -> str:
+    time, z = plot_data.residuals(ranking)
+    shown = np.random.default_rng(0).permutation(len(z))[:MOST_POINTS]
+    shown = np.union1d(shown, [z.argmin(), z.argmax()])
+    middle, mean, error = plot_data.binned(time, z, np.ones(len(z)))
+    axes.axhline(0, color="0.6", linewidth=0.8)
+    axes.plot(time[shown], z[shown], ".", color=COLOURS[0], markersize=2, alpha=0.5)
+    axes.errorbar(middle, mean, 2 * error, fmt=".-", color=COLOURS[1], linewidth=1)
+    axes.set(xlabel=_time(ranking), ylabel="standardised residual")
+    return "Residuals in time, whose means should stay at zero"
 
 
 def _residuals(axes: Axes, ranking: Ranking) -> str:
-    z = np.sort(ranking.follow_ups.sample.z)
+    z = np.sort(plot_data.residuals(ranking)[1])
     ends = np.geomspace(1, max(len(z) / 2, 1), 120).astype(int) - 1
     ranks = np.union1d(ends, len(z) - 1 - ends)
     normal = ndtri((ranks + 0.5) / len(z))
@@ -160,7 +227,10 @@ PLOTS: dict[str, Callable[[Axes, Ranking], str]] = {
     "drift": _drift,
     "accumulation": _accumulation,
     "paths": _paths,
+    "fitted": _fitted,
+    "individuals": _individuals,
     "residuals": _residuals,
+    "residuals_in_time": _residuals_in_time,
     "stability": _stability,
     "sensitivity": _sensitivity,
 }

@@ -5,7 +5,7 @@ import textwrap
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.inference.fitted_diffusion import DiffusionComparison
 from sdebf_jax.inference.spaces.space import Term
-from sdebf_jax.report.estimates import quantity_sections
+from sdebf_jax.report.estimates import heading, lead, quantity_table
 from sdebf_jax.report.tables import Section, TextTable, flagged
 from sdebf_jax.wording import counted
 
@@ -14,19 +14,29 @@ EFFECTS = (
     "covariates' means."
 )
 SCORE = "The score is the Euler log likelihood less Schwarz's penalty, relative to the best."
+MOST_INDIVIDUALS = 200
+ODDS = [
+    "The log posterior odds are against the best diffusion. They come from the posterior of the",
+    "exponent of the state, with 2 nats in favour of constant.",
+]
 
 
 def ranking_sections(ranking: Ranking) -> list[Section]:
-    heading = [str(ranking.prepared), coverage(ranking)]
-    sections: list[Section] = [ranking.diagnosis, heading, model_table(ranking)]
-    if len(ranking.drift_probability) > 1:
-        sections.append(drift_table(ranking))
+    sections: list[Section] = [lead(ranking), [heading(ranking), coverage(ranking)]]
+    if ranking.quantities:
+        sections.append(best_table(ranking))
     if (terms := term_table(ranking)).rows:
         sections += [terms, effects_note(ranking)]
-    sections += quantity_sections(ranking.quantities, f"The best model, {ranking.best.name}:")
+    if len(ranking.drift_probability) > 1:
+        sections.append(drift_table(ranking))
+    sections.append(model_table(ranking))
     if comparison := ranking.prepared.noise.comparison:
         sections += comparison_sections(comparison)
     return sections
+
+
+def best_table(ranking: Ranking) -> TextTable:
+    return quantity_table(ranking, ranking.best.drift, f"The best model, {ranking.best.name}:")
 
 
 def model_table(ranking: Ranking) -> TextTable:
@@ -48,26 +58,45 @@ def model_table(ranking: Ranking) -> TextTable:
 
 
 def term_table(ranking: Ranking) -> TextTable:
-    """Each term's support and effect. A category has a line for each of its columns."""
+    """Each term's support and effect. A category has a line for each of its columns.
+
+    If a covariate has two terms, a column gives its probability in any role.
+    """
     effects = {effect.term: effect for effect in ranking.effects}
-    increments, rows = ranking.prepared.increments, []
-    for term in (*ranking.settings.forced, *ranking.settings.terms):
-        name, support = str(term), ["always", ""]
-        if term not in ranking.settings.forced:
-            if name not in ranking.term_inclusion:
-                continue
+    increments, settings = ranking.prepared.increments, ranking.settings
+    terms = [*settings.forced, *(t for t in settings.terms if str(t) in ranking.term_inclusion)]
+    covariates = list(dict.fromkeys(term.covariate for term in terms))
+    rows, shown = [], set()
+    for term in sorted(terms, key=lambda term: covariates.index(term.covariate)):
+        name, support = str(term), ["", "always", ""]
+        if term not in settings.forced:
             factor = ranking.log_inclusion_bayes_factor[name]
-            support = [_thousandths(ranking.term_inclusion[name]), f"{factor:.2f}"]
+            support[1:] = _thousandths(ranking.term_inclusion[name]), f"{factor:.2f}"
+        if term.covariate not in shown:
+            support[0] = _thousandths(ranking.inclusion[term.covariate])
+            shown.add(term.covariate)
         columns = increments.groups[term.covariate]
         lines = [str(Term(increments.names[j], term.shift)) for j in columns]
         found = [effects[line] for line in lines if line in effects]
         if [effect.term for effect in found] != [name]:
             rows.append([name, *support, "", ""])
-            support = ["", ""]
+            support = ["", "", ""]
         for line, estimate, error in found:
             label = line if line == name else f"  {line}"
             rows.append([label, *support, f"{estimate:+.3g}", f"{error:.2g}"])
-    return TextTable(["covariate", "inclusion", "log BF", "effect", "std. error"], rows, "<")
+    headers = ["covariate", "any role", "inclusion", "log BF", "effect", "std. error"]
+    if len(covariates) == len(terms):
+        headers, *rows = ([row[0], *row[2:]] for row in (headers, *rows))
+    return TextTable(headers, rows, "<")
+
+
+def individual_table(ranking: Ranking) -> TextTable:
+    """The first rows of `ranking.individuals()`."""
+    increments, own = ranking.prepared.increments, ranking.own_effects
+    ids = increments.panel.ids[increments.active][:MOST_INDIVIDUALS]
+    rows = [[one, *(f"{values[i]:+.3g}" for values in own.values())] for i, one in enumerate(ids)]
+    title = f"The departures of {len(ids):,} of {counted(increments.individuals, 'individual')}"
+    return TextTable(["individual", *own], rows, "<", title)
 
 
 def drift_table(ranking: Ranking) -> TextTable:
@@ -99,6 +128,9 @@ def comparison_sections(comparison: DiffusionComparison) -> list[Section]:
 
 def comparison_table(comparison: DiffusionComparison) -> TextTable:
     best = comparison.candidates[0].score
+    if comparison.filtered:
+        rows = [[row.diffusion.name, f"{row.score - best:.2f}"] for row in comparison.candidates]
+        return TextTable(["diffusion", "log odds"], rows, "<")
     rows = [
         [
             row.diffusion.name,
@@ -114,6 +146,8 @@ def comparison_table(comparison: DiffusionComparison) -> TextTable:
 
 def comparison_notes(comparison: DiffusionComparison) -> list[str]:
     """What the score is, and the first sentence of why each other family was not fitted."""
+    if comparison.filtered:
+        return ODDS
     reasons = {name: why.partition(". ")[0] for name, why in comparison.refused.items()}
     return [SCORE, *(f"Not {name}: {why.removesuffix('.')}." for name, why in reasons.items())]
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.wording import printable
@@ -32,8 +32,17 @@ class TextTable:
         return "\n".join([printable(self.title), *lines] if self.title else lines)
 
 
-# Lines of text, which may be none; a table; or a verdict with the findings that led to it.
-Section: TypeAlias = list[str] | TextTable | Diagnosis
+class Lead(NamedTuple):
+    """What a result opens with: its verdict, and the answer in words."""
+
+    diagnosis: Diagnosis
+    summary: Sequence[str]
+    equation: str
+    allowances: str
+
+
+# Lines of text, which may be none; a table; a verdict with the findings that led to it; or a lead.
+Section: TypeAlias = list[str] | TextTable | Diagnosis | Lead
 
 
 def flagged(text: str, reliable: bool) -> str:

@@ -23,7 +23,8 @@ NAMES = ["<script>document.title='run'</script>", "_$\\oops{$ 雨 {{7*7}}"]
 BROWSER = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
-SECTIONS = "verdict ranking inclusion drift accumulation paths checks stability sensitivity command"
+SECTIONS = "verdict summary ranking inclusion drift accumulation paths checks stability "
+SECTIONS += "sensitivity command"
 
 
 class Parsed(html.parser.HTMLParser):
@@ -66,7 +67,7 @@ def command(monkeypatch, *arguments, name="select"):
 def test_the_page_is_whole_self_contained_and_escaped(report):
     parsed = Parsed(report.read_text(encoding="utf-8"))
     assert [section["id"] for section in parsed.all("section")] == SECTIONS.split()
-    assert [image["src"][:19] for image in parsed.all("img")] == ["data:image/svg+xml;"] * 8
+    assert [image["src"][:19] for image in parsed.all("img")] == ["data:image/svg+xml;"] * 10
     assert not parsed.all("script") and not parsed.all("link")
     assert all(name in parsed.text for name in NAMES) and "onerror=alert(3)" in parsed.text
     assert "Not available" not in parsed.text
@@ -98,7 +99,7 @@ def test_a_browser_shows_every_plot(report, tmp_path):
     )
     found = json.loads(Parsed(shown.stdout.decode()).text)
     assert found["title"] == "What drives x" and found["verdict"].startswith("Verdict:")
-    assert len(found["widths"]) == 8 and min(found["widths"]) > 300 and not found["overflow"]
+    assert len(found["widths"]) == 10 and min(found["widths"]) > 300 and not found["overflow"]
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
