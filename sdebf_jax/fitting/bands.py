@@ -14,6 +14,8 @@ from sdebf_jax.wording import find
 if TYPE_CHECKING:
     import pandas as pd
 
+    from sdebf_jax.mixed.filtered import Filtered
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Band(Displayed):
@@ -72,13 +74,20 @@ def finite_points(values: Any, name: str) -> np.ndarray:
     return points
 
 
-def columns_at(prepared: Prepared, covariates: Mapping[str, Any] | None, size: int) -> np.ndarray:
+def columns_at(
+    prepared: "Prepared | Filtered", covariates: Mapping[str, Any] | None, size: int
+) -> np.ndarray:
     """(q, size): the standardised columns of (1, g) at these values, and elsewhere at their means.
 
     A value is as the data hold it, before any transform: one, or one for each of `size` points.
     """
-    increments, summary = prepared.increments, prepared.reduction.summaries[0]
-    g = np.tile(summary.centre[:, None], size)
+    increments = prepared.increments
+    if isinstance(prepared, Prepared):
+        summary = prepared.reduction.summaries[0]
+        centre, mix = summary.centre[:, None], np.diag(1 / summary.scale)
+    else:
+        centre, mix = prepared.setting.readings.centre[:, None], prepared.setting.readings.mix
+    g = np.tile(centre, size)
     for given, value in (covariates or {}).items():
         name = find(given, increments.groups, "covariate")
         lines, values = list(increments.groups[name]), np.atleast_1d(value)
@@ -93,4 +102,4 @@ def columns_at(prepared: Prepared, covariates: Mapping[str, Any] | None, size: i
             transform = prepared.transforms.get(name, np.asarray)
             with np.errstate(all="ignore"):
                 g[lines] = finite_points(transform(values.astype(float)), f"The value of {name!r}")
-    return np.vstack([np.ones(size), (g - summary.centre[:, None]) / summary.scale[:, None]])
+    return np.vstack([np.ones(size), mix @ (g - centre)])

@@ -31,6 +31,15 @@ class Draws(NamedTuple):
     ess: float  # of the weighted sample that they were taken from; NaN after SMC
     reliable: bool
 
+    @property
+    def size(self) -> int:
+        return len(self.outer)
+
+    def curve(self, x: np.ndarray, columns: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """(draws, points): the drift at each state, with its own `columns`, at any time."""
+        b = np.asarray(_evaluate(self.function, x, self.outer))
+        return (self.multipliers @ columns) * b + self.shifts @ columns
+
 
 @float64()
 def posterior_draws(
@@ -63,6 +72,11 @@ def posterior_draws(
         function, beta = Partial(families.combine, summary.basis.psi), model.layout.basis @ beta
     multipliers, shifts = xi.T @ model.layout.multipliers, shifts.T @ model.layout.shifts
     return Draws(multipliers, shifts, beta.T, function, float(drawn.evidence.ess), drawn.sound)
+
+
+@jax.jit
+def _evaluate(function: Partial, x: jax.Array, outer: jax.Array) -> jax.Array:
+    return jax.vmap(function, (None, 0))(x, outer)
 
 
 @jax.jit

@@ -16,8 +16,9 @@ from sdebf_jax.fitting.bands import Band, columns_at, finite_points, tails
 from sdebf_jax.fitting.draws import Draws, posterior_draws
 from sdebf_jax.fitting.prediction import Prediction, predict
 from sdebf_jax.fitting.units import raw_columns, raw_terms
+from sdebf_jax.inference.estimators.methods import Method
 from sdebf_jax.inference.origins import Origin, constant_weights, shift_origin
-from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.inference.summary import Subsets, Summary
@@ -27,9 +28,13 @@ from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
+from sdebf_jax.wording import some
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from sdebf_jax.fitting.population import Population
+    from sdebf_jax.mixed.filtered import Filtered
 
 MAX_DRAWS = 10**6
 CURVE_POINTS = 101
@@ -49,6 +54,14 @@ class Interval(NamedTuple):
     zero: float  # the probability of the models that lack it
 
 
+class Drawn(NamedTuple):
+    """The draws of some models."""
+
+    models: "Sequence[Draws | Population]"
+    drifts: "tuple[Draws | Population, ...]"  # the same, with those of each drift joined
+    quantities: dict[str, np.ndarray]  # in the order of `drifts`
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Displayed):
     """Equally weighted draws of the drift, and of what it identifies, in the data's own units.
@@ -59,7 +72,9 @@ class Posterior(Displayed):
             `shift:NAME` is the drift added by one unit, and `shift:intercept` the shifts'
             constant under the default prior. `b0`, `b1`, ... are beta with xi_0 = 1,
             if all draws are of one drift that is linear in beta. `drift(X)` is the drift at the
-            covariates' means, at three quantiles of the states.
+            covariates' means, at three quantiles of the states. With allowances there are also
+            those of `Fit.quantities`. A rate, a level and their spreads are the likeliest drift's,
+            and are NaN in the draws of any other.
         models: The models drawn from, each with its share of the draws.
         coverage: The posterior probability that those models hold in their ranking, or 1.
         ess: The effective number of draws, or NaN if SMC made some of them.
@@ -74,41 +89,53 @@ class Posterior(Displayed):
     ess: float
     reliable: bool
     warnings: tuple[Notice, ...]
-    prepared: Prepared
-    _drifts: tuple[Draws, ...]  # one for each drift
+    prepared: "Prepared | Filtered"
+    _drifts: "tuple[Draws | Population, ...]"  # one for each drift
 
     def __len__(self) -> int:
-        return sum(len(part.outer) for part in self._drifts)
+        return sum(part.size for part in self._drifts)
 
     def intervals(self, level: float = 0.95) -> list[Interval]:
-        """The median and an equal-tailed interval of each quantity."""
-        step = 0.5 / math.sqrt(max(len(self) if math.isnan(self.ess) else self.ess, 1))
-        found = []
+        """The median and an equal-tailed interval of each quantity, where it is defined."""
+        worth, found = len(self) if math.isnan(self.ess) else self.ess, []
         for name, values in self.draws.items():
-            low, median, high, below, above = np.quantile(
+            defined = ~np.isnan(values)
+            step = 0.5 / math.sqrt(max(worth * defined.mean(), 1))
+            low, median, high, below, above = np.nanquantile(
                 values, [*tails(level), 0.5 - step, 0.5 + step]
             ).tolist()
-            shares = float(np.mean(values > 0)), float(np.mean(values == 0))
+            shares = float(np.mean(values > 0)), float(np.mean((values == 0) | ~defined))
             found.append(Interval(name, median, low, high, (above - below) / 2, *shares))
         return found
 
     @float64()
     def drift_curve(
-        self, x: Any = None, covariates: Mapping[str, Any] | None = None, level: float = 0.95
+        self,
+        x: Any = None,
+        covariates: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        *,
+        time: float | None = None,
     ) -> Band:
         """The drift as a function of the state, with a pointwise band.
+
+        With random effects it is the drift of an individual whose own effects are zero.
 
         Args:
             x: The states. By default they span the central 99% of the data's.
             covariates: Values by name, before any transform. The others are at their means.
             level: The probability inside the band at each state.
+            time: For a drift with t in it. By default the median of the data's times.
         """
         if x is None:
             low, high = _state_quantiles(self.prepared, [0.005, 0.995])
             x = np.linspace(low, high, CURVE_POINTS)
         states = finite_points(x, "x")
         columns = columns_at(self.prepared, covariates, len(states))
-        return Band.of(states, _curves(self._drifts, states, columns), level)
+        when = _median_time(self.prepared) if time is None else finite_points(time, "time")
+        if np.size(when) != 1:
+            raise ValueError(f"time must be one number, not {time!r}.")
+        return Band.of(states, _curves(self._drifts, states, columns, when), level)
 
     def predict(
         self,
@@ -118,24 +145,28 @@ class Posterior(Displayed):
         *,
         paths: int = 1000,
         sigma: float | None = None,
+        measurement_error: bool = True,
         seed: int = 0,
     ) -> Prediction:
         """Simulate new paths, each with its own draw of the drift.
 
+        With random effects each path is a new individual's, whose level is drawn given `x0`.
+
         Args:
-            time: Increasing times, the first of which has the state `x0`. Steps longer than the
-                data's median step are divided.
+            time: Increasing times, the first of which has the state `x0`. Long steps are divided.
             x0: The starting state.
             covariates: By name, one value, or one for each time that holds until the next. Of the
                 others, one that is the panel's time advances with it, and the rest are at their
                 means.
             paths: How many paths.
             sigma: The diffusion's scale. By default the data's; where that varies, each path
-                takes that of a random increment.
+                takes that of a random increment, or a new individual's.
+            measurement_error: Whether to add the model's, if it has any, after the first time.
             seed: Fixes the noise.
         """
         check_count(paths, "paths", 1, MAX_DRAWS)
-        return predict(self.prepared, self._drifts, time, x0, covariates, paths, sigma, seed)
+        asked = time, x0, covariates, paths, sigma, bool(measurement_error), seed
+        return predict(self.prepared, self._drifts, *asked)
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """`intervals` as a table. For the draws themselves, use `pandas.DataFrame(self.draws)`."""
@@ -176,7 +207,7 @@ class Posterior(Displayed):
 
 @float64()
 def posterior(
-    data: Panel | Prepared, model: Model | None = None, *, draws: int = 4000, seed: int = 0
+    data: Panel | Comparable, model: Model | None = None, *, draws: int = 4000, seed: int = 0
 ) -> Posterior:
     """Draw from one model's posterior.
 
@@ -195,7 +226,7 @@ def posterior(
     check_count(draws, "draws", 1, MAX_DRAWS)
     model = model or Model()
     prepared = prepared_for(data, model)
-    return _mixture(prepared, [(model, int(draws))], 1.0, seed, prepared.notices())
+    return _mixture(prepared, [(model, int(draws))], 1.0, seed, prepared.notices(), (None, seed))
 
 
 @float64()
@@ -225,41 +256,48 @@ def averaged(
             "intervals may be too narrow. Average more models, and raise top to keep more."
         )
         notices.append(Notice("low_coverage", message))
-    found = _mixture(ranking.prepared, [(r.model, n) for r, n in used], coverage, seed, notices)
+    parts, scoring = (
+        [(r.model, n) for r, n in used],
+        (ranking.settings.method, ranking.settings.seed),
+    )
+    found = _mixture(ranking.prepared, parts, coverage, seed, notices, scoring)
     sound = found.reliable and all(row.reliable for row, _ in used)
     return dataclasses.replace(found, reliable=sound)
 
 
 def _mixture(
-    prepared: Prepared,
+    prepared: "Prepared | Filtered",
     counts: Sequence[tuple[Model, int]],
     coverage: float,
     seed: int,
     notices: list[Notice],
+    scoring: tuple[Method | None, int],
 ) -> Posterior:
-    by_drift: dict[Drift, list[Draws]] = {}
-    with_constant = False
-    total, variance, doubtful = sum(count for _, count in counts), 0.0, []
-    models = [model for model, _ in counts]
+    """`scoring` is the method and the seed whose weighted draws a model with allowances reuses."""
+    total = sum(count for _, count in counts)
     # Laid out together, models of different sizes share their compiled kernels.
-    subsets = Subsets(*np.concatenate([prepared.subset(model) for model in models], axis=1))
-    for index, (model, count) in enumerate(counts):
-        summary, prior = prepared.summary(model.drift), prepared.prior(model.prior, model.drift)
-        part = posterior_draws(summary, subsets, prior, count, seed, index)
-        origin = shift_origin(summary.take(0), subsets.take(index), prior)
-        with_constant |= origin.reported
-        by_drift.setdefault(model.drift, []).append(_at_origin(part, summary.take(0), origin))
-        variance += (count / total) ** 2 * (1 / part.ess + 1 / count)  # weighting, then resampling
-        doubtful += [] if part.reliable else [model.name]
-    if doubtful:
+    subsets = Subsets(*np.concatenate([prepared.subset(model) for model, _ in counts], axis=1))
+    if isinstance(prepared, Prepared):
+        parts, drifts, draws = _plain(prepared, counts, subsets, seed)
+    else:
+        parts, drifts, draws = _mixed(prepared, counts, subsets, seed, scoring)
+    if doubtful := [m.name for (m, _), one in zip(counts, parts, strict=True) if not one.reliable]:
         message = (
             f"The sampler could not cover the posterior of {', '.join(doubtful)}, so these "
             "intervals are unreliable. Simplify the drift or the prior."
         )
         notices = [*notices, Notice("unreliable_posterior", message)]
+    if partial := [name for name, values in draws.items() if np.isnan(values).any()]:
+        drift = max(drifts, key=lambda part: part.size)
+        message = (
+            f"The intervals of {some(partial, 12)} take the likeliest drift as right. It has "
+            f"{drift.size / total:.1%} of the draws."
+        )
+        notices = [*notices, Notice("likeliest_drift", message)]
 
-    drifts = tuple(_joined(parts) for parts in by_drift.values())
-    draws = _identified(prepared, prepared.summary(models[0].drift), subsets, drifts, with_constant)
+    # The weighting and the resampling each add to the variance.
+    variance = sum((one.size / total) ** 2 * (1 / one.ess + 1 / one.size) for one in parts)
+    draws |= _typical_drifts(prepared, drifts)
     order = np.random.default_rng(seed).permutation(total)  # so that any slice is a fair sample
     return Posterior(
         draws={name: values[order] for name, values in draws.items()},
@@ -271,6 +309,49 @@ def _mixture(
         prepared=prepared,
         _drifts=drifts,
     )
+
+
+def _plain(
+    prepared: Prepared, counts: Sequence[tuple[Model, int]], subsets: Subsets, seed: int
+) -> Drawn:
+    parts, with_constant = [], False
+    for index, (model, count) in enumerate(counts):
+        summary, prior = prepared.summary(model.drift), prepared.prior(model.prior, model.drift)
+        part = posterior_draws(summary, subsets, prior, count, seed, index)
+        origin = shift_origin(summary.take(0), subsets.take(index), prior)
+        with_constant |= origin.reported
+        parts.append(_at_origin(part, summary.take(0), origin))
+    drifts, summary = (
+        tuple(map(_joined, _by_drift(counts, parts))),
+        prepared.summary(counts[0][0].drift),
+    )
+    return Drawn(parts, drifts, _identified(summary, subsets, drifts, with_constant))
+
+
+def _mixed(
+    prepared: "Filtered",
+    counts: Sequence[tuple[Model, int]],
+    subsets: Subsets,
+    seed: int,
+    scoring: tuple[Method | None, int],
+) -> Drawn:
+    from sdebf_jax.fitting.population import Population, identified  # plain models need neither
+
+    total, rng = sum(count for _, count in counts), np.random.default_rng(seed)
+    parts = [Population.of(prepared, model, *scoring, n / total, n, rng) for model, n in counts]
+    drifts = tuple(
+        same[0]._replace(thetas=np.vstack([part.thetas for part in same]))
+        for same in _by_drift(counts, parts)
+    )
+    terms = Subsets(*np.any(subsets, axis=1, keepdims=True))
+    return Drawn(parts, drifts, identified(drifts, terms))
+
+
+def _by_drift(counts: Sequence[tuple[Model, int]], parts: Sequence[Any]) -> list[list[Any]]:
+    found: dict[Drift, list[Any]] = {}
+    for (model, _), part in zip(counts, parts, strict=True):
+        found.setdefault(model.drift, []).append(part)
+    return list(found.values())
 
 
 def _at_origin(draws: Draws, summary: Summary, origin: Origin) -> Draws:
@@ -313,11 +394,7 @@ def _joined(parts: list[Draws]) -> Draws:
 
 
 def _identified(
-    prepared: Prepared,
-    summary: Summary,
-    subsets: Subsets,
-    drifts: tuple[Draws, ...],
-    with_constant: bool,
+    summary: Summary, subsets: Subsets, drifts: tuple[Draws, ...], with_constant: bool
 ) -> dict[str, np.ndarray]:
     multiplied, shifted = np.any(subsets, axis=1)
     multipliers = np.concatenate([part.multipliers for part in drifts])
@@ -337,28 +414,32 @@ def _identified(
     if len(drifts) == 1 and isinstance(summary.placed, Basis) and xi[:, 0].all():
         beta = raw_terms(summary.placed, drifts[0].outer) * xi[:, :1]
         found |= {f"b{k}": values for k, values in enumerate(beta.T)}
+    return found
+
+
+def _typical_drifts(
+    prepared: "Prepared | Filtered", drifts: "Sequence[Draws | Population]"
+) -> dict[str, np.ndarray]:
+    """The drift at three quantiles of the states, the covariates' means and the median time."""
     states = np.unique(_state_quantiles(prepared, [0.1, 0.5, 0.9]))
     digits = next(d for d in range(3, 18) if len({f"{x:.{d}g}" for x in states}) == len(states))
     labels = [f"{x:.{digits + 1}g}" for x in states]
-    curves = _curves(drifts, np.array(labels, float), columns_at(prepared, None, len(states)))
-    return found | {f"drift({x})": values for x, values in zip(labels, curves.T, strict=True)}
+    columns = columns_at(prepared, None, len(states))
+    curves = _curves(drifts, np.array(labels, float), columns, _median_time(prepared))
+    return {f"drift({x})": values for x, values in zip(labels, curves.T, strict=True)}
 
 
-def _state_quantiles(prepared: Prepared, levels: list[float]) -> np.ndarray:
+def _state_quantiles(prepared: Comparable, levels: list[float]) -> np.ndarray:
     return np.quantile(prepared.increments.sample(PILOT).x, levels)
 
 
-def _curves(drifts: tuple[Draws, ...], x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _median_time(prepared: Comparable) -> float:
+    times = prepared.increments.panel.time
+    return float(np.nanmedian(times[:: max(len(times) // PILOT, 1)]))
+
+
+def _curves(
+    drifts: "Sequence[Draws | Population]", x: np.ndarray, columns: np.ndarray, time: Any
+) -> np.ndarray:
     """(draws, points): the drift at each state, with that state's own `columns`."""
-    return np.concatenate(
-        [
-            (part.multipliers @ columns) * np.asarray(_evaluate(part.function, x, part.outer))
-            + part.shifts @ columns
-            for part in drifts
-        ]
-    )
-
-
-@jax.jit
-def _evaluate(function: Partial, x: jax.Array, outer: jax.Array) -> jax.Array:
-    return jax.vmap(function, (None, 0))(x, outer)
+    return np.concatenate([part.curve(x, columns, np.full(len(x), time)) for part in drifts])

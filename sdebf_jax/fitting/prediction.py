@@ -1,7 +1,7 @@
 """Posterior predictive paths."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,7 +11,7 @@ from sdebf_jax.data.columns import Categories
 from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.bands import Band, columns_at, finite_points
 from sdebf_jax.fitting.draws import Draws
-from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.kernels.noise import stream_key
 from sdebf_jax.kernels.paths import sample_paths
@@ -22,6 +22,9 @@ from sdebf_jax.wording import find
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from sdebf_jax.fitting.population import Population
+    from sdebf_jax.mixed.filtered import Filtered
 
 MAX_STEPS = 10**6
 MAX_PATH_STEPS = 10**9
@@ -82,13 +85,14 @@ class Prediction(Displayed):
 
 @float64()
 def predict(
-    prepared: Prepared,
-    drifts: Sequence[Draws],
+    prepared: "Prepared | Filtered",
+    drifts: "Sequence[Draws | Population]",
     time: Any,
     x0: float,
     covariates: Mapping[str, Any] | None,
     paths: int,
     sigma: float | None,
+    with_error: bool,
     seed: int,
 ) -> Prediction:
     """`Posterior.predict`, given the draws of each drift."""
@@ -101,26 +105,38 @@ def predict(
     if sigma is not None and not 0 <= sigma < np.inf:
         raise ValueError(f"sigma must be a number of 0 or more, not {sigma!r}.")
 
-    # The drift was estimated for Euler steps of the data's length, so take none much longer.
-    parts = np.maximum(np.round(np.diff(times) / np.median(pilot.dt)), 1)
+    # A plain drift was estimated for Euler steps of the data's length, so take none much longer.
+    usual, clocks = float(np.median(pilot.dt)), _clocks(prepared, covariates)
+    opening = columns_at(prepared, covariates, len(times))[:, :1]
+    longest = [
+        usual if isinstance(part, Draws) else part.longest_step(start[0], opening, times[0], usual)
+        for part in drifts
+    ]
+    parts = np.maximum(np.round(np.diff(times) / min(*longest, usual if clocks else np.inf)), 1)
     if parts.sum() > min(MAX_STEPS, MAX_PATH_STEPS // paths):
         raise ValueError(
-            f"{paths:,} paths of {parts.sum():,.0f} of the data's steps pass the limits of "
+            f"{paths:,} paths of {parts.sum():,.0f} steps pass the limits of "
             f"{MAX_STEPS:,} steps and {MAX_PATH_STEPS:,} in all. Check the unit of time."
         )
     kept = np.append(0, np.cumsum(parts)).astype(int)
     points = np.arange(kept[-1] + 1)
     grid = np.interp(points, kept, times - times[0])
-    columns = _columns(prepared, covariates, kept, times[0] + grid)
+    held = np.searchsorted(kept, points, "right") - 1
+    columns = columns_at(prepared, covariates, len(times))[:, held]
+    for name, line in clocks.items():
+        columns[line] = columns_at(prepared, {name: times[0] + grid}, len(grid))[line]
 
-    rng, one = np.random.default_rng(seed), np.ones(1)
-    scales = rng.choice(noise.base(pilot), paths) if sigma is None else np.full(paths, float(sigma))
-    edges = np.cumsum([0, *(len(part.outer) for part in drifts)])
-    chosen = np.resize(rng.permutation(edges[-1]), paths)
-    states, reflections = np.empty((paths, len(times))), 0
-    size = bucket(paths, 16, max(min(BLOCK_VALUES // len(points), 1024), 1))
-    for part, first, last in zip(drifts, edges, edges[1:], strict=False):
+    rng, reflect = np.random.default_rng(seed), bool(noise.power)
+    if isinstance(prepared, Prepared):
+        scales = rng.choice(noise.base(pilot), paths) if sigma is None else np.full(paths, sigma)
+
+    def simulator(part: "Draws | Population") -> Callable[[np.ndarray, np.ndarray], Any]:
+        """From the numbers of some paths and of their draws, to the paths and their reflections."""
+        if not isinstance(part, Draws):
+            course = start[0], times[0] + grid, columns, kept
+            return part.simulator(*course, sigma, with_error, reflect, seed)
         # The intercept is one more covariate here, since a shift may have one too.
+        one = np.ones(1)
         system = System(
             key=stream_key(seed, "prediction"),
             grid=Series.of_rows(grid),
@@ -133,17 +149,24 @@ def predict(
             covariates=tuple(Covariate(Series.of_rows(column)) for column in columns),
             shape=noise.shape,
             steps=len(grid) - 1,
-            reflect=bool(noise.power),
+            reflect=reflect,
         )
+        each = part.multipliers, part.shifts, part.outer
+        return lambda numbers, draws: _paths(
+            system, kept, numbers, scales[numbers].astype(float), *(a[draws] for a in each)
+        )
+
+    edges = np.cumsum([0, *(part.size for part in drifts)])
+    chosen = np.resize(rng.permutation(edges[-1]), paths)
+    states, reflections = np.empty((paths, len(times))), 0
+    size = bucket(paths, 16, max(min(BLOCK_VALUES // len(points), 1024), 1))
+    for simulate, first, last in zip(map(simulator, drifts), edges, edges[1:], strict=False):
         own = np.flatnonzero((chosen >= first) & (chosen < last))
         blocks = [own[j : j + size] for j in range(0, len(own), size)]
 
-        def run(
-            block: np.ndarray, part: Draws = part, first: int = first, system: System = system
-        ) -> Any:
+        def run(block: np.ndarray, simulate: Any = simulate, first: int = first) -> Any:
             rows = np.resize(block, size)
-            draws = (a[chosen[rows] - first] for a in (part.multipliers, part.shifts, part.outer))
-            return _paths(system, kept, rows.astype(np.uint32), scales[rows], *draws)
+            return simulate(rows.astype(np.uint32), chosen[rows] - first)
 
         for block, (state, reflected) in zip(blocks, concurrently(run, blocks), strict=True):
             states[block] = state[: len(block)]
@@ -151,21 +174,17 @@ def predict(
     return Prediction(times, states, reflections)
 
 
-def _columns(
-    prepared: Prepared, covariates: Mapping[str, Any] | None, kept: np.ndarray, grid: np.ndarray
-) -> np.ndarray:
-    """(q, points): the standardised columns at the times `grid`, of which the user's are `kept`."""
-    increments, panel = prepared.increments, prepared.increments.panel
-    held = np.searchsorted(kept, np.arange(len(grid)), "right") - 1
-    columns = columns_at(prepared, covariates, len(kept))[:, held]
+def _clocks(prepared: Comparable, covariates: Mapping[str, Any] | None) -> dict[str, int]:
+    """The covariates that are the panel's time and were given no value, each with its column."""
+    increments, panel, found = prepared.increments, prepared.increments.panel, {}
     given = {find(name, increments.groups, "covariate") for name in covariates or {}}
     for name, lines in increments.groups.items():
         source = panel.covariates[find(name, panel.covariates, "covariate")]
         if name in given or isinstance(source, Categories):
             continue
         if np.all(source == panel.time, where=increments.used):
-            columns[1 + lines[0]] = columns_at(prepared, {name: grid}, len(grid))[1 + lines[0]]
-    return columns
+            found[name] = 1 + lines[0]
+    return found
 
 
 @jax.jit

@@ -200,6 +200,31 @@ class Mixed:
         empty = Expansion(*(zeros(thetas, shape=shape) for shape in [*shapes, (steps, 2, width)]))
         return lax.fori_loop(0, self.teams, team, empty)
 
+    def simulate(self, key: jax.Array, theta: jax.Array, reflect: Any) -> tuple[jax.Array, ...]:
+        """A new individual's states (1 + steps,), and how often they were reflected at zero.
+
+        `steps` are its own (steps, 5 + p), with no readings. The first one's y is X(0).
+        """
+        own, x0 = np.array(self.form.own, int), _at(self.steps, 0).y
+        normals = jax.random.normal(key, (2 + len(own) + len(self.steps),), theta.dtype)
+        (e, z), eta, noise = jnp.split(normals, [2, 2 + len(own)])
+        rest = self.form.params(theta).nuisance
+        theta = theta[: self.form.size].at[own].add(self.spreads(theta) * eta)
+        process, belief = self._start(0, self.steps)(theta)
+        # A curved drift's level goes with the first reading, and an affine one's with X(0).
+        level = process.nuisance.own_level + rest.link * jnp.sqrt(rest.error) * e
+        process = process._replace(nuisance=process.nuisance._replace(own_level=level))
+        belief, zero = observe(belief, x0, 0.0, belief.xx > 0)[0], jnp.zeros_like(x0)
+        m = belief.m + jnp.sqrt(jnp.maximum(belief.mm, 0)) * z
+
+        def step(x: jax.Array, j: jax.Array) -> tuple[jax.Array, jax.Array]:
+            law = self._step(process, Belief(x, m, zero, zero, zero), _at(self.steps, j))[0]
+            x = law.x + jnp.sqrt(law.xx) * noise[j]
+            return jnp.where(reflect, jnp.abs(x), x), x
+
+        x = jnp.append(x0, lax.scan(step, x0, jnp.arange(len(noise)))[1])
+        return jnp.where(reflect, jnp.abs(x), x), jnp.sum(reflect & (x < 0))
+
     def spreads(self, theta: jax.Array) -> jax.Array:
         """(r,): the standard deviations of the random effects."""
         params = self.form.params(theta)
