@@ -15,6 +15,7 @@ from sdebf_jax.wording import figures, find, listed
 SURE, LIKELY, UNLIKELY = 0.95, 0.75, 0.25  # probabilities that a covariate acts
 AGAINST = -1.0  # a term's log Bayes factor, below which it is the data that speak against it
 ONE_ROLE = 0.9  # the share of a covariate's probability that settles its role
+CLEAR = 0.25  # a spread is told if its interval starts above this share of its estimate
 REACH = 1.96  # standard errors in half a 95% interval
 MOST_TOLD = 5  # covariates that get a sentence each
 MOST_LEVELS = 3  # of a category, beside its first, that are told one by one
@@ -85,7 +86,8 @@ class Telling(NamedTuple):
 
     def spreads(self) -> list[str]:
         """The differences between individuals, and the measurement error, that the data show."""
-        shown = {name: one for name, one in self.quantities.items() if 0 < one.low < one.high}
+        found = self.quantities.items()
+        shown = {name: one for name, one in found if CLEAR * one.value < one.low < one.high}
         if "rate" in self.quantities and not self.has_level:
             shown.pop("sd:level", None)
         words = {"sd:level": "level", "sd:sigma": "log sigma"}
@@ -95,10 +97,10 @@ class Telling(NamedTuple):
             for name, one in shown.items()
             if name.startswith("sd:")
         ]
-        found = [f"Individuals differ in {_some(differences)}."] if differences else []
+        told = [f"Individuals differ in {_some(differences)}."] if differences else []
         if "measurement_error" in shown:
-            found.append(f"Readings have an error with sd {_told(shown['measurement_error'])}.")
-        return found
+            told.append(f"Readings have an error with sd {_told(shown['measurement_error'])}.")
+        return told
 
     def _changes(self, column: str) -> str:
         """In the rate, the level or the slope if the model has them, and else in the drift."""
@@ -129,8 +131,8 @@ class Telling(NamedTuple):
         ]
         groups = {
             "Also likely to act: {}.": acting[MOST_TOLD:],
-            "The data leave {} open.": [one for one in chances if one not in acting + against],
-            "The data speak against {}.": against,
+            "The data leave open the effect of {}.": [one for one in chances if one not in acting + against],
+            "The data speak against an effect of {}.": against,
         }
         found = [self._acting(ranking, name) for name in acting[:MOST_TOLD]]
         for sentence, names in groups.items():

@@ -52,7 +52,7 @@ def test_the_answer_leads_and_is_in_the_json(ranking):
     document, fit = ranking.to_dict(), sb.fit(ranking.prepared, ranking.best)
     assert document["summary"][0].startswith("x returns to a level of")
     assert document["summary"][1].startswith("a acts (probability >0.99): one unit raises the rate")
-    assert document["summary"][2].startswith("The data speak against b (probability")
+    assert f"b (probability {ranking.inclusion['b']:.2f})" in document["summary"][2]
     assert str(ranking).index("a acts") < str(ranking).index("d x = ") < str(ranking).index("rank ")
     assert fit.to_dict()["equation"] == document["equation"]
     assert fit.summary[0] == document["summary"][0]
@@ -82,8 +82,9 @@ def test_a_role_may_be_uncertain(ranking):
 
 
 def test_a_low_prior_is_not_the_data_speaking(ranking):
-    text = told(ranking, (1, 0.5, 2), log_inclusion_bayes_factor={"a": 9, "b": 0.1})
-    assert "leave b (probability" in text and "against" not in text
+    for factor, words in ((-3, "speak against an"), (0.1, "leave open the")):
+        chances = {"inclusion": {"b": 0.05}, "log_inclusion_bayes_factor": {"b": factor}}
+        assert f"{words} effect of b (probability 0.05)" in told(ranking, (1, 0.5, 2), **chances)
 
 
 def test_paths_are_coloured_by_group_and_fitted_by_the_best_model():
