@@ -5,14 +5,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sdebf_jax.checks import drift_checks, individual_checks, noise_checks, time_checks
 from sdebf_jax.checks.influence import Claims, influence
-from sdebf_jax.checks.residual_checks import CHECKS
 from sdebf_jax.checks.sample import ResidualSample
 from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, skipped, verdict
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.fitted import Fitted
-from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.sigma.estimation import EXACT
 from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model.model import Model
@@ -22,8 +22,27 @@ from sdebf_jax.runtime import float64
 if TYPE_CHECKING:
     import pandas as pd
 
+    from sdebf_jax.checks.innovations import Innovations
+
 FEWEST = 20  # increments beyond the number of coefficients
 NUMERICAL: dict[str, Level] = {"unreliable": "fail", "not_converged": "caution"}
+CHECKS = {
+    "autocorrelation": time_checks.autocorrelation,
+    "heavy_tails": noise_checks.tails,
+    "variance": noise_checks.variance,
+    "sigma": noise_checks.given_sigma,
+    "coarse_sampling": drift_checks.sampling,
+    "individual_drifts": individual_checks.individual_drifts,
+    "individual_levels": individual_checks.individual_levels,
+    "individual_sigmas": individual_checks.individual_sigmas,
+    "dependence": individual_checks.dependence,
+}
+# In a plain model, whatever it does not allow for would raise the last three too.
+INNOVATION_CHECKS = CHECKS | {
+    "memory": time_checks.memory,
+    "cycle": time_checks.cycle,
+    "drift_shape": drift_checks.shape,
+}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -67,8 +86,8 @@ class Diagnosis(Displayed):
 
 
 @float64()
-def check(data: Panel | Prepared, model: Model | None = None) -> Diagnosis:
-    """Check whether a model applies, from its residuals at the maximum of the likelihood.
+def check(data: Panel | Comparable, model: Model | None = None) -> Diagnosis:
+    """Check whether a model applies, from its residuals at the best fit.
 
     Args:
         data: A panel, or the result of `prepare`.
@@ -82,7 +101,12 @@ def check(data: Panel | Prepared, model: Model | None = None) -> Diagnosis:
     """
     model = model or Model()
     prepared = prepared_for(data, model)
-    return check_fitted(prepared, model, prepared.fitted(model))
+    if isinstance(prepared, Prepared):
+        return check_fitted(prepared, model, prepared.fitted(model))
+    from sdebf_jax.checks.innovations import Innovations  # so that plain models need not import it
+    from sdebf_jax.mixed.described import Described
+
+    return diagnose_innovations(Innovations(Described(prepared, model)), "result")
 
 
 def check_fitted(prepared: Prepared, model: Model, fitted: Fitted) -> Diagnosis:
@@ -108,6 +132,18 @@ def diagnose(
         return Diagnosis(tuple(skipped(code, "The fit is exact.") for code in codes), subject)
     checks = [run(data) for run in CHECKS.values()]
     return Diagnosis((*checks, influence(data, claims(prepared), claims)), subject)
+
+
+@float64()
+def diagnose_innovations(data: "Innovations", subject: str) -> Diagnosis:
+    """Run every check of a model with allowances."""
+    if data.increments.count < FEWEST + 2 * data.parameters:
+        checks = [skipped(code, "Too few increments.") for code in INNOVATION_CHECKS]
+    elif not 0 < data.size < math.inf:
+        checks = [skipped(code, "The fit is exact.") for code in INNOVATION_CHECKS]
+    else:
+        checks = [run(data) for run in INNOVATION_CHECKS.values()]
+    return Diagnosis(tuple(checks), subject)
 
 
 def _schwarz(prepared: Prepared, fitted: Fitted) -> Claims:

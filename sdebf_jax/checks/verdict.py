@@ -1,4 +1,8 @@
-"""One check's result, and the verdict that the checks add up to."""
+"""One check's result, and the verdict that the checks add up to.
+
+A check is raised when its effect is large enough to matter, and also too large to be chance.
+The first condition keeps clean data quiet at a large n, and the second at a small one.
+"""
 
 import math
 from collections.abc import Sequence
@@ -28,6 +32,33 @@ class Check(NamedTuple):
 
 def skipped(code: str, why: str) -> Check:
     return Check(code, "skipped", math.nan, why)
+
+
+class Thresholds(NamedTuple):
+    """The sizes at which an effect is a caution, and a failure."""
+
+    caution: float
+    fail: float
+
+
+def graded(
+    code: str,
+    value: float,
+    thresholds: Thresholds,
+    significant: object,
+    finding: str,
+    remedy: str,
+    size: float | None = None,
+) -> Check:
+    """The check of an effect `value`, which is judged by `size` if that is given."""
+    size = value if size is None else size
+    if not size >= thresholds.caution:
+        return Check(code, "ok", float(value), finding)
+    if not significant:
+        return Check(code, "ok", float(value), f"{finding} That may be chance.")
+    return Check(
+        code, "fail" if size >= thresholds.fail else "caution", float(value), finding, remedy
+    )
 
 
 class Verdict(NamedTuple):
