@@ -32,6 +32,7 @@ _FROM_POWERS = np.array(
     [np.pad(cheb2poly(unit), (0, ORDER - 1 - j)) for j, unit in enumerate(np.eye(ORDER))]
 )
 _FARTHEST = 1e20  # half-widths from a cell, so that no moment overflows by itself
+_STRAIGHT = 0.01  # below it, asinh(t) is t in float32
 _LARGEST = 1e18  # a number whose square float32 holds
 
 
@@ -117,8 +118,9 @@ def _nearest_edge(grid: Grid, x: jax.Array) -> jax.Array:
     """The inner edge that is nearest to each state, on the grid's scale."""
 
     def level(x: jax.Array) -> jax.Array:  # asinh, in a form that vectorises
-        t = jnp.clip((x - grid.centre) * (1 / grid.scale), -_LARGEST, _LARGEST)
-        return jnp.sign(t) * log(jnp.abs(t) + jnp.sqrt(1 + t * t))
+        t = jnp.float32(jnp.clip((x - grid.centre) * (1 / grid.scale), -_LARGEST, _LARGEST))
+        far = jnp.sign(t) * log(jnp.abs(t) + jnp.sqrt(1 + t * t))
+        return jnp.where(jnp.abs(t) < _STRAIGHT, t, far)
 
     cells = len(grid.edges) - 1
     low, high = stored(level, jnp.asarray(grid.edges)[::cells])
