@@ -96,7 +96,8 @@ def _in_a_batch(size: int, batched: list, *problem: Any) -> tuple[SphereIntegral
 
     def refine(state: tuple[SphereIntegral, jax.Array]) -> tuple[SphereIntegral, jax.Array]:
         found, rough = state
-        fine = by_rule(*take(j := rough.argmax()), True)
+        likelihood, prior = take(j := rough.argmax())
+        fine = by_rule(likelihood, prior, fine=True)
         return jax.tree.map(lambda a, b: a.at[j].set(b), found, fine), rough.at[j].set(False)
 
     width = min(size, CPU_BATCH if on_cpu() else WIDEST_BATCH)

@@ -7,7 +7,6 @@ measure the error.
 """
 
 import functools
-import math
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -23,7 +22,7 @@ from sdebf_jax.kernels.moments import moment_count, unpacked
 from sdebf_jax.kernels.reducers import Increment, Running
 from sdebf_jax.runtime import on_cpu
 
-ORDER = 8  # moments per cell
+ORDER = 8  # moments per cell; `_powers` goes no higher
 _ANGLES = np.pi * (np.arange(ORDER) + 0.5) / ORDER
 _NODES = np.cos(_ANGLES)
 _TO_COEFFICIENTS = np.linalg.inv(np.cos(np.outer(_ANGLES, np.arange(ORDER))))
@@ -75,9 +74,8 @@ class TableReducer(NamedTuple):
     def update(self, sums: Running, step: Increment) -> Running:
         edges, x, shared = jnp.asarray(self.grid.edges), jnp.atleast_2d(step.x), step.g.ndim == 1
         owner = jnp.zeros(x.shape[1], int) if step.owner is None else step.owner
-        at = _Located(
-            jnp.uint32(owner), *stored(_locate, edges, stored(_nearest_edge, self.grid, x), x)
-        )
+        nearest = stored(_nearest_edge, self.grid, x)
+        at = _Located(jnp.uint32(owner), *stored(_locate, edges, nearest, x))
         by_dx, by_dt = (jnp.reshape(step.weight * d, (1, *x.shape)) for d in (step.dx, step.dt))
         outside = (by_dt[0] > 0) & ((x < edges[0]) | (x > edges[-1]))
         g = step.g.reshape(len(step.g), *((1, 1) if shared else x.shape))
@@ -89,7 +87,7 @@ class TableReducer(NamedTuple):
             tables = cells.at[at.owner[None], :, at.cell].add(products).reshape(sums.by_owner.shape)
         elif shared:  # XLA's scatter is slower than these loops, which call no function of a user's
             factors = joined(_terms, g, *jnp.ones((2, 1, 1, 1), x.dtype))[:, 0]
-            terms = stored(jnp.where, np.array([True, False])[:, None, None], by_dx, by_dt)
+            terms = stored(lambda: jnp.where(np.arange(2)[:, None, None] == 0, by_dx, by_dt))
             add = functools.partial(_add_shared, at, terms, factors, 1 + len(g))
             tables = one_function(add, sums.by_owner)
         else:
@@ -137,7 +135,7 @@ def _locate(edges: jax.Array, nearest: jax.Array, x: jax.Array) -> tuple[jax.Arr
 def _powers(position: jax.Array) -> jax.Array:
     """(..., ORDER): position^j, as a product over the binary digits of j."""
     x, j = position[..., None], lax.broadcast_to_rank(jnp.arange(ORDER), position.ndim + 1)
-    return math.prod(jnp.where(j & digit, x**digit, 1) for digit in (1, 2, 4))
+    return jnp.where(j & 1, x, 1) * jnp.where(j & 2, x**2, 1) * jnp.where(j & 4, x**4, 1)
 
 
 def _add_each(
