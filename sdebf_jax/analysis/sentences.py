@@ -129,9 +129,10 @@ class Telling(NamedTuple):
             if chance <= UNLIKELY
             and all(factors.get(term, -math.inf) < AGAINST for term in (name, f"shift:{name}"))
         ]
+        undecided = [name for name in chances if name not in acting + against]
         groups = {
             "Also likely to act: {}.": acting[MOST_TOLD:],
-            "The data leave open the effect of {}.": [one for one in chances if one not in acting + against],
+            "The data leave open the effect of {}.": undecided,
             "The data speak against an effect of {}.": against,
         }
         found = [self._acting(ranking, name) for name in acting[:MOST_TOLD]]
