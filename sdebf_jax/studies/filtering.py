@@ -32,7 +32,8 @@ class Filtering:
         self.design, self.truth, self.seed = design, truth, seed
         given = design.diffusion
         # Exact transitions follow sigma's shape between readings, if those are the very states.
-        self._follows = model.transition == "exact" and not design.measurement_error
+        varies = bool(given.power or given.of_state)
+        self._follows = varies and model.transition == "exact" and not design.measurement_error
         if self._follows:
             shape = {"power": given.power, "of_state": given.of_state}
             diffusion = dataclasses.replace(diffusions.column(), **shape)  # type: ignore[arg-type]
