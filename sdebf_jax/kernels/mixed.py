@@ -191,14 +191,16 @@ class Mixed:
             return lax.fori_loop(self.bounds[index], self.bounds[index + 1], step, state)[2]
 
         def team(index: jax.Array, found: Expansion) -> Expansion:
-            each = jax.vmap(one, (None, 0, -1, -1), Expansion(0, 0, 0, 0, -1))
+            each = jax.vmap(one, (None, 0, -1, 0))
             *new, seen = each(index, thetas[index], self.steps, found.innovations)
             return Expansion(*(a.at[index].set(b) for a, b in zip(found, new, strict=False)), seen)
 
         steps, _, width = self.steps.shape
         shapes = [thetas.shape[:2], thetas.shape, (*thetas.shape, d), thetas.shape[:2]]
-        empty = Expansion(*(zeros(thetas, shape=shape) for shape in [*shapes, (steps, 2, width)]))
-        return lax.fori_loop(0, self.teams, team, empty)
+        empty = Expansion(*(zeros(thetas, shape=shape) for shape in [*shapes, (width, steps, 2)]))
+        # With the lanes last, `vmap` would transpose all the innovations for every team.
+        found = lax.fori_loop(0, self.teams, team, empty)
+        return found._replace(innovations=jnp.moveaxis(found.innovations, 0, -1))
 
     def simulate(self, key: jax.Array, theta: jax.Array, reflect: Any) -> tuple[jax.Array, ...]:
         """A new individual's states (1 + steps,), and how often they were reflected at zero.
