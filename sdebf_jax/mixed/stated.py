@@ -84,7 +84,8 @@ class Stated:
         """Whether it gives the free coefficients a density, as it does not if it fixes some."""
         sd, used = self.laws.laws.sd, np.abs(self.linear[free]).any(axis=1).sum()
         whole = not (self.powers % 1).any() and used == len(sd) - 1
-        return bool(whole and (sd[1:] > 0).all() and (sd[0] > 0 or not self.factor.any()))
+        gives_c = self.laws.laws.mean[0] != 0 and not self.factor.any()  # if the intercept is fixed
+        return bool(whole and (sd[1:] > 0).all() and (sd[0] > 0 or gives_c))
 
     def log_density(self, thetas: np.ndarray, free: np.ndarray, rng: np.random.Generator) -> Any:
         """(count,): of the free coefficients, whose entries are `self.entries(free)`.

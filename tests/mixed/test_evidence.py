@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import sdebf_jax as sb
-from sdebf_jax.cli.main import main
+from sdebf_jax.cli.main import app
 from sdebf_jax.model.priors import each, fixed
 
 NOISY = Path(__file__).with_name("noisy.csv.gz")
@@ -28,17 +29,17 @@ def assert_agree(found, expected, most=0.1):
 
 def test_the_reference_bayes_factor():
     models = [sb.Model("linear", terms, diffusion=1, **NOISY_OPTIONS) for terms in (["dose"], [])]
-    found = sb.bayes_factor(sb.read_panel(NOISY), *models)
+    found = sb.bayes_factor(sb.read_panel(NOISY, covariates="dose"), *models)
     print(found.log_value, found.error)
     assert found.reliable and found.error < 0.06
     assert abs(found.log_value - NOISY_FACTOR) < 3 * found.error
 
 
 @pytest.mark.slow
-def test_the_reference_bayes_factor_by_the_command(capsys):
+def test_the_reference_bayes_factor_by_the_command():
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in NOISY_OPTIONS.items()]
-    main(["select", str(NOISY), "--covariates", "dose", "--sigma", "1", *flags, "--json"])
-    dose, none = json.loads(capsys.readouterr().out)["models"]
+    arguments = ["select", str(NOISY), "--covariates", "dose", "--sigma", "1", *flags, "--json"]
+    dose, none = json.loads(CliRunner().invoke(app, arguments).stdout)["models"]
     error = math.hypot(dose["error"], none["error"])
     print(dose, none)
     assert dose["covariates"] == ["dose"] and error < 0.06
