@@ -285,7 +285,8 @@ class Mixed:
                 rest = rest._replace(own_level=level)
             elif self.form.known_level:
                 mm = rest.level_variance * self._rate(beta) ** 2
-                xm = jnp.tanh(rest.link) * jnp.sqrt(jnp.where(xx * mm > 0, xx * mm, 0))
+                both = xx * mm > 0  # a square root has no derivative at zero
+                xm = both * jnp.tanh(rest.link) * jnp.sqrt(jnp.where(both, xx * mm, 1))
             else:
                 xm, mm = rest.link * xx, rest.link**2 * xx + rest.level_variance
             rest = rest._replace(variance=rest.variance * jnp.exp(2 * rest.own_log_sigma))
