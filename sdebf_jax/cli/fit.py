@@ -42,10 +42,10 @@ def fit(
         shifts=[*shifts, *terms["shifts"]],
         **shared,
     )
-    panel = options.read(file, table)
-    emit(fitting.fit(panel, model, seed=options.seed), as_json)
+    found = fitting.fit(options.read(file, table), model, seed=options.seed)
+    emit(found, as_json)
     if report is not None:
         ranking = selection.select(
-            panel, drifts=model.drift, always=model.terms, **shared, **options.scoring
+            found.prepared, drifts=model.drift, always=model.terms, **shared, **options.scoring
         )
         write_report(ranking, report, force)

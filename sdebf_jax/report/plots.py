@@ -71,8 +71,14 @@ def _ranking(axes: Axes, ranking: Ranking) -> str:
 
 
 def _inclusion(axes: Axes, ranking: Ranking) -> str:
-    terms = sorted(ranking.term_inclusion.items(), key=lambda item: -item[1])
-    _bars(axes, dict(terms[:MOST_BARS]), "inclusion probability")
+    terms = dict(ranking.term_inclusion)
+    for name, chance in ranking.inclusion.items():
+        if name in terms and f"shift:{name}" in terms:  # neither role alone says whether it acts
+            terms |= {f"{name}, any role": chance, f"{name}, multiplier": terms[name]}
+            terms[f"{name}, shift"] = terms.pop(f"shift:{name}")
+            del terms[name]
+    likeliest = sorted(terms.items(), key=lambda item: -item[1])[:MOST_BARS]
+    _bars(axes, dict(likeliest), "inclusion probability")
     axes.axvline(0.5, color="0.5", linewidth=0.8, linestyle=":")
     return "Which covariates act" if terms else "There are no candidate covariates"
 
@@ -152,6 +158,7 @@ def _fitted(axes: Axes, ranking: Ranking) -> str:
         readings, predictions = plot_data.predicted(ranking, individual)
         axes.plot(*readings, ".", color=colour, markersize=4)
         axes.plot(*predictions, color=colour, linewidth=0.9)
+        axes.vlines(*readings, predictions.state, color=colour, linewidth=0.5, alpha=0.5)
     return "Readings (dots), and predictions one step ahead"
 
 

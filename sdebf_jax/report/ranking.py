@@ -16,8 +16,8 @@ EFFECTS = (
 SCORE = "The score is the Euler log likelihood less Schwarz's penalty, relative to the best."
 MOST_INDIVIDUALS = 200
 ODDS = [
-    "The log posterior odds are against the best diffusion. They come from the posterior of the",
-    "exponent of the state, with 2 nats in favour of constant.",
+    "The log posterior odds are relative to the best diffusion. They come from the posterior of",
+    "the exponent of the state, with 2 nats in favour of constant.",
 ]
 
 
