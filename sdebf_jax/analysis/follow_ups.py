@@ -2,15 +2,25 @@
 
 import dataclasses
 import functools
+from typing import TYPE_CHECKING
 
-from sdebf_jax.checks.partition import Partition, split
+from sdebf_jax.checks.partition import Partition
 from sdebf_jax.checks.sample import ResidualSample
-from sdebf_jax.checks.sensitivity import Sensitivity, sensitivity
-from sdebf_jax.checks.stability import Accumulation, Stability, accumulation, stability
+from sdebf_jax.checks.sensitivity import Sensitivity, ranked_again, sensitivity
+from sdebf_jax.checks.stability import (
+    Accumulation,
+    Stability,
+    accumulation,
+    partition_of,
+    stability,
+)
 from sdebf_jax.fitting.posterior import Posterior, averaged
-from sdebf_jax.inference.probabilities import Probabilities, rank
+from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
+
+if TYPE_CHECKING:
+    from sdebf_jax.checks.mixed_partition import MixedPartition
 
 MOST_TERMS = 12  # with more, ranking again under each prior is slow
 LIKELIEST = 6  # terms that are then kept
@@ -23,8 +33,8 @@ class FollowUps:
         self.ranking, self.seed = ranking, ranking.settings.seed
 
     @functools.cached_property
-    def partition(self) -> Partition:
-        return split(self.ranking.prepared)
+    def partition(self) -> "Partition | MixedPartition":
+        return partition_of(self.ranking)
 
     @functools.cached_property
     def stability(self) -> Stability:
@@ -42,7 +52,7 @@ class FollowUps:
             return sensitivity(ranking)
         terms = sorted(settings.terms, key=lambda term: -ranking.term_inclusion.get(str(term), 0))
         fewer = dataclasses.replace(settings, terms=tuple(terms[:LIKELIEST]), strategy="auto")
-        found = sensitivity(rank(ranking.prepared, fewer))
+        found = sensitivity(ranked_again(ranking, fewer))
         message = (
             f"Only the {LIKELIEST} likeliest terms are candidates here, so the probabilities "
             "differ from the ranking's. --sensitivity covers all of them."
@@ -56,5 +66,6 @@ class FollowUps:
     @functools.cached_property
     @float64()
     def sample(self) -> ResidualSample:
+        """The residuals of a plain ranking's largest model."""
         prepared, prior = self.ranking.prepared, self.ranking.best.prior
         return ResidualSample(prepared, prepared.maxima.best(prepared.largest, prior))

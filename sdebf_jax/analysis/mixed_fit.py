@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sdebf_jax.analysis.fit_result import Fit
-from sdebf_jax.checks.diagnosis import diagnose_innovations
-from sdebf_jax.checks.innovations import Innovations
+from sdebf_jax.checks.diagnosis import diagnose_mixed
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.mixed import quantities
@@ -53,7 +52,7 @@ def mixed_fit(data: Filtered, model: Model, seed: int) -> MixedFit:
     null = maximum(data.scorer(drifts.zero(), priors.default(), seed).mode(none))
     notices = data.notices() + [NOT_CONVERGED] * (not best.mode.converged)
     notices += [] if best.scored.evidence.reliable else [UNCOVERED]
-    diagnosis = diagnose_innovations(Innovations(best), "result").including(notices)
+    diagnosis = diagnose_mixed(best, "result").including(notices)
 
     def named(prefix: str) -> dict[str, float]:
         return {k.removeprefix(prefix): v for k, (_, v) in found.items() if k.startswith(prefix)}

@@ -4,8 +4,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from sdebf_jax.analysis.ranking import Ranking
-from sdebf_jax.checks.diagnosis import Diagnosis, diagnose_innovations
-from sdebf_jax.checks.innovations import Innovations
+from sdebf_jax.checks.diagnosis import Diagnosis, diagnose_mixed
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.fitted import Effect
 from sdebf_jax.mixed.described import Described
@@ -36,7 +35,7 @@ class MixedRanking(Ranking):
     @functools.cached_property
     def diagnosis(self) -> Diagnosis:
         """Whether the model applies, judged on the innovations of the best model."""
-        return diagnose_innovations(Innovations(self.described), "ranking").including(self.notices)
+        return diagnose_mixed(self.described, "ranking").including(self.notices)
 
     def residuals(self) -> "pd.DataFrame":
         return self.described.tracks.to_frame()

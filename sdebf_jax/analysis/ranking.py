@@ -82,7 +82,7 @@ class Ranking(Displayed, Probabilities):
         """How often each model comes first when the individuals are resampled.
 
         Args:
-            replicates: By default 200, or 50 where evidences need sampling.
+            replicates: By default 200, or 100 with allowances, or 50 where evidences need sampling.
             seed: Fixes the resamples.
         """
         return stability(self, replicates, seed)

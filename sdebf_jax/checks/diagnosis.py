@@ -22,7 +22,7 @@ from sdebf_jax.runtime import float64
 if TYPE_CHECKING:
     import pandas as pd
 
-    from sdebf_jax.checks.innovations import Innovations
+    from sdebf_jax.mixed.described import Described
 
 FEWEST = 20  # increments beyond the number of coefficients
 NUMERICAL: dict[str, Level] = {"unreliable": "fail", "not_converged": "caution"}
@@ -103,10 +103,9 @@ def check(data: Panel | Comparable, model: Model | None = None) -> Diagnosis:
     prepared = prepared_for(data, model)
     if isinstance(prepared, Prepared):
         return check_fitted(prepared, model, prepared.fitted(model))
-    from sdebf_jax.checks.innovations import Innovations  # so that plain models need not import it
-    from sdebf_jax.mixed.described import Described
+    from sdebf_jax.mixed.described import Described  # so that plain models need not import it
 
-    return diagnose_innovations(Innovations(Described(prepared, model)), "result")
+    return diagnose_mixed(Described(prepared, model), "result")
 
 
 def check_fitted(prepared: Prepared, model: Model, fitted: Fitted) -> Diagnosis:
@@ -135,14 +134,18 @@ def diagnose(
 
 
 @float64()
-def diagnose_innovations(data: "Innovations", subject: str) -> Diagnosis:
+def diagnose_mixed(described: "Described", subject: str) -> Diagnosis:
     """Run every check of a model with allowances."""
+    from sdebf_jax.checks import innovations, mixed_influence
+
+    data, codes = innovations.Innovations(described), [*INNOVATION_CHECKS, "influence"]
     if data.increments.count < FEWEST + 2 * data.parameters:
-        checks = [skipped(code, "Too few increments.") for code in INNOVATION_CHECKS]
+        checks = [skipped(code, "Too few increments.") for code in codes]
     elif not 0 < data.size < math.inf:
-        checks = [skipped(code, "The fit is exact.") for code in INNOVATION_CHECKS]
+        checks = [skipped(code, "The fit is exact.") for code in codes]
     else:
         checks = [run(data) for run in INNOVATION_CHECKS.values()]
+        checks.append(mixed_influence.influence(described))
     return Diagnosis(tuple(checks), subject)
 
 

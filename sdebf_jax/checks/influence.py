@@ -7,7 +7,7 @@ repeated without it, exactly.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -46,12 +46,20 @@ def influence(data: ResidualSample, claims: Claims, redo: Callable[[Prepared], C
     """Check the `claims`, which `redo` computes for other data."""
     if not data.design.size:
         return skipped("influence", "There is no fitted drift.")
+    kinds = _observations(data), _individuals(data, claims)
+    return decisive(kinds, claims, lambda case: redo(_without(data.prepared, case)))
+
+
+def decisive(
+    kinds: Iterable[Iterable[Case]], claims: Claims, without: Callable[[Case], Claims]
+) -> Check:
+    """The worst change in the `claims`, from leaving out the chief suspects of each kind."""
     worst = Check("influence", "ok", 0.0, "No one individual or observation decides the result.")
-    for cases in (_observations(data), _individuals(data, claims)):
+    for cases in kinds:
         suspects = [case for case in cases if (case.outlying and case.shift >= 1) or case.alone]
         for case in sorted(suspects, key=lambda case: (not case.alone, -case.shift))[:DELETIONS]:
             try:
-                found = _compared(case, claims, redo(_without(data.prepared, case)))
+                found = _compared(case, claims, without(case))
             except ValueError:  # nothing can be fitted to the rest
                 finding = f"The model cannot be fitted without {case.name}."
                 found = Check("influence", "caution", 1.0, finding, "Check it, or get more data.")
@@ -157,9 +165,23 @@ def _case(data: ResidualSample, name: str, start: int, stop: int, among: int) ->
         count += len(block.x)
     inside = data.design[:, slice(*np.searchsorted(data.rows, [start, stop]))]
     weight = (data.increments.count - count) / max(len(data.rows) - inside.shape[1], 1)
-    root = inverse_root(weight * (data.information - inside @ inside.T) + own)
+    total = weight * (data.information - inside @ inside.T) + own
+    return deletion(name, start, stop, score, own, total, among)
+
+
+def deletion(
+    name: str,
+    start: int,
+    stop: int,
+    score: np.ndarray,
+    own: np.ndarray,
+    total: np.ndarray,
+    among: int,
+) -> Case:
+    """A case with this `score` (d,), and its `own` part (d, d) of the `total` information."""
+    root = inverse_root(total)
     # Along each axis the case holds a share h of the information, and its score has variance
-    # h (1 - h) reduce_under the model.
+    # h (1 - h) under the model.
     shares, axes = np.linalg.eigh(root.T @ own @ root)
     squares = (axes.T @ root.T @ score) ** 2
     tested = (shares > 1e-12) & (shares < 1 - 1e-7)

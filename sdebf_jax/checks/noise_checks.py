@@ -103,7 +103,10 @@ def variance(data: Residuals) -> Check:
     elif not data.allows("long steps"):
         remedy = f"Long steps do that. {allow(data, 'use --transition exact')}"
     else:
-        remedy = "The model does not hold across the long steps. Leave them out with --max-gap."
+        remedy = (
+            "Short and long steps follow different laws, as when the state decides the time of the "
+            "next reading. See whether the result holds under a smaller --max-gap."
+        )
     return graded("variance", ratio, SPREAD_RATIO, significant, finding, remedy)
 
 

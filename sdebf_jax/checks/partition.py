@@ -117,22 +117,33 @@ Division = tuple[np.ndarray, Callable[[int], np.ndarray]]  # each part's individ
 
 
 def _groups(increments: Increments, most: int) -> Division:
-    offsets, used = increments.panel.offsets, increments.used
-    active = np.flatnonzero(increments.active)
+    active = by_id(increments)
     if len(active) > most:
         active = np.random.default_rng(0).permutation(active)
     groups = np.array_split(active, min(len(active), most))
-
-    def rows_of(part: int) -> np.ndarray:
-        members = np.sort(groups[part])
-        lengths = offsets[members + 1] - offsets[members]
-        rows = np.repeat(offsets[members], lengths) + ramps(lengths)
-        return rows[used[rows]]
-
-    return np.array([len(group) for group in groups]), rows_of
+    sizes = np.array([len(group) for group in groups])
+    return sizes, lambda part: _rows(increments, np.sort(groups[part]))
 
 
 def _stretches(increments: Increments, most: int) -> Division:
-    count = min(increments.count, STRETCHES, most)
-    stretches = np.array_split(np.flatnonzero(increments.used), count)
-    return np.zeros(count, int), stretches.__getitem__
+    found = stretches(increments, min(STRETCHES, most))
+    return np.zeros(len(found), int), found.__getitem__
+
+
+def by_id(increments: Increments) -> np.ndarray:
+    """The individuals that have increments, in an order that is not the file's."""
+    active = np.flatnonzero(increments.active)
+    return active[np.argsort(increments.panel.ids[active])]
+
+
+def stretches(increments: Increments, most: int) -> list[np.ndarray]:
+    """The rows of each of `most` equal stretches, or of as many as there are increments."""
+    return np.array_split(_rows(increments, by_id(increments)), min(increments.count, most))
+
+
+def _rows(increments: Increments, members: np.ndarray) -> np.ndarray:
+    """The used rows of these individuals, in their order."""
+    offsets = increments.panel.offsets
+    lengths = offsets[members + 1] - offsets[members]
+    rows = np.repeat(offsets[members], lengths) + ramps(lengths)
+    return rows[increments.used[rows]]

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sdebf_jax.display import Displayed
-from sdebf_jax.inference.probabilities import Probabilities, rank
+from sdebf_jax.inference.estimators import methods
+from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.probabilities import Probabilities, Settings, rank
 from sdebf_jax.notices import Notice
 
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 FOLLOWED = 5  # of the ranking's best models
+DRAWS = 512  # the most for each model with allowances, under another prior
 
 
 class Followed(NamedTuple):
@@ -95,6 +98,13 @@ def sensitivity(ranking: Probabilities, factors: Sequence[float] = FACTORS) -> S
         for notice in other.notices
         if notice.code in ("unreliable", "not_converged") and other is not ranking
     ]
+    if any(other.settings.method != ranking.settings.method for other in rankings):
+        error = max(other.inclusion_error for other in rankings)
+        message = (
+            f"Under the other priors each model has at most {DRAWS} draws, so these probabilities "
+            f"have numerical errors of about {error:.1g}."
+        )
+        notices.append(Notice("fewer_draws", message))
     upsets = [
         f"{name} at {factor:g}"
         for factor, name in zip(factors, best, strict=True)
@@ -124,6 +134,15 @@ def sensitivity(ranking: Probabilities, factors: Sequence[float] = FACTORS) -> S
     )
 
 
+def ranked_again(ranking: Probabilities, settings: Settings) -> Probabilities:
+    """The same data under other settings, with fewer draws where each runs the filter."""
+    if isinstance(ranking.prepared, Prepared):
+        return rank(ranking.prepared, settings)
+    if isinstance(method := settings.method, methods.Auto | methods.Importance):
+        method = dataclasses.replace(method, draws=min(method.draws, DRAWS))
+    return ranking.prepared.rank(dataclasses.replace(settings, method=method))
+
+
 def _widened(ranking: Probabilities, factor: float) -> Probabilities:
     if factor == 1:
         return ranking
@@ -131,5 +150,5 @@ def _widened(ranking: Probabilities, factor: float) -> Probabilities:
         dataclasses.replace(model, prior=model.prior.widened(factor))
         for model in ranking.settings.largest
     )
-    found = rank(ranking.prepared, dataclasses.replace(ranking.settings, largest=largest))
+    found = ranked_again(ranking, dataclasses.replace(ranking.settings, largest=largest))
     return dataclasses.replace(ranking, **vars(found))  # of the original's own class

@@ -10,6 +10,7 @@ from scipy.special import softmax
 from sdebf_jax.checks.partition import Partition, is_quick, split
 from sdebf_jax.counts import check_count
 from sdebf_jax.display import Displayed
+from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.spaces.space import by_role, log_model_prior
 from sdebf_jax.model.model import Model
@@ -17,6 +18,8 @@ from sdebf_jax.notices import Notice
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from sdebf_jax.checks.mixed_partition import MixedPartition
 
 MAX_REPLICATES = 10_000
 FIRM = 0.95  # an inclusion probability that a reader would rely on
@@ -29,9 +32,11 @@ POINTS = 20  # of the accumulation
 class Effort(NamedTuple):
     replicates: int  # by default
     rivals: int  # how many of the best models compete
+    orders: int  # over which the accumulation is averaged
 
 
-BY_QUADRATURE, BY_SAMPLING = Effort(200, 32), Effort(50, 4)
+BY_QUADRATURE, BY_SAMPLING = Effort(200, 32, 8), Effort(50, 4, 2)
+BY_APPROXIMATION = Effort(100, 32, 4)
 
 
 class Resampled(NamedTuple):
@@ -97,7 +102,7 @@ class Stability(Displayed):
 
 
 class Accumulation(NamedTuple):
-    """Log evidences from the first so many individuals, or increments."""
+    """Log evidences from so many individuals, or increments: the mean over a few random orders."""
 
     unit: str
     sizes: np.ndarray  # (points,)
@@ -105,18 +110,26 @@ class Accumulation(NamedTuple):
     log_evidence: np.ndarray  # (points, models)
 
 
+def partition_of(ranking: Probabilities) -> "Partition | MixedPartition":
+    """The parts that are resampled, or added up."""
+    if isinstance(ranking.prepared, Prepared):
+        return split(ranking.prepared)
+    from sdebf_jax.checks.mixed_partition import MixedPartition  # which plain models do not need
+
+    return MixedPartition(ranking)
+
+
 def stability(
     ranking: Probabilities,
     replicates: int | None = None,
     seed: int = 0,
-    partition: Partition | None = None,
+    partition: "Partition | MixedPartition | None" = None,
 ) -> Stability:
     """Score the leading models on resamples of the parts, which are sums with random weights."""
-    quick = all(is_quick(ranking.prepared, model) for model in ranking.settings.largest)
-    effort = BY_QUADRATURE if quick else BY_SAMPLING
+    effort = _effort(ranking)
     replicates = effort.replicates if replicates is None else replicates
     check_count(replicates, "replicates", 1, MAX_REPLICATES)
-    partition = partition or split(ranking.prepared)
+    partition = partition or partition_of(ranking)
     rivals = _rivals(ranking, effort.rivals)
     models, count = list(rivals), len(partition)
     weights = np.random.default_rng(seed).multinomial(count, [1 / count] * count, replicates)
@@ -146,17 +159,27 @@ def stability(
     return Stability(tuple(rows), len(mass), unit, len(models))
 
 
-def accumulation(ranking: Probabilities, partition: Partition) -> Accumulation:
+def accumulation(ranking: Probabilities, partition: "Partition | MixedPartition") -> Accumulation:
     """The evidence of the best few models, and of the best's barest form, as the parts add up."""
     bare = ranking.best.restricted(*by_role(ranking.settings.forced))
     models = list({m.name: m for m in [*(row.model for row in ranking.models[:4]), bare]}.values())
     ends = np.unique(np.linspace(0, len(partition), POINTS + 1).round().astype(int))
     ends = np.union1d(ends[ends > 0], [1])
-    weights = (np.arange(len(partition)) < ends[:, None]).astype(float)
+    rng, orders = np.random.default_rng(ranking.settings.seed), _effort(ranking).orders
+    places = np.array([rng.permutation(len(partition)) for _ in range(orders)])
+    weights = (places[:, None] < ends[:, None]).astype(float)  # (orders, points, parts)
     counted = partition.individuals if partition.by_individual else partition.increments
-    values = partition.log_evidence(weights, models, ranking.settings.seed)
+    values = partition.log_evidence(np.concatenate(weights), models, ranking.settings.seed)
+    values = values.reshape(orders, len(ends), -1).mean(axis=0)
     unit = "individuals" if partition.by_individual else "increments"
-    return Accumulation(unit, weights @ counted, models, values)
+    return Accumulation(unit, weights.mean(axis=0) @ counted, models, values)
+
+
+def _effort(ranking: Probabilities) -> Effort:
+    if not isinstance(ranking.prepared, Prepared):
+        return BY_APPROXIMATION
+    quick = all(is_quick(ranking.prepared, model) for model in ranking.settings.largest)
+    return BY_QUADRATURE if quick else BY_SAMPLING
 
 
 def _rivals(ranking: Probabilities, most: int) -> dict[Model, float]:

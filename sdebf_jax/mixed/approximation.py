@@ -152,13 +152,16 @@ class Approximation:
 
 
 @np.errstate(all="ignore")
-def approximate(mode: Mode, laws: Logistic) -> Approximation:
-    """Expectation propagation, with each parameter's tilted law on a grid."""
+def approximate(mode: Mode, laws: Logistic, share: float = 1.0) -> Approximation:
+    """Expectation propagation, with each parameter's tilted law on a grid.
+
+    `share` is how much of the data the mode's quadratic holds.
+    """
     family, theta, free, squared = mode.family, mode.point.theta, mode.free, laws.squared
     # N draws of variance v + v_0 have the information N / (2 (v + v_0)^2).
     draws = np.full(len(theta), len(family.readings))
     draws[[family.at.nuisance.variance, family.at.nuisance.error]] = len(family.readings.rows)
-    whole = np.sqrt(draws / (2 * np.diagonal(mode.information).clip(1e-300)))
+    whole = np.sqrt(share * draws / (2 * np.diagonal(mode.information).clip(1e-300)))
     blur = np.where(squared, np.clip(whole - theta, 1e-3 * theta, 25 * laws.scale**2), 0)
     stretch = np.where(squared, np.where(free, theta + blur, 0), 1)
     gradient, information = mode.gradient * stretch, mode.information * np.outer(stretch, stretch)
