@@ -7,8 +7,7 @@ import numpy as np
 
 from sdebf_jax.analysis.equation import Coefficients
 from sdebf_jax.analysis.ranking import Ranking
-from sdebf_jax.checks.diagnosis import Diagnosis, diagnose_innovations
-from sdebf_jax.checks.innovations import Innovations
+from sdebf_jax.checks.diagnosis import Diagnosis, diagnose_mixed
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.fitted import Effect
 from sdebf_jax.mixed.described import Described
@@ -40,7 +39,7 @@ class MixedRanking(Ranking):
     @functools.cached_property
     def diagnosis(self) -> Diagnosis:
         """Whether the model applies, judged on the innovations of the best model."""
-        return diagnose_innovations(Innovations(self.described), "ranking").including(self.notices)
+        return diagnose_mixed(self.described, "ranking").including(self.notices)
 
     def _coefficients(self) -> Coefficients:
         """At the medians, as in the tables. Those of a non-linear drift may lie off its ridge."""
