@@ -20,8 +20,10 @@ FELL_BACK = (
 def allowed(data: Comparable) -> dict[str, Any]:
     """What the JSON holds under "allowances". A spread is "auto" unless it was given."""
     asked, start = data.allowances, "first"
-    spreads: dict[str, float | None] = {"sigma": None} if data.noise.factors is not None else {}
-    if not isinstance(data, Prepared):
+    spreads: dict[str, float | None]
+    if isinstance(data, Prepared):
+        spreads = {} if data.noise.factors is None else {"sigma": None}
+    else:
         setting = cast("Filtered", data).setting
         spreads, start = dict(setting.own), "free" if setting.free_start else "first"
         for name, columns in data.increments.groups.items():

@@ -80,6 +80,7 @@ class Fit(Displayed):
         return quantities(self.prepared, self.fitted)
 
     @property
+    @float64()
     def summary(self) -> list[str]:
         """The result in a few sentences: how the state moves, and what each covariate does."""
         shifts = [
@@ -87,8 +88,8 @@ class Fit(Displayed):
             for term, value in self.estimates.items()
             if term.startswith("shift:")
         ]
-        effects = self.effects + shifts
-        return Telling(self.prepared.increments, self.model, self.quantities, effects).alone()
+        fitted = self.quantities, self.effects + shifts, self.fitted.drift_at
+        return Telling(self.prepared.increments, self.model, *fitted).alone()
 
     @functools.cached_property
     @float64()

@@ -41,6 +41,9 @@ class MixedRanking(Ranking):
         """Whether the model applies, judged on the innovations of the best model."""
         return diagnose_mixed(self.described, "ranking").including(self.notices)
 
+    def _drift_at(self, x: np.ndarray) -> list[Estimate]:
+        return self.described.drift_at(x)
+
     def _coefficients(self) -> Coefficients:
         """At the medians, as in the tables. Those of a non-linear drift may lie off its ridge."""
         best, drift = self.described, self.best.drift

@@ -61,10 +61,11 @@ class Ranking(Displayed, Probabilities):
         return quantities(self.prepared, self.prepared.fitted(self.best))
 
     @property
+    @float64()
     def summary(self) -> list[str]:
         """The result in a few sentences: what acts, in which role, and by how much."""
-        telling = Telling(self.prepared.increments, self.best, self.quantities, self.effects)
-        return telling.among(self)
+        fitted = self.quantities, self.effects, self._drift_at
+        return Telling(self.prepared.increments, self.best, *fitted).among(self)
 
     @functools.cached_property
     @float64()
@@ -78,6 +79,9 @@ class Ranking(Displayed, Probabilities):
     def allowances(self) -> dict[str, Any]:
         """What was allowed for, as each option turned out on these data, and as "text"."""
         return allowed(self.prepared)
+
+    def _drift_at(self, x: np.ndarray) -> list[Estimate]:
+        return self.prepared.fitted(self.best).drift_at(x)
 
     def _coefficients(self) -> Coefficients | None:
         if (own := normalised(fitted := self.prepared.fitted(self.best))) is None:

@@ -1,9 +1,12 @@
 """A result in a few sentences: what acts, in which role, and by how much."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from sdebf_jax.analysis.equation import PILOT
 from sdebf_jax.data.columns import Categories
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.estimates import Estimate
@@ -16,7 +19,7 @@ SURE, LIKELY, UNLIKELY = 0.95, 0.75, 0.25  # probabilities that a covariate acts
 AGAINST = -1.0  # a term's log Bayes factor, below which it is the data that speak against it
 ONE_ROLE = 0.9  # the share of a covariate's probability that settles its role
 CLEAR = 0.25  # a spread is told if its interval starts above this share of its estimate
-REACH = 1.96  # standard errors in half a 95% interval
+LOW_AND_HIGH = (0.1, 0.9)  # the quantiles of the state at which a curved drift is told
 MOST_TOLD = 5  # covariates that get a sentence each
 MOST_LEVELS = 3  # of a category, beside its first, that are told one by one
 MOST_NAMED = 10  # in one list
@@ -29,6 +32,7 @@ class Telling(NamedTuple):
     model: Model
     quantities: Mapping[str, Estimate]
     effects: Sequence[Effect]
+    drift_at: Callable[[np.ndarray], list[Estimate]]  # some states, and the covariates' means
 
     def alone(self) -> list[str]:
         """The summary of a model that was not compared with others."""
@@ -48,15 +52,13 @@ class Telling(NamedTuple):
 
     def drift(self) -> str:
         """How the state moves at the covariates' means."""
-        panel, found, drift = self.increments.panel, self.quantities, self.model.drift
+        panel, found = self.increments.panel, self.quantities
         state, unit = panel.state_name, panel.time_unit
         per = f"per {panel.clock.one_unit}"
         if "slope" in found:
-            return f"{state} changes by {_told(found['slope'])} {per}, and returns to no level."
+            return f"{state} changes by {_told(found['slope'])} {per}, whatever its value."
         if "rate" not in found:
-            if drift.polynomial and drift.size < 2:
-                return f"{state} has {'a constant drift' if drift.size else 'no drift of its own'}."
-            return f"{state} follows the drift {drift.name}, which has no single rate or half-life."
+            return self._curve(state, per)
         rate = f"{_told(found['rate'])} {per}"
         if self.has_level:
             half_life = f"{_told(found['half_life'])} {unit or ''}".rstrip()
@@ -92,6 +94,7 @@ class Telling(NamedTuple):
             shown.pop("sd:level", None)
         words = {"sd:level": "level", "sd:sigma": "log sigma"}
         words["sd:rate"] = "slope" if "slope" in self.quantities else "rate"
+        words |= {f"sd:shift:{name}": f"shift by {name}" for name in self.increments.names}
         differences = [
             f"{words.get(name, f'response to {name[3:]}')} (sd {figures(one.value)})"
             for name, one in shown.items()
@@ -102,6 +105,22 @@ class Telling(NamedTuple):
             told.append(f"Readings have an error with sd {_told(shown['measurement_error'])}.")
         return told
 
+    def _curve(self, state: str, per: str) -> str:
+        """A drift with no quantities of its own is told by its values."""
+        drift, sample = self.model.drift, self.increments.sample(PILOT).x
+        if drift.polynomial and not drift.size:
+            return f"{state} has no drift of its own."
+        if drift.timed:
+            return f"The drift of {state} changes with time, as the equation shows."
+        states = [figures(x, float(sample.std())) for x in np.quantile(sample, LOW_AND_HIGH)]
+        low, high = map(_told, self.drift_at(np.array(states, float)))
+        if drift.polynomial and drift.size == 1:
+            return f"{state} changes by {low} {per}, whatever its value."
+        return (
+            f"{state} changes by {low} {per} when it is low ({states[0]}), and by {high} when it "
+            f"is high ({states[1]})."
+        )
+
     def _changes(self, column: str) -> str:
         """In the rate, the level or the slope if the model has them, and else in the drift."""
         found = {
@@ -111,7 +130,7 @@ class Telling(NamedTuple):
         }
         told = [_change(f"the {noun}", one) for noun, one in found.items()]
         for term, value, error in self.effects:
-            one = Estimate(value, value - REACH * error, value + REACH * error)
+            one = Estimate.normal(value, error)
             if term == column and not found.keys() & {"rate", "slope"}:
                 what = "the rate" if "rate" in self.quantities else "the drift's strength"
                 told.insert(0, _change(what, Estimate(*(100 * end for end in one)), "%"))

@@ -7,6 +7,8 @@ import numpy as np
 
 from sdebf_jax.wording import figures
 
+REACH = 1.96  # standard errors in half a 95% interval
+
 
 class Estimate(NamedTuple):
     """A value and its 95% interval, whose ends are NaN if the data cannot give one."""
@@ -14,6 +16,11 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+    @classmethod
+    def normal(cls, value: float, error: float) -> "Estimate":
+        """From a value and its standard error."""
+        return cls(value, value - REACH * error, value + REACH * error)
 
     def figures(self) -> list[str]:
         """The three numbers, in enough digits to tell the two ends apart."""

@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.data.increments import Block
+from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.layout import Layout
 from sdebf_jax.inference.least_squares import generalised_inverse, inverse_roots
 from sdebf_jax.inference.origins import Origin, shift_origin, with_tangents
@@ -242,6 +243,16 @@ class Fitted:
         """The drift at states (m,) and raw covariates (p, m)."""
         columns = self.columns(g)
         return (self.multipliers @ columns) * self._b_and_tangents(x)[0] + self.shifts @ columns
+
+    def drift_at(self, x: np.ndarray) -> list[Estimate]:
+        """The drift at states (m,) and the covariates' means."""
+        size, constant = (self.linear(gradients[0]) for gradients in self.column_gradients())
+        found, others = [], np.zeros(len(self.theta) - len(self.params.beta))
+        for b, *slopes in self._b_and_tangents(x).T:
+            part = Quantity(b, np.append(others, slopes)).times(size)
+            drift = Quantity(part.value + constant.value, part.gradient + constant.gradient)
+            found.append(Estimate.normal(drift.value, self.error(drift)))
+        return found
 
     def tangents(self, x: np.ndarray, g: np.ndarray) -> np.ndarray:
         """(rows, m): the drift's derivatives in the coefficients of b, xi and the shifts.

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
 from sdebf_jax.inference.estimates import Estimate
@@ -83,6 +84,15 @@ class Described:
     def effects(self) -> list[Effect]:
         found = self.estimated(quantities.effects).items()
         return [Effect(name, value, quantities.spread(draws)) for name, (draws, value) in found]
+
+    @float64()
+    def drift_at(self, x: np.ndarray) -> list[Estimate]:
+        """The population's drift at states (m,) and the covariates' means, if it is not timed."""
+        family = self.family
+        _, shifts, beta, _ = family.form.params(self.draws.T)
+        b = jax.jit(jax.vmap(family.placed.b, (None, 1, None), 1))(x, beta, np.zeros_like(x))
+        constant = shifts[0] + family.setting.origin @ shifts[1:]
+        return [quantities.summarised("drift", row + constant) for row in np.asarray(b)]
 
     def estimated(self, meanings: Meanings) -> dict[str, tuple[np.ndarray, float]]:
         """The posterior draws of some functions of theta, each with its estimate."""

@@ -60,11 +60,22 @@ def test_the_answer_leads_and_is_in_the_json(ranking):
     assert ranking.individuals().increments.tolist() == [200] * 12
 
 
+def test_a_curved_drift_is_told_at_two_states():
+    data = euler(0, 12, 200, effect=2)
+    fit = sb.fit(sb.Panel.from_arrays(**data), sb.Model("poly:3", diffusion=1.0))
+    value, _, high, x = map(float, re.findall(r"-?\d[\d.]*", fit.summary[0])[:4])
+    steps = fit.residuals()
+    X, row = np.vander(steps.state, 4), np.vander([x], 4)[0]
+    covariance = np.linalg.inv(X.T * steps.dt.to_numpy() @ X)
+    assert value == pytest.approx(row @ covariance @ X.T @ np.diff(data["state"]).ravel(), abs=0.01)
+    assert high - value == pytest.approx(1.96 * (row @ covariance @ row) ** 0.5, abs=0.01)
+
+
 def told(ranking, rate, **changes):
     quantities = {"rate": Estimate(*rate), "level": Estimate(5, 4, 6)}
     quantities |= {"half_life": Estimate(1, 0.5, math.inf), "level:a": Estimate(2, 1, 3)}
     model, effects = sb.Model("linear", shifts=["a"]), [Effect("shift:a", -1, 0.1)]
-    telling = Telling(ranking.prepared.increments, model, quantities, effects)
+    telling = Telling(ranking.prepared.increments, model, quantities, effects, None)
     return " ".join(telling.among(dataclasses.replace(ranking, **changes)))
 
 

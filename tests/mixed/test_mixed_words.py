@@ -32,6 +32,12 @@ def test_every_part_has_the_same_estimates(name, request):
     assert {f"sd:{effect}" for effect in table.columns[1:]} <= set(result.quantities)
 
 
+def test_the_drift_at_a_state_is_that_of_the_rate_and_level(mixed_ranking):
+    rate, level = (mixed_ranking.quantities[name].value for name in ("rate", "level"))
+    found = mixed_ranking.described.drift_at(np.array([-1.0, 4.0]))
+    assert [one.value for one in found] == pytest.approx(rate * (level - np.array([-1, 4])), 0.03)
+
+
 def test_own_levels_follow_the_paths(mixed_ranking, mixed_panel):
     late = mixed_panel.state.reshape(30, 12)[:, 4:].mean(axis=1)
     dose = mixed_panel.covariates["dose"][::12]
