@@ -14,6 +14,7 @@ import jax
 import benchmarks
 from benchmarks.harness import JOBS, Scale, measure
 from benchmarks.wide import CASES
+from sdebf_jax.runtime import DEVICES, device
 from sdebf_jax.threads import cores
 
 SIZES = (0.1, 1.0, 10.0)
@@ -74,6 +75,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)} (default: all)")
     parser.add_argument("--size", type=float, default=1.0, help="multiply the inputs' sizes")
+    parser.add_argument("--device", choices=DEVICES, default="auto")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--quick", action="store_true", help="check answers on tiny inputs")
     mode.add_argument(
@@ -84,14 +86,16 @@ def main() -> int:
     if unknown := set(arguments.jobs) - set(known):
         parser.error(f"unknown job {', '.join(sorted(unknown))}")
     if len(arguments.jobs) == 1:
-        return 0 if run(arguments.jobs[0], Scale(arguments.size, arguments.quick)) else 1
+        with device(arguments.device):
+            return 0 if run(arguments.jobs[0], Scale(arguments.size, arguments.quick)) else 1
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the jobs need the card too
-    device = jax.devices()[0].device_kind
-    print(f"jax {jax.__version__}, {device}, {cores()} cores, {platform.machine()}", flush=True)
+    kind = jax.devices()[0].device_kind
+    print(f"jax {jax.__version__}, {kind}, {cores()} cores, {platform.machine()}", flush=True)
     if arguments.wide:
         print(WIDE_HEADER, flush=True)
     flags = [f"--{flag}" for flag in ("quick", "wide") if getattr(arguments, flag)]
+    flags.append(f"--device={arguments.device}")
     start = [sys.executable, "-m", "benchmarks", f"--size={arguments.size}", *flags]
     runs = [subprocess.run([*start, name], check=False) for name in arguments.jobs or known]
     return int(any(done.returncode for done in runs))

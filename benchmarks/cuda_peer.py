@@ -1,11 +1,11 @@
-"""The streamed job as a hand-written CUDA kernel, run through CuPy."""
+"""The streamed job as hand-written CUDA kernels, run through CuPy."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from benchmarks.simulation_peers import shared_statistics
+from benchmarks.simulation_peers import own_statistics, shared_statistics
 
 THREADS, PATHS = 256, 8  # in a block, and for each thread
 
@@ -56,6 +56,42 @@ extern "C" __global__ void stream(
     }
     atomicAdd(truth, total);
 }
+
+// A thread takes its paths in turn, and keeps all their sums in registers. One call of `normals`
+// moves the state and its three covariates.
+extern "C" __global__ void stream_own(
+    long long n, int steps, const double* __restrict__ xi, double b0, double b1, double* totals
+) {
+    const long long thread = blockIdx.x * (long long) blockDim.x + threadIdx.x;
+    const double dt = 1.0 / steps, root = sqrt(dt);
+    double sums[39] = {};  // (2, 4) of u, (3, 10) of V / dt, and the truth's
+    for (int path = 0; path < PATHS && thread * PATHS + path < n; ++path) {
+        double x = 0, a = 0, b = 0, c = 0;
+        for (int t = 0; t < steps; ++t) {
+            float normal[4];
+            normals(thread, t, path, normal);
+            const double drift = (xi[0] + xi[1] * a + xi[2] * b + xi[3] * c) * (b0 + b1 * x);
+            const double dx = drift * dt + root * normal[0];
+            const double g[10] = {1, a, b, c, a * a, a * b, a * c, b * b, b * c, c * c};
+            #pragma unroll
+            for (int j = 0; j < 4; ++j) { sums[j] += g[j] * dx; sums[4 + j] += g[j] * (x * dx); }
+            #pragma unroll
+            for (int j = 0; j < 10; ++j) {
+                sums[8 + j] += g[j]; sums[18 + j] += g[j] * x; sums[28 + j] += g[j] * (x * x);
+            }
+            sums[38] += drift * (dx - drift * (dt / 2));
+            x += dx;
+            a += root * normal[1] - a * dt;
+            b += root * normal[2] - b * dt;
+            c += root * normal[3] - c * dt;
+        }
+    }
+    #pragma unroll
+    for (int m = 0; m < 39; ++m) {
+        for (int lane = 16; lane; lane /= 2) sums[m] += __shfl_down_sync(~0u, sums[m], lane);
+        if (threadIdx.x % 32 == 0) atomicAdd(&totals[m], sums[m]);
+    }
+}
 """
 
 
@@ -71,5 +107,21 @@ def cupy_shared(n: int, g: np.ndarray, xi: np.ndarray, beta: np.ndarray) -> Call
         arguments = (np.int64(n), np.int32(steps), phi, *beta, moments, truth)
         kernel((-(-n // (THREADS * PATHS)),), (THREADS,), arguments)
         return shared_statistics(n, g, moments.get(), truth.get()[0])
+
+    return run
+
+
+def cupy_own(n: int, steps: int, xi: np.ndarray, beta: np.ndarray) -> Callable[[], Any]:
+    """What `simulation_peers.numba_own` computes."""
+    import cupy
+
+    kernel = cupy.RawKernel(SOURCE, "stream_own", options=(f"-DPATHS={PATHS}",))
+
+    def run() -> Any:
+        totals = cupy.zeros(39)
+        arguments = (np.int64(n), np.int32(steps), cupy.asarray(xi), *beta, totals)
+        kernel((-(-n // (THREADS * PATHS)),), (THREADS,), arguments)
+        first, second, (truth,) = np.split(totals.get(), [8, 38])
+        return own_statistics(first.reshape(2, 4), second.reshape(3, 10) / steps, truth)
 
     return run

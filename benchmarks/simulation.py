@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import simulation_peers as peers
-from benchmarks.cuda_peer import cupy_shared
+from benchmarks.cuda_peer import cupy_own, cupy_shared
 from benchmarks.harness import Contest, Peer, Scale, job
 from sdebf_jax.model import drifts
 from sdebf_jax.model.design import CovariateSDE, Design, Truth
@@ -71,10 +71,11 @@ def stream_shared(scale: Scale) -> Contest:
 @job("stream-own")
 def stream_own(scale: Scale) -> Contest:
     n = scale(100_000, 2000)
-    prepare = functools.partial(peers.numba_own, n, STEPS, XI, BETA)
-    return _streamed(
-        design_with(shared=False), n, {"Numba, fused": prepare}, "3 covariates per individual"
-    )
+    loops = {
+        "Numba, fused": lambda: peers.numba_own(n, STEPS, XI, BETA),
+        "CuPy, fused": lambda: cupy_own(n, STEPS, XI, BETA),
+    }
+    return _streamed(design_with(shared=False), n, loops, "3 covariates per individual")
 
 
 @job("keep-paths")

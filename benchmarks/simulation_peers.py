@@ -33,6 +33,12 @@ def shared_statistics(n: int, g: np.ndarray, moments: np.ndarray, truth: float) 
     return _assemble(moments.T[:2] @ g.T, np.einsum("mt,at,bt->mab", powers, g, g), truth)
 
 
+def own_statistics(first: np.ndarray, second: np.ndarray, truth: float) -> tuple[Any, ...]:
+    """From moments (2, 4), and (3, 10) with the distinct products of (1, g)."""
+    pairs = np.array([[0, 1, 2, 3], [1, 4, 5, 6], [2, 5, 7, 8], [3, 6, 8, 9]])
+    return _assemble(first, second[:, pairs], truth)
+
+
 def numba_shared(n: int, g: np.ndarray, xi: np.ndarray, beta: np.ndarray) -> Callable[[], Any]:
     """Sums for the basis (1, x) under covariates g (4, steps), contracted once for all paths."""
     steps = g.shape[1]
@@ -92,9 +98,7 @@ def numba_own(n: int, steps: int, xi: np.ndarray, beta: np.ndarray) -> Callable[
 
     def run() -> Any:
         parts = on_all_cores(lambda rng, start, stop: loop(rng, stop - start, xi, *beta), n)
-        first, second, truth = (sum(values) for values in zip(*parts, strict=True))
-        pairs = np.array([[0, 1, 2, 3], [1, 4, 5, 6], [2, 5, 7, 8], [3, 6, 8, 9]])
-        return _assemble(first, second[:, pairs], truth)
+        return own_statistics(*(sum(values) for values in zip(*parts, strict=True)))
 
     return run
 

@@ -1,5 +1,6 @@
 """Whole sweeps, with delta and every evidence, beside a Numba loop that only simulates and sums."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -52,6 +53,13 @@ def one_replicate(scale: Scale) -> Contest:
 @job("sweep-many")
 def many_replicates(scale: Scale) -> Contest:
     return _contest(scale(1000, 2), 1000, scale)
+
+
+@job("sweep-wide")
+def wide_replicates(scale: Scale) -> Contest:
+    """For a GPU, at sizes that no peer on a CPU would finish."""
+    contest = _contest(scale(10, 2), 1000 if scale.quick else 100_000, scale)
+    return dataclasses.replace(contest, peers={})
 
 
 @job("sweep-nonlinear")

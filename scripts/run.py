@@ -13,8 +13,6 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-HOME = ROOT / ".venv"
-TOOLS = HOME / ("Scripts" if os.name == "nt" else "bin")
 EXTRAS = {
     "sdebf": "",
     "pytest": "[test]",
@@ -25,19 +23,21 @@ EXTRAS = {
 }
 
 
-def install(extra: str) -> None:
-    """Install the project with an extra, unless that was done for this pyproject.toml."""
+def install(extra: str, home: Path = ROOT / ".venv") -> Path:
+    """Install the project with an extra, once for each pyproject.toml, and give its tools."""
+    tools = home / ("Scripts" if os.name == "nt" else "bin")
     state = f"{ROOT}{extra}".encode() + (ROOT / "pyproject.toml").read_bytes()
-    stamp = HOME / f"installed-{hashlib.sha256(state).hexdigest()[:16]}"
+    stamp = home / f"installed-{hashlib.sha256(state).hexdigest()[:16]}"
     if stamp.exists():
-        return
-    print(f"Installing sdebf_jax{extra} into {HOME}", file=sys.stderr)
-    if not any(TOOLS.glob("pip*")):
-        venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
-    command = [TOOLS / "python", "-m", "pip", "install", "--quiet", "--editable", f".{extra}"]
+        return tools
+    print(f"Installing sdebf_jax{extra} into {home}", file=sys.stderr)
+    if not any(tools.glob("pip*")):
+        venv.create(home, with_pip=True, symlinks=os.name != "nt")
+    command = [tools / "python", "-m", "pip", "install", "--quiet", "--editable", f".{extra}"]
     if subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=False).returncode:
         sys.exit("The installation failed; pip's message is above.")
     stamp.touch()
+    return tools
 
 
 def main() -> None:
@@ -46,8 +46,7 @@ def main() -> None:
     tool, *arguments = sys.argv[1:] or [""]
     if tool not in EXTRAS:
         sys.exit(f"Usage: python3 scripts/run.py {{{','.join(EXTRAS)}}} [ARGUMENTS]")
-    install(EXTRAS[tool])
-    command = [str(TOOLS / tool), *arguments]
+    command = [str(install(EXTRAS[tool]) / tool), *arguments]
     if os.name == "nt":
         sys.exit(subprocess.run(command, check=False).returncode)
     os.execv(command[0], command)

@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sdebf_jax.kernels._cpu import compiler_options
-from sdebf_jax.runtime import call_memory, float64, for_threads, on_cpu
+from sdebf_jax.runtime import call_memory, calls_in_flight, float64, for_threads, on_cpu
 from sdebf_jax.studies.processes import gather
 from sdebf_jax.threads import in_threads
 
@@ -35,11 +35,13 @@ class Capacity(NamedTuple):
         lanes: Individuals stepped together, if each needs a few numbers only.
         memory: Bytes that one call may hold.
         path_steps: Work in one call: enough to hide its launch, little enough to lose.
+        calls: How many are in flight at once.
     """
 
     lanes: int
     memory: int
     path_steps: int
+    calls: int
 
 
 def start_processes(
@@ -94,8 +96,8 @@ def _own_address() -> str:
 def capacity() -> Capacity:
     """A CPU wants a block that stays in cache; an accelerator wants to hide its launches."""
     if on_cpu():
-        return Capacity(lanes=640, memory=2**25, path_steps=2**23)
-    return Capacity(lanes=2**22, memory=call_memory(), path_steps=2**34)
+        return Capacity(lanes=640, memory=2**25, path_steps=2**23, calls=calls_in_flight())
+    return Capacity(lanes=2**22, memory=call_memory(), path_steps=2**34, calls=calls_in_flight())
 
 
 def whole_vectors(size: int) -> int:

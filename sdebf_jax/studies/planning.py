@@ -28,6 +28,7 @@ _ROWS = (100, 1000)  # the plain kernel's larger groups
 _FULL_GROUPS = 5  # a typical span must fill this many of them to get them
 _MOST_SPANS = 2**13  # in a share
 _SPANS_PER_GROUP = 8  # a share has room for this many blocks of spans of one group
+_ROUNDS = 8  # calls for each thread that are left when calls are made longer, so all end together
 _COPIES = 8  # of a share's sums that may be in memory at once
 _BYTES = 8  # of a float64
 
@@ -90,7 +91,10 @@ def plan(
     )
 
     work = step_cost(system, placed, rule) * groups * members  # of a block, at each step
-    blocks = max(room.path_steps / work, steps.max() + _SET_UP) // (steps.mean() + _SET_UP)
+    # Calls take turns at the interpreter's lock, so the more there are the longer each should be.
+    job = step_cost(system, placed, rule) * float(counts.sum()) * steps.mean()
+    longer = np.clip(job / (_ROUNDS * room.calls * room.path_steps), 1, max(room.calls / 2, 1))
+    blocks = max(longer * room.path_steps / work, steps.max() + _SET_UP) // (steps.mean() + _SET_UP)
     limit = groups * int(blocks) if chunk is None else -(-chunk // members)
     return Plan(members, groups, max(width, 1), limit)
 

@@ -91,7 +91,7 @@ def on_gpu(monkeypatch):
             patch.setattr(fused, "_by_hardware", lambda name, x: getattr(jnp, name)(x))
             patch.setattr(runtime, "platform", lambda: "gpu")
             patch.setattr(kernel_choice, "can_fuse", lambda _: True)
-            patch.setattr(stream, "capacity", lambda: devices.Capacity(1280, 2**25, 2**30))
+            patch.setattr(stream, "capacity", lambda: devices.Capacity(1280, 2**25, 2**30, 1))
             return run(*case, **options)
 
     before = jax.config.jax_enable_x64

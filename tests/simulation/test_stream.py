@@ -11,6 +11,7 @@ from sdebf_jax.kernels.spans import NOBODY, Spans, reduce_spans
 from sdebf_jax.model import drifts
 from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import CovariateSDE, Design, Truth, Uniform
+from sdebf_jax.runtime import device
 from sdebf_jax.studies import chunks, kernel_choice
 from sdebf_jax.studies.simulate import simulate
 from sdebf_jax.studies.stream import pilot, segments, stream, total
@@ -135,6 +136,7 @@ def test_resumes_from_any_individual():
     assert_same(chunks.add(chunks.add(None, first, 1), rest, 1), whole)
 
 
+@device("cpu")
 def test_new_grids_seeds_steps_and_numbers_compile_nothing(monkeypatch):
     traces = []
     monkeypatch.setattr(
