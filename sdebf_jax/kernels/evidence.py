@@ -96,7 +96,8 @@ def _in_a_batch(size: int, batched: list, *problem: Any) -> tuple[SphereIntegral
 
     def refine(state: tuple[SphereIntegral, jax.Array]) -> tuple[SphereIntegral, jax.Array]:
         found, rough = state
-        fine = by_rule(*take(j := rough.argmax()), True)
+        likelihood, prior = take(j := rough.argmax())
+        fine = by_rule(likelihood, prior, fine=True)
         return jax.tree.map(lambda a, b: a.at[j].set(b), found, fine), rough.at[j].set(False)
 
     width = min(size, CPU_BATCH if on_cpu() else WIDEST_BATCH)
@@ -108,16 +109,14 @@ def _in_a_batch(size: int, batched: list, *problem: Any) -> tuple[SphereIntegral
     return found, jax.tree.map(lambda _: True, found)
 
 
-def judged(value: Any, error: Any) -> LogEvidence:
-    """A quadrature's result with its rounding error and status, in NumPy or JAX."""
-    xp = value.__array_namespace__()
-    error = error + ROUNDING * xp.finfo(value.dtype).eps * abs(value)
-    finite = xp.isfinite(value) & xp.isfinite(error)
-    status = xp.where(error <= TOLERANCE, Status.OK.value, Status.INACCURATE.value)
-    status = xp.where(finite, status, Status.NOT_FINITE.value)
-    estimator = xp.full_like(status, Estimator.QUADRATURE.value)
-    error = xp.where(finite, error, xp.inf)
-    return LogEvidence(value, error, xp.full_like(value, xp.nan), status, estimator)
+def judged(value: jax.Array, error: jax.Array) -> LogEvidence:
+    """A quadrature's result with its rounding error and status."""
+    error += ROUNDING * jnp.finfo(value.dtype).eps * abs(value)
+    finite = jnp.isfinite(value) & jnp.isfinite(error)
+    status = jnp.where(error <= TOLERANCE, Status.OK.value, Status.INACCURATE.value)
+    status = jnp.where(finite, status, Status.NOT_FINITE.value)
+    error, ess = jnp.where(finite, error, jnp.inf), jnp.full_like(value, jnp.nan)
+    return LogEvidence(value, error, ess, status, jnp.full_like(status, Estimator.QUADRATURE.value))
 
 
 def applies(likelihood: Any, prior: Any) -> ScaledNormal | None:

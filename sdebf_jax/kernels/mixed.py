@@ -4,11 +4,11 @@
 
 with g = (1, covariates). The filter integrates out the states and, for an affine b, the own level.
 The r other effects eta_i are normal, and add to some entries of the parameters. Each individual's
-likelihood is nearly a quadratic Q_i in them, which integrates exactly, so
+log likelihood is nearly a quadratic Q_i in them. With their law p, that gives a normal posterior q:
 
-    L_i = E exp Q_i(eta) * E' [L_i(eta) / exp Q_i(eta)],
+    L_i = E_q [L_i(eta) p(eta) / q(eta)].
 
-where E is over the law of eta and E' over its posterior under Q_i. A few nodes give E'.
+The ratio is nearly constant, so a few nodes give its mean.
 """
 
 import dataclasses
@@ -22,10 +22,10 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
-from sdebf_jax.kernels import gaussian
 from sdebf_jax.kernels._cpu import stored
+from sdebf_jax.kernels.elementary import log
 from sdebf_jax.kernels.filter import Belief, Innovation, advance, observe, restart
-from sdebf_jax.kernels.interfaces import Params, Quadratic
+from sdebf_jax.kernels.interfaces import Params
 
 BETWEEN, SEEN, RESTART = 0.0, 1.0, 2.0  # how a step ends: see `Step.ending`
 
@@ -38,9 +38,9 @@ class Nuisance(NamedTuple):
     power: Any  # the exponent of s
     sigma_effects: Any  # (p,) or (0,): of the covariates on log sigma
     own_log_sigma: Any  # zero for the population
-    own_level: Any  # zero for the population; m of a curved drift
+    own_level: Any  # zero for the population; a curved drift's m, given the first reading
     level_variance: Any  # of an affine drift's m, given X(0)
-    link: Any  # the regression of an affine drift's m on X(0), or of X(0) on a curved one's m
+    link: Any  # the regression of m on X(0), or for a curved drift on the first reading
     start: Any  # (q,): E X(0) = start . g
     start_variance: Any
     spreads: Any  # (r,): the variances of the random effects
@@ -129,6 +129,7 @@ class Mixed:
     Attributes:
         b: (x, beta, t) -> the drift's family.
         shape: (x, power) -> s(x)^2.
+        origin: (p,): the shifts are measured from g = -origin.
         steps: (steps, 5 + p, W): the fields of each `Step`, for teams of W individuals who are
             filtered side by side. The teams lie one after another.
         bounds: (teams + 1,): where each team's steps begin. Teams beyond `teams` are empty.
@@ -140,6 +141,7 @@ class Mixed:
 
     b: Partial
     shape: Partial
+    origin: Any
     steps: jax.Array
     bounds: Any
     teams: Any
@@ -198,6 +200,31 @@ class Mixed:
         empty = Expansion(*(zeros(thetas, shape=shape) for shape in [*shapes, (steps, 2, width)]))
         return lax.fori_loop(0, self.teams, team, empty)
 
+    def simulate(self, key: jax.Array, theta: jax.Array, reflect: Any) -> tuple[jax.Array, ...]:
+        """A new individual's states (1 + steps,), and how often they were reflected at zero.
+
+        `steps` are its own (steps, 5 + p), with no readings. The first one's y is X(0).
+        """
+        own, x0 = np.array(self.form.own, int), _at(self.steps, 0).y
+        normals = jax.random.normal(key, (2 + len(own) + len(self.steps),), theta.dtype)
+        (e, z), eta, noise = jnp.split(normals, [2, 2 + len(own)])
+        rest = self.form.params(theta).nuisance
+        theta = theta[: self.form.size].at[own].add(self.spreads(theta) * eta)
+        process, belief = self._start(0, self.steps)(theta)
+        # A curved drift's level goes with the first reading, and an affine one's with X(0).
+        level = process.nuisance.own_level + rest.link * jnp.sqrt(rest.error) * e
+        process = process._replace(nuisance=process.nuisance._replace(own_level=level))
+        belief, zero = observe(belief, x0, 0.0, belief.xx > 0)[0], jnp.zeros_like(x0)
+        m = belief.m + jnp.sqrt(jnp.maximum(belief.mm, 0)) * z
+
+        def step(x: jax.Array, j: jax.Array) -> tuple[jax.Array, jax.Array]:
+            law = self._step(process, Belief(x, m, zero, zero, zero), _at(self.steps, j))[0]
+            x = law.x + jnp.sqrt(law.xx) * noise[j]
+            return jnp.where(reflect, jnp.abs(x), x), x
+
+        x = jnp.append(x0, lax.scan(step, x0, jnp.arange(len(noise)))[1])
+        return jnp.where(reflect, jnp.abs(x), x), jnp.sum(reflect & (x < 0))
+
     def spreads(self, theta: jax.Array) -> jax.Array:
         """(r,): the standard deviations of the random effects."""
         params = self.form.params(theta)
@@ -205,35 +232,32 @@ class Mixed:
         return sd.at[0].divide(self._rate(params.beta)) if self.form.known_rate else sd
 
     def _integrated(self, theta: jax.Array, sd: jax.Array, team: jax.Array) -> jax.Array:
-        """(W,): one team's log L_i, by the formula at the top."""
-        u, C, turns = (array[team] for array in (*self.anchors, self.nodes.turns))
-        # The team is the innermost batch, which is the one that a CPU vectorises.
-        filtered = jax.vmap(lambda theta, steps: self._filtered(theta, team, steps), (0, -1))
+        """(W,): one team's log L_i, by the formula at the top, with eta = sd * zeta.
+
+        The team lies along the last axis, which is the one that a CPU vectorises.
+        """
+        u, C, turns = (jnp.moveaxis(a[team], 0, -1) for a in (*self.anchors, self.nodes.turns))
+        filtered = jax.vmap(lambda theta, steps: self._filtered(theta, team, steps), -1)
+        shared = jnp.broadcast_to(theta[:, None], C.shape[1:])
         if not self.form.own:
-            return filtered(jnp.tile(theta, (len(u), 1)), self.steps)
-        own, zero = np.array(self.form.own), jnp.zeros_like(sd)
-        Q = Quadratic(u - jnp.sum(C * theta[None, None], axis=2), C[:, :, own], 0 * u[:, 0])
+            return filtered(shared, self.steps)
+        own, sd = np.array(self.form.own), sd[:, None]
+        root, log_volume = _inverse_root(C[:, own] * sd[:, None] * sd[None])
+        mean = _times(root, _times(root.swapaxes(0, 1), sd * (u - _times(C, shared))))
 
-        def node(Q: Quadratic, turn: jax.Array, point: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """An individual's parameters at one node, and Q_i there."""
-            eta = gaussian.posterior_draw(Q, zero, sd, jnp.sum(turn * point[None], axis=1))
-            quadratic = jnp.sum(eta * (Q.a - jnp.sum(Q.A * eta[None], axis=1) / 2))
-            return theta.at[own].add(eta), quadratic
-
-        def log_ratios(point: jax.Array) -> jax.Array:
-            thetas, quadratic = jax.vmap(node, (0, 0, None))(Q, turns, point)
-            value = filtered(thetas, self.steps) - quadratic
+        def log_ratios(normal: jax.Array, offset: jax.Array) -> jax.Array:
+            zeta = mean + offset
+            value = filtered(shared.at[own].add(sd * zeta), self.steps)
+            value += log_volume + jnp.sum(normal**2 - zeta**2, axis=0) / 2
             return jnp.where(jnp.isnan(value), -jnp.inf, value)
 
         def add_pair(k: jax.Array, total: jax.Array) -> jax.Array:
-            point = self.nodes.points[k]
-            pair = jnp.logaddexp(*jax.vmap(log_ratios)(jnp.stack([point, -point])))
-            return jnp.logaddexp(total, self.nodes.log_weights[k] + pair)
+            normal = _times(turns, self.nodes.points[k][:, None])
+            offset = _times(root, normal)
+            pair = jax.vmap(log_ratios, (None, 0))(normal, jnp.stack([offset, -offset]))
+            return jnp.logaddexp(total, self.nodes.log_weights[k] + jnp.logaddexp(*pair))
 
-        mean_ratio = lax.fori_loop(
-            0, self.nodes.count, add_pair, jnp.full_like(Q.constant, -np.inf)
-        )
-        return jax.vmap(gaussian.log_mean_likelihood, (0, None, None))(Q, zero, sd) + mean_ratio
+        return lax.fori_loop(0, self.nodes.count, add_pair, jnp.full_like(log_volume, -np.inf))
 
     def _filtered(self, theta: jax.Array, team: jax.Array, steps: jax.Array) -> jax.Array:
         """One individual's log likelihood, given its random effects."""
@@ -253,17 +277,20 @@ class Mixed:
 
         def start(theta: jax.Array) -> tuple[Params, Belief]:
             xi, shifts, beta, rest = self.form.params(theta)
-            x, xx = _dot(rest.start, _at(steps, self.bounds[team]).g), rest.start_variance
+            first = _at(steps, self.bounds[team])
+            x, xx = _dot(rest.start, first.g), rest.start_variance
             zero = jnp.zeros_like(x)
             if self.form.level != "added":
-                x, xm, mm = x + rest.link * rest.own_level, zero, zero
+                xm, mm, level = zero, zero, rest.own_level + rest.link * (first.y - x)
+                rest = rest._replace(own_level=level)
             elif self.form.known_level:
                 mm = rest.level_variance * self._rate(beta) ** 2
                 xm = jnp.tanh(rest.link) * jnp.sqrt(jnp.where(xx * mm > 0, xx * mm, 0))
             else:
                 xm, mm = rest.link * xx, rest.link**2 * xx + rest.level_variance
             rest = rest._replace(variance=rest.variance * jnp.exp(2 * rest.own_log_sigma))
-            process = Params(tuple(xi), tuple(shifts), beta, rest)
+            shifts = (_dot(shifts, self.origin), *shifts[1:])
+            process = Params(tuple(xi), shifts, beta, rest)
             return process, Belief(x, zero, xx + zero, xm + zero, mm + zero)
 
         return start
@@ -300,6 +327,26 @@ def _dot(coefficients: Any, g: jax.Array) -> jax.Array:
     """coefficients . (1, g), term by term so that it fuses with the step."""
     intercept, *slopes = coefficients
     return sum((slope * value for slope, value in zip(slopes, g, strict=True)), intercept)
+
+
+def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    """(a, b, W) times (b, W)."""
+    return jnp.sum(matrix * vector[None], axis=1)
+
+
+def _inverse_root(A: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """R (r, r, W) with R R' = (I + A)^-1, and log det R, by Gram and Schmidt's method."""
+    identity = jnp.zeros_like(A) + jnp.eye(len(A), dtype=A.dtype)[:, :, None]
+
+    def column(state: tuple[jax.Array, jax.Array], j: jax.Array) -> tuple[Any, Any]:
+        precision, basis = state
+        pivot = jnp.maximum(precision[j, j], 1)  # less than 1 only by rounding
+        overlap, unit = (rows[j] * lax.rsqrt(pivot)[None] for rows in state)
+        left = precision - overlap[:, None] * overlap[None], basis - overlap[:, None] * unit[None]
+        return left, (unit, log(pivot))
+
+    columns, logs = lax.scan(column, (identity + A, identity), jnp.arange(len(A)))[1]
+    return columns.swapaxes(0, 1), -jnp.sum(logs, axis=0) / 2
 
 
 def _kept(values: Any) -> Any:
