@@ -20,7 +20,7 @@ check() {
   JAX_DEFAULT_DEVICE=gpu timeout 240 "$python" -m pytest -q -p no:cacheprovider "${@:2}" \
     >"$out/test-$1.log" 2>&1 &
 }
-check fused tests/simulation/test_fused.py -m "" -k "those_of or half"
+check fused tests/simulation/test_fused.py -m "" -k "those_of or half or several"
 check fall-back tests/simulation/test_fused.py -m "" -k "faulty or plain_kernel"
 SDEBF_NO_FUSED=1 check plain tests/simulation/test_stream.py -k "kept_paths or exploded"
 check paths tests/simulation/test_{noise,simulate}.py

@@ -104,9 +104,8 @@ class _Block(NamedTuple):
     span: jax.Array  # (groups,)
     individual: jax.Array  # (members, groups)
     live: jax.Array  # (members, groups): False for a lane that is spare
-    stage: tuple[State, jax.Array, jax.Array] | None = (
-        None  # from this state and step, to that step
-    )
+    begun: State | None = None  # for a stage of the walk: where it starts,
+    stage: tuple[jax.Array, jax.Array] | None = None  # and its first step and its end
 
 
 def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, kernel: Kernel) -> Sums:
@@ -147,7 +146,9 @@ def reduce_spans(task: StreamTask, spans: Spans, members: int, groups: int, kern
             return add_steps(total, these, jnp.where(group == real, span, size))[1]
 
         def add_stage(k: jax.Array, carry: tuple[State, Sums]) -> tuple[State, Sums]:
-            part = these._replace(span=span * stages + k, stage=(carry[0], edges[k], edges[k + 1]))
+            part = these._replace(
+                span=span * stages + k, begun=carry[0], stage=(edges[k], edges[k + 1])
+            )
             return add_steps(carry[1], part, jnp.where(group == real, part.span, size))
 
         edges = jnp.pad(jnp.uint32(task.stops), (1, 0))
@@ -217,17 +218,17 @@ def _sum_block(
         raise NotImplementedError("Imperfect data and tables of moments need the plain kernel.")
 
     def one_thread(group: _Block) -> Any:
-        alone = jax.tree.map(lambda a: a[..., None], group)
+        alone = jax.tree.map(lambda a: a[..., None], group)._replace(stage=block.stage)
         return jax.tree.map(lambda a: a[..., 0], _sum_steps(task, alone, totals, kernel))
 
-    return jax.vmap(one_thread, -1, -1)(block)
+    return jax.vmap(one_thread, -1, -1)(block._replace(stage=None))
 
 
 def _sum_steps(
     task: StreamTask, block: _Block, totals: tuple[Running, ...], kernel: Kernel
 ) -> tuple[State, list[Running], jax.Array]:
     """`_sum_block` for the whole block, or for one thread of the fused kernel."""
-    replicate, span, individual, live, stage = block
+    replicate, span, individual, live, begun, stage = block
     # In the plain kernel a group's members lie side by side. XLA would reduce columns through a
     # GPU's shared memory, which cannot hold all the sums.
     by_rows = kernel is Kernel.PLAIN and task.rule is None
@@ -271,8 +272,8 @@ def _sum_steps(
         return jnp.zeros((*total.shape[:-1], len(span)), total.dtype)
 
     by_group = [jax.tree.map(blank, total.by_group) for total in totals]
-    begun, done, steps = stage or (walk.start, 0, walk.steps)
-    pairs = jnp.uint32((steps + 1) // 2)
+    done, steps = stage or (0, walk.steps)
+    first, pairs = jnp.uint32(done // 2), jnp.uint32((steps + 1) // 2)
 
     def every_step(by_owner: list[Any]) -> tuple[Any, ...]:
         sums = list(map(Running, by_group, by_owner))
@@ -280,10 +281,11 @@ def _sum_steps(
             state, sums, truth = sum_readings(walk, task.rule, task.expected, add, sums)
             return state, sums, live * truth
         truth = jnp.zeros_like(walk.start.x, shape=None if kernel.for_cpu else (1, len(span)))
-        start = begun, sums, truth
+        start = walk.start if begun is None else by_columns(begun), sums, truth
         if kernel is Kernel.FUSED:
-            return thread_loop(jnp.where(live.any(), pairs, 0), two_steps, start)
-        return lax.fori_loop(jnp.uint32(done // 2), pairs, two_steps, start)
+            turns = jnp.where(live.any(), pairs - first, 0)
+            return thread_loop(turns, lambda turn, carry: two_steps(first + turn, carry), start)
+        return lax.fori_loop(first, pairs, two_steps, start)
 
     by_owner = [total.by_owner for total in totals]
     native = kernel is Kernel.NATIVE

@@ -70,6 +70,8 @@ def _fault(task: StreamTask, plan: Plan, devices: Sequence[Any]) -> str:
     grid = task.system.grid
     short = grid._replace(last=np.minimum(grid.last, np.add(grid.first, _TRIAL_STEPS)))
     task = task._replace(system=dataclasses.replace(task.system, grid=short, steps=None))
+    if task.stops is not None:
+        task = task._replace(stops=2 * np.arange(1, 1 + np.size(task.stops), dtype=np.uint32))
     leaves, structure = jax.tree.flatten(task)
     code = structure, *map(np.shape, leaves), plan.members, plan.groups, plan.width, *devices
     if code not in _faults:

@@ -16,7 +16,7 @@ import sdebf_jax as sb
 from sdebf_jax import runtime
 from sdebf_jax.kernels import fused, unrolled
 from sdebf_jax.kernels.spans import Kernel, StreamTask, reduce_spans
-from sdebf_jax.studies import devices, kernel_choice, stream
+from sdebf_jax.studies import devices, kernel_choice, planning, stream
 from sdebf_jax.studies.stream import segments
 from sdebf_jax.studies.system import build_system
 
@@ -101,11 +101,8 @@ def on_gpu(monkeypatch):
     devices._sharded.cache_clear()
 
 
-def slow_but(first, names):
-    return [name if name == first else pytest.param(name, marks=pytest.mark.slow) for name in names]
-
-
-@pytest.mark.parametrize("name", slow_but("shared", CASES))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
 def test_its_sums_are_those_of_the_cpu(on_gpu, name):
     kernel, sums = on_gpu(*CASES[name])
     assert kernel == "fused"
@@ -119,7 +116,16 @@ def test_expected_sums_at_half_the_step(on_gpu):
     assert_same(sums, on_cpu(*CASES["shared"], expected=True, halved=True))
 
 
-@pytest.mark.parametrize("name", slow_but("own", CASES))
+@pytest.mark.slow
+def test_sums_after_several_numbers_of_steps(on_gpu):
+    """The trial holds the plain kernel's to the same."""
+    case = sb.Design(10, covariates={"a": OWN}), TRUTH, ["linear"]
+    kernel, sums = on_gpu(*case, stops=[2, 6, 10])
+    assert kernel == "fused"
+    assert_same(sums, on_cpu(*case, stops=[2, 6, 10]))
+
+
+@pytest.mark.parametrize("name", CASES)
 @runtime.float64()
 def test_it_lowers_for_cuda(monkeypatch, name):
     design, truth, names = CASES[name]
@@ -129,6 +135,15 @@ def test_it_lowers_for_cuda(monkeypatch, name):
     monkeypatch.setattr(runtime, "platform", lambda: "gpu")
     traced = jax.jit(lambda task: reduce_spans(task, SPANS, 1, 128, Kernel.FUSED)).trace(task)
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_one_path_a_thread_gives_the_cpus_sums(on_gpu, monkeypatch):
+    """The least that compiles: no trial, and no more paths to write out."""
+    monkeypatch.setattr(kernel_choice, "_fault", lambda *_: "")
+    monkeypatch.setattr(planning, "GROUP", 1)
+    kernel, sums = on_gpu(*CASES["shared"])
+    assert kernel == "fused"
+    assert_same(sums, on_cpu(*CASES["shared"]))
 
 
 def test_a_word_is_made_signed_by_a_conversion():
@@ -146,10 +161,11 @@ def refuse(word):
     raise RuntimeError("ptxas gave up")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("imaginary", "message"),
     [
-        pytest.param(lambda pair: abs(pair[1]), "gave other sums", marks=pytest.mark.slow),
+        (lambda pair: abs(pair[1]), "gave other sums"),
         (refuse, r"failed to compile or run \(RuntimeError: ptxas gave up\)"),
     ],
 )
