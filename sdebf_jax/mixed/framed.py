@@ -13,7 +13,7 @@ from sdebf_jax.data.panel import Panel
 from sdebf_jax.kernels.mixed import GIVEN
 from sdebf_jax.mixed.filtered import Filtered
 from sdebf_jax.mixed.preparing import prepare
-from sdebf_jax.mixed.readings import Readings, Teams
+from sdebf_jax.mixed.readings import Readings
 from sdebf_jax.mixed.scoring import Scorer
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import on_cpu
@@ -26,6 +26,8 @@ PER_FIELD, PER_ENTRY = 12, 6
 class FramedReadings(Readings):
     """Readings whose columns and states are measured as the frame's are."""
 
+    first_ending, least_room = GIVEN, ROOM
+
     def __init__(self, increments: Increments, frame: Readings) -> None:
         super().__init__(increments)
         self.centre, self.mix, self.states = frame.centre, frame.mix, frame.states
@@ -33,15 +35,6 @@ class FramedReadings(Readings):
 
     def width(self, lengths: np.ndarray) -> int:
         return WIDTH if len(self) <= WIDTH * ROOM and on_cpu() else super().width(lengths)
-
-    def teams(self, parts: np.ndarray, free_start: bool, exact: bool, known_sigma: bool) -> Teams:
-        """With room for `ROOM` teams, and first readings that inform but are not scored."""
-        teams = super().teams(parts, free_start, exact, known_sigma)
-        if free_start:
-            team, lane = np.divmod(teams.seats, teams.width)
-            teams.steps[teams.bounds[team], 4, lane] = GIVEN
-        spare = max(ROOM + 1 - len(teams.bounds), 0)
-        return teams._replace(bounds=np.pad(teams.bounds, (0, spare), "edge"))
 
 
 class Framed:

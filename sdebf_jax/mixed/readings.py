@@ -68,6 +68,9 @@ class Readings:
         g: (p, m): the columns, centred and mixed.
     """
 
+    first_ending = SEEN  # of the step to an individual's first reading, under a free start
+    least_room = 0  # for teams, beyond what these data need
+
     def __init__(self, increments: Increments) -> None:
         self.increments, self.rows = increments, np.flatnonzero(increments.used)
         self.block = increments.at(self.rows)
@@ -162,7 +165,7 @@ class Readings:
         time = time + (np.maximum(part, 0) + (0.5 if exact else 0)) * dt
         ending = np.select([part < 0, part == parts[source] - 1], [RESTART, SEEN], BETWEEN)
         if free_start:
-            ending[starts] = SEEN
+            ending[starts] = self.first_ending
         y = block.x[source] + np.where(part < 0, 0, block.dx[source])
         sigma = block.sigma[source] if known_sigma else np.ones(len(source))
 
@@ -170,6 +173,7 @@ class Readings:
         seats, longest = np.argsort(order), lengths[order][::width]
         room = max(2 ** math.ceil(math.log2(len(longest))), 4)
         bounds = np.cumsum(np.pad(longest, (1, room - len(longest))))
+        bounds = np.pad(bounds, (0, max(self.least_room - room, 0)), "edge")
         team, lane = np.divmod(np.repeat(seats, lengths), width)
         place = bounds[team] + index - np.repeat(starts, lengths)
         # Sizes are rounded up so that few shapes are compiled. The loops never reach the excess.

@@ -198,11 +198,11 @@ def _curvature(
 
 
 def _refined(evaluator: Evaluator, theta: np.ndarray) -> tuple[Evaluator, float]:
-    """With finer nodes and steps, and the error in nats that still finer ones show it to have."""
+    """With finer nodes and steps, and its error in nats: twice the change under finer ones yet."""
     for axis in refinement.AXES:
         evaluator = refinement.first_rung(evaluator, axis) or evaluator
     value, error = evaluator(theta[None])[0], 0.0
     for axis in refinement.AXES:
         if finer := evaluator.finer(axis):
-            error += (1 + refinement.LEFT[axis]) * abs(finer(theta[None])[0] - value)
+            error += 2 * abs(finer(theta[None])[0] - value)
     return evaluator, float(error)
