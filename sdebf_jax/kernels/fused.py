@@ -51,7 +51,8 @@ def thread_loop(turns: jax.Array, body: Callable[..., Any], start: Any) -> Any:
         end = _launch(traced.jaxpr, turns, constants, own_constants, carry)
         return end, [True] * len(end)
 
-    return structure.unflatten(loop(turns, list(map(jnp.asarray, traced.consts)), carry))
+    constants = list(map(jnp.asarray, traced.consts))
+    return jax.tree.unflatten(structure, loop(turns, constants, carry))
 
 
 def _launch(
@@ -111,8 +112,9 @@ def _launch(
 
 def _box_muller(level: jax.Array, angle: jax.Array, opposite: jax.Array) -> tuple[Any, Any]:
     """`noise.box_muller`, in a third of the instructions and to about 1e-6."""
-    # Near 1 the logarithm's error could change its sign.
-    radius = _by_hardware("sqrt", jnp.abs(_by_hardware("log2", level) * (2 * math.log(2))))
+    # Near 1 the logarithm's error could change its sign, and zero has no reciprocal root.
+    square = jnp.abs(_by_hardware("log2", level)) * (2 * math.log(2)) + np.finfo(np.float32).tiny
+    radius = square * _by_hardware("rsqrt", square)
     radius = jnp.where(opposite, -radius, radius)
     return radius * _by_hardware("cos", angle), radius * _by_hardware("sin", angle)
 

@@ -35,7 +35,7 @@ def add_steps(
     if steps[0].g.ndim > 1:  # the terms hold their covariates, so those of all steps add
         terms = [jax.tree.map(_plus, *terms)]
     leaves, structure = jax.tree.flatten((terms, _plus(*other)))
-    totals, other_total = structure.unflatten(member_sums(leaves))
+    totals, other_total = jax.tree.unflatten(structure, member_sums(leaves))
 
     def updated(reducer: Any, own: Running, *totals: Any) -> Running:
         if totals[0] is None:

@@ -159,7 +159,8 @@ def stream(
         sums = sums._replace(statistics=tuple(sums.statistics[i] for i in order))
         if stops:
             sums = jax.tree.map(lambda a: a[:, -len(stops) :], sums)
-        return Chunk(*jax.tree.map(lambda a: a[:used], (*share, sums)), *ran_on)
+        index, own, sums = jax.tree.map(lambda a: a[:used], (*share, sums))
+        return Chunk(index, own, sums, *ran_on)
 
     return (trimmed(share, sums) for share, sums in results)
 

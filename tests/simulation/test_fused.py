@@ -21,6 +21,7 @@ from sdebf_jax.studies.stream import segments
 from sdebf_jax.studies.system import build_system
 
 ON_GPU = jax.default_backend() == "gpu"
+EXACT = {"log2": jnp.log2, "rsqrt": jax.lax.rsqrt, "cos": jnp.cos, "sin": jnp.sin}
 SHARED = sb.CovariateSDE((0.1, -1.0), shared=True)
 OWN = sb.CovariateSDE((0.2, -0.5), sigma=0.7, z0=sb.Uniform(-1, 1))
 TRUTH = sb.Truth("linear", [0.5, -1.0], {"intercept": 0.8, "a": 0.5})
@@ -88,7 +89,7 @@ def on_gpu(monkeypatch):
 
             interpreted = functools.partial(mosaic_gpu.kernel, interpret=InterpretGPUParams())
             patch.setattr(mosaic_gpu, "kernel", interpreted)
-            patch.setattr(fused, "_by_hardware", lambda name, x: getattr(jnp, name)(x))
+            patch.setattr(fused, "_by_hardware", lambda name, x: EXACT[name](x))
             patch.setattr(runtime, "platform", lambda: "gpu")
             patch.setattr(kernel_choice, "can_fuse", lambda _: True)
             patch.setattr(stream, "capacity", lambda: devices.Capacity(1280, 2**25, 2**30, 1))
