@@ -92,8 +92,9 @@ class Telling(NamedTuple):
         shown = {name: one for name, one in found if CLEAR * one.value < one.low < one.high}
         if "rate" in self.quantities and not self.has_level:
             shown.pop("sd:level", None)
-        words = {"sd:level": "level", "sd:sigma": "log sigma"}
-        words["sd:rate"] = "slope" if "slope" in self.quantities else "rate"
+        words = {"sd:level": "log size" if self.model.drift.sized else "level"}
+        words["sd:rate"] = next((n for n in ("rate", "slope") if n in self.quantities), "strength")
+        words["sd:sigma"] = "log sigma"
         words |= {f"sd:shift:{name}": f"shift by {name}" for name in self.increments.names}
         differences = [
             f"{words.get(name, f'response to {name[3:]}')} (sd {figures(one.value)})"

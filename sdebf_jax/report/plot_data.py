@@ -13,7 +13,7 @@ from sdebf_jax.runtime import float64
 from sdebf_jax.wording import find
 
 PATHS = 8  # and the most groups, since each needs a colour
-GROUPED_PATHS = 24
+GROUPED_PATHS, FITTED_PATHS = 24, 4
 PATH_POINTS = 600
 FITTED_POINTS = 24  # of each path, few enough to tell a reading from its prediction
 BINS = 15

@@ -114,14 +114,11 @@ def _accumulation(axes: Axes, ranking: Ranking) -> str:
 
 
 def _shown(axes: Axes, ranking: Ranking, most: int) -> list[tuple[int, str]]:
-    """A few of the panel's individuals with their colours, which a legend explains.
-
-    They are coloured by group if there are groups, and then there may be `most` of them.
-    """
+    """About `most` of the panel's individuals, with their groups' colours or else their own."""
     increments, groups = ranking.prepared.increments, plot_data.groups(ranking)
     active = np.flatnonzero(increments.active)
     if groups is None:
-        shown = active[plot_data.chosen(np.zeros(len(active), int), plot_data.PATHS)]
+        shown = active[plot_data.chosen(np.zeros(len(active), int), min(most, plot_data.PATHS))]
         labels, codes = increments.panel.ids[shown], np.arange(len(shown))
     else:
         picked = plot_data.chosen(groups.codes, most)
@@ -154,7 +151,7 @@ def _paths(axes: Axes, ranking: Ranking) -> str:
 
 
 def _fitted(axes: Axes, ranking: Ranking) -> str:
-    for individual, colour in _shown(axes, ranking, plot_data.PATHS):
+    for individual, colour in _shown(axes, ranking, plot_data.FITTED_PATHS):
         readings, predictions = plot_data.predicted(ranking, individual)
         axes.plot(*readings, ".", color=colour, markersize=4)
         axes.plot(*predictions, color=colour, linewidth=0.9)

@@ -105,6 +105,6 @@ def test_paths_are_coloured_by_group_and_fitted_by_the_best_model():
     axes = ranking.plot("fitted").axes[0]
     assert [text.get_text() for text in axes.get_legend().get_texts()] == [" b=0", " b=1"]
     colours = [line.get_color() for line in axes.lines]
-    assert len(set(colours[:8])) == len(set(colours[8:])) == 1 and colours[0] != colours[8]
+    assert len(set(colours[:4])) == len(set(colours[4:])) == 1 and colours[0] != colours[4]
     steps = ranking.residuals()[:24]
     assert axes.lines[1].get_ydata()[1:] == pytest.approx(steps.state + steps.drift * steps.dt)
