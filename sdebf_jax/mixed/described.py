@@ -20,8 +20,8 @@ from sdebf_jax.runtime import float64
 
 DRAWS = 4000  # resampled, for quantiles
 FEWEST_WEIGHTED = 1024  # draws behind them, where the data are small enough for that
-FAINT = 1e-4  # the power of the prior that keeps a maximum of the likelihood finite
-NATS = 1e-3  # that one more round may promise at a maximum
+FAINT = 1e-5  # the power of the prior that keeps a maximum of the likelihood finite
+NATS = 1e-5  # that one more round may promise at a maximum
 
 Meanings = Callable[[Family, np.ndarray, np.ndarray], dict[str, np.ndarray]]
 

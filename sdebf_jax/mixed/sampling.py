@@ -18,6 +18,7 @@ EFFICIENT = 0.4  # the effective share of the draws, beyond which refitting gain
 BENT = 0.2  # and that below which a refitted proposal gets more components
 PILOT_SHARE = 0.5  # of the budget
 EM_STEPS = 4
+HARMLESS = 0.05  # the share of the weight that one draw may have
 
 
 class Proposal(NamedTuple):
@@ -56,7 +57,10 @@ def sample(
     """
 
     def run(mixture: Mixture, most: int, least: int) -> Sample:
-        return importance.integrate(lambda z: (log_density(z), z), mixture, rng, goal, most, least)
+        limits = goal, most, least, max(goal, HARMLESS)
+        drawn = importance.integrate(lambda z: (log_density(z), z), mixture, rng, *limits)
+        # The replicates' scatter misses a heavy tail, which could hold as much again as its top.
+        return drawn.amended(error=math.hypot(drawn.evidence.error, drawn.weights.max() / 2))
 
     def efficiency(drawn: Sample) -> float:
         return float(drawn.evidence.ess) / len(drawn.weights)

@@ -66,8 +66,13 @@ def integrate(
     goal: float,
     most: int,
     least: int = 2048,
+    harmless: float = 0.0,
 ) -> Sample:
-    """Double the draws, from `least` up to `most`, until the standard error is below `goal`."""
+    """Double the draws, from `least` up to `most`, until the standard error is below `goal`.
+
+    While no draw has more than the share `harmless` of the weight, their number and their tail are
+    not held against the result.
+    """
     shifts = _shifts(rng, REPLICATES, mixture.dimension + 2)
     most = max(most // REPLICATES, 1)
     done, size = 0, min(2 ** math.ceil(math.log2(max(least / REPLICATES, 1))), most)
@@ -83,7 +88,7 @@ def integrate(
         values, keep = log_density(points)
         logs.append(values - proposal.log_density(points))
         kept.append(keep)
-        sample = _estimate(np.concatenate(logs), np.concatenate(kept))
+        sample = _estimate(np.concatenate(logs), np.concatenate(kept), harmless)
         error = sample.evidence.error
         within_reach = error * math.sqrt(size / most) < HOPELESS * goal
         hopeless = size * REPLICATES >= 8 * PILOT and not within_reach
@@ -126,7 +131,7 @@ def standard_error(replicates: np.ndarray) -> float:
     return widening * replicates.std(ddof=1) / math.sqrt(len(replicates))
 
 
-def _estimate(log_weights: np.ndarray, kept: np.ndarray) -> Sample:
+def _estimate(log_weights: np.ndarray, kept: np.ndarray, harmless: float) -> Sample:
     """Successive draws belong to successive replicates."""
     top = log_weights.max()
     if not np.isfinite(top):
@@ -136,7 +141,9 @@ def _estimate(log_weights: np.ndarray, kept: np.ndarray) -> Sample:
     means = weights.reshape(-1, REPLICATES).mean(axis=0)
     weights /= weights.sum()
     ess, status = 1 / np.sum(weights**2), Status.OK
-    if ess < min(MIN_ESS, FAIR * len(weights)):
+    if weights.max() <= harmless:
+        pass
+    elif ess < min(MIN_ESS, FAIR * len(weights)):
         status = Status.FEW_DRAWS
     elif weights.max() * ess >= EVEN and not pareto_k(weights) < pareto_limit(len(weights)):
         status = Status.HEAVY_TAIL
