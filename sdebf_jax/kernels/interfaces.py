@@ -89,6 +89,7 @@ class Estimator(enum.IntEnum):
     IMPORTANCE = 3
     SMC = 4
     PRIOR = 5
+    APPROXIMATION = 6  # normal, for an improbable model of a large panel
 
 
 class LogEvidence(NamedTuple):

@@ -1,6 +1,7 @@
 """A family's likelihood on the device, called from the host in batches."""
 
-import functools
+import copy
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +14,10 @@ from sdebf_jax.mixed.family import Family
 from sdebf_jax.runtime import for_threads, on_cpu
 from sdebf_jax.threads import in_threads
 
-CPU_LANES, GPU_LANES = 1024, 2**18  # draws times individuals in one call
-MOST_DRAWS = 64  # in one call on a CPU, so that narrow teams waste few
+CPU_LANES, GPU_LANES = 512, 2**18  # draws times individuals in one call
+FEWEST_DRAWS, MOST_DRAWS = 16, 64  # in one call on a CPU, where narrow teams would waste more
 MOST_HALVINGS = 5
+COSTLIER, STARTING = 2, 3  # a step that is linearised, and an individual's start, in exact steps
 
 
 class Effort(NamedTuple):
@@ -32,11 +34,14 @@ class Evaluator:
         self.family, self.effort, self.teams = family, effort, family.teams(effort.halvings)
         n, r, teams = len(family.readings), len(family.spreads), self.teams
         self.anchors = anchors or Anchors(np.zeros((n, r)), np.zeros((n, r, family.form.size)))
+        self._finer: dict[str, Evaluator] = {}
         self.radii = rules.ladder(int(family.live.sum()))[effort.rule][0]
         nodes = rules.nodes(family.live, effort.rule, teams)
-        self.work = teams.work * (2 * nodes.count if r else 1)  # filter steps for one draw
+        # The cost of one draw, in steps of the exact filter.
+        steps = teams.work * (COSTLIER if family.approximate else 1) + STARTING * n
+        self.work = steps * (2 * nodes.count if r else 1)
         lanes = CPU_LANES // teams.width if on_cpu() else GPU_LANES // teams.width
-        self.batch = min(lanes, MOST_DRAWS) if on_cpu() else lanes
+        self.batch = min(max(lanes, FEWEST_DRAWS), MOST_DRAWS) if on_cpu() else lanes
         data = teams.steps, teams.bounds, teams.count, self._seated(self.anchors), nodes
         self.likelihood = jax.device_put(
             Mixed(family.placed.b, family.setting.shape, family.setting.origin, *data, family.form)
@@ -44,9 +49,9 @@ class Evaluator:
 
     def anchored(self, anchors: Anchors) -> "Evaluator":
         """With other anchors, and the same data on the device."""
-        other = object.__new__(Evaluator)
-        likelihood = vars(self.likelihood) | {"anchors": jax.device_put(self._seated(anchors))}
-        vars(other).update(vars(self), anchors=anchors, likelihood=Mixed(**likelihood))
+        other, seated = copy.copy(self), jax.device_put(self._seated(anchors))
+        other.anchors, other._finer = anchors, {}
+        other.likelihood = dataclasses.replace(self.likelihood, anchors=seated)
         return other
 
     def finer(self, axis: str) -> "Evaluator | None":
@@ -57,7 +62,10 @@ class Evaluator:
         }
         if (now := getattr(self.effort, axis)) >= rungs[axis]:
             return None
-        return Evaluator(self.family, self.effort._replace(**{axis: now + 1}), self.anchors)
+        if axis not in self._finer:
+            effort = self.effort._replace(**{axis: now + 1})
+            self._finer[axis] = Evaluator(self.family, effort, self.anchors)
+        return self._finer[axis]
 
     def __call__(self, thetas: np.ndarray) -> np.ndarray:
         """(count,) at `thetas` (count, D). It is -inf where the filter fails."""
@@ -84,8 +92,8 @@ class Evaluator:
                 return reduce(np.asarray(_by_individual(self.likelihood, thetas[rows])))
 
         starts = range(0, len(thetas), self.batch)
-        apply = functools.partial(in_threads, for_threads(one)) if len(starts) > 1 else None
-        return np.concatenate(list(apply(starts) if apply else map(one, starts)))[: len(thetas)]
+        parts = in_threads(for_threads(one), starts) if len(starts) > 1 else map(one, starts)
+        return np.concatenate(list(parts))[: len(thetas)]
 
 
 @batch_jit()

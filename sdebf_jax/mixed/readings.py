@@ -1,18 +1,21 @@
 """A panel's increments as the filter takes them, and the sizes that free its priors of units."""
 
+import dataclasses
 import functools
 import math
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.kernels.mixed import BETWEEN, RESTART, SEEN
-from sdebf_jax.runtime import bucket, on_cpu
+from sdebf_jax.runtime import on_cpu
 
 MOST_PADDING = 1.6  # steps that are filtered, for each that is not padding
 CPU_WIDTHS, GPU_WIDTHS = (64, 16, 4, 1), (4096, 256, 16, 1)
 FEWEST_WIDE_TEAMS = 32  # below which the widest teams gain too little to be compiled
+FEWEST_STEPS, FEWEST_TEAMS = 2**14, 8  # that there is room for, so that small panels share code
 EXPLAINED = 1e-6  # first readings that vary less than this share of the states' sd are known
 
 
@@ -26,10 +29,11 @@ class Units(NamedTuple):
     rate: float  # of a drift that could hold, or carry, the paths as they are
 
 
-class Teams(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Teams:
     """The steps in the layout of `kernels.mixed.Mixed`."""
 
-    steps: np.ndarray  # (steps, 5 + p, W)
+    steps: jax.Array  # (steps, 5 + p, W)
     bounds: np.ndarray  # (room + 1,), where room is at least `count`
     count: int
     seats: np.ndarray  # (n,): each individual's place among the room * W
@@ -168,18 +172,23 @@ class Readings:
 
         order, width = np.argsort(-lengths, kind="stable"), _width(lengths)
         seats, longest = np.argsort(order), lengths[order][::width]
-        room = max(2 ** math.ceil(math.log2(len(longest))), 4)
+        room = max(2 ** math.ceil(math.log2(len(longest))), FEWEST_TEAMS)
         bounds = np.cumsum(np.pad(longest, (1, room - len(longest))))
         team, lane = np.divmod(np.repeat(seats, lengths), width)
         place = bounds[team] + index - np.repeat(starts, lengths)
         # Sizes are rounded up so that few shapes are compiled. The loops never reach the excess.
-        steps = np.zeros((bucket(bounds[-1], 4096, 2**62), 5 + len(self.g), width))
+        steps = np.zeros((_rounded(bounds[-1]), 5 + len(self.g), width))
         steps[: bounds[-1], 1] = np.median(time)
         fields = [np.where(part < 0, 0, dt), time, sigma, y, ending, *self.g[:, source]]
         for field, values in enumerate(fields):
             steps[place, field, lane] = values
         last = np.cumsum(counts) - 1
-        return Teams(steps, bounds, len(longest), seats, (place[last], lane[last]))
+        return Teams(jax.device_put(steps), bounds, len(longest), seats, (place[last], lane[last]))
+
+
+def _rounded(steps: int) -> int:
+    """The next power of 2, and at least `FEWEST_STEPS`."""
+    return max(2 ** math.ceil(math.log2(steps)), FEWEST_STEPS)
 
 
 def _contrasts(indicators: np.ndarray, x: np.ndarray) -> np.ndarray:

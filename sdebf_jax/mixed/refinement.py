@@ -1,6 +1,7 @@
 """Correct an evidence for the nodes and the steps, by finer ones at a few posterior draws.
 
-The ratio of two evidences is the posterior mean of the ratio of their likelihoods.
+The ratio of two evidences is the posterior mean of the ratio of their likelihoods. The log of that
+ratio is smooth in theta, so its regression on theta carries it from the probes to every draw.
 """
 
 import math
@@ -9,13 +10,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from sdebf_jax.inference.estimators.results import resampled
 from sdebf_jax.inference.spaces.space import log_sum
-from sdebf_jax.mixed.evaluation import Evaluator
+from sdebf_jax.mixed.evaluation import Effort, Evaluator
 
 AXES = ("rule", "halvings")
-# The error of a rule, as a share of its change from the one before. Their errors fall about
-# fivefold from one to the next, and that of the steps fourfold.
-LEFT = {"rule": 0.5, "halvings": 1.0}
+MOST_PROBES = 1024
+PROBES_A_SLOPE = 3  # fewer than that, and no regression is made
+REACH = 4.0  # standard deviations of theta, beyond which the regression is held level
+UNSEEN = 0.5  # times the scatter of the log ratio and that of its misfit
+FASTEST = 0.25  # the least share of one rung's change that is taken to be left after it
+ALIKE = 0.5  # of the goal: a correction that varies less over one posterior serves other models
+
+
+class Weighted(NamedTuple):
+    """Draws of a posterior."""
+
+    thetas: np.ndarray  # (count, D)
+    weights: np.ndarray  # (count,), summing to 1
 
 
 class Correction(NamedTuple):
@@ -30,44 +42,135 @@ class Correction(NamedTuple):
         return Correction(self.value + other.value, *errors)
 
 
+class Limits(NamedTuple):
+    """When a correction stops."""
+
+    goal: float  # its error, in nats
+    work: float  # filter steps
+
+
+class Ladder(NamedTuple):
+    """What one model found along one axis."""
+
+    first: Correction  # to the first rung
+    rest: Correction  # and from there on
+    goal: float
+
+
+class Refiner:
+    """Corrects the models of one peak. Only the first climbs beyond the first rung."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, Effort], Ladder] = {}
+
+    def corrected(
+        self, evaluator: Evaluator, draws: Weighted, limits: Limits, rng: np.random.Generator
+    ) -> tuple[Correction, Weighted]:
+        """The whole correction, and the draws weighted for the first rungs."""
+        total = Correction()
+        for axis in AXES:
+            known = self._known.get(key := (axis, evaluator.effort))
+            known = known if known and known.goal <= limits.goal else None
+            if known and known.first.scatter < ALIKE * limits.goal:
+                total = total.plus(known.first).plus(Correction(0.0, known.first.scatter))
+            elif rung := first_rung(evaluator, axis):
+                first, draws = compare(evaluator, rung, draws, limits, rng)
+                if known is None:
+                    rest = _remainder(rung, first.value, axis, draws, limits, rng)
+                    known = self._known[key] = Ladder(first, rest, limits.goal)
+                total = total.plus(first)
+            total = total.plus(known.rest) if known else total
+        return total, draws
+
+
 def first_rung(evaluator: Evaluator, axis: str) -> Evaluator | None:
     """The next finer likelihood that differs in kind: a rule must gain a radius."""
     finer = evaluator.finer(axis)
     return finer.finer(axis) if finer and axis == "rule" and finer.radii == 1 else finer
 
 
+@np.errstate(all="ignore")
 def compare(
-    coarse: Evaluator, fine: Evaluator, draws: np.ndarray, goal: float, budget: float
-) -> Correction:
-    """From `draws` (count, D) in random order, as many as `goal` needs and `budget` steps allow."""
+    coarse: Evaluator, fine: Evaluator, draws: Weighted, limits: Limits, rng: np.random.Generator
+) -> tuple[Correction, Weighted]:
+    """From as many probes as the limits ask for. The draws come back weighted for `fine`."""
+    probes = resampled(draws.weights, MOST_PROBES, rng)
+    roots = coarse.family.default_laws.root(draws.thetas)
+    centre, sd = roots[probes].mean(axis=0), roots[probes].std(axis=0)
+    varies = np.ptp(roots[probes], axis=0) > 0
+    columns = np.nan_to_num((roots - centre[None]) / sd[None])[:, varies].clip(-REACH, REACH)
     ratios, size = np.zeros(0), coarse.batch
     while True:
-        more = draws[len(ratios) : size]
-        with np.errstate(invalid="ignore"):
-            ratios = np.append(ratios, np.nan_to_num(fine(more) - coarse(more), nan=-np.inf))
-        value = log_sum(ratios) - math.log(len(ratios))
-        if not math.isfinite(value):
-            return Correction(0.0, math.inf, math.inf)
-        scatter = float(np.subtract(*np.quantile(ratios.clip(-1e300), [0.84, 0.16]))) / 2
-        # The first form fails when one ratio dominates, and the second takes them as log-normal.
-        error = math.sqrt(max(np.sum(softmax(ratios) ** 2) - 1 / len(ratios), 0))
-        error = max(error, math.sqrt(math.expm1(min(scatter**2, 9)) / len(ratios)))
+        more = draws.thetas[probes[len(ratios) : size]]
+        ratios = np.append(
+            ratios, np.nan_to_num(fine(more) - coarse(more), nan=-np.inf, neginf=-np.inf)
+        )
+        if not np.isfinite(np.median(ratios)):
+            return Correction(0.0, math.inf, math.inf), draws
+        taken = probes[: len(ratios)]
+        tilt, misfit = _regressed(columns, taken, ratios)
+        error = _error(misfit)
         size *= 2
-        if error <= goal or size > len(draws) or size * (coarse.work + fine.work) > budget:
-            return Correction(value, error, scatter)
+        exhausted = size > min(MOST_PROBES, len(roots)) or size * fine.work > limits.work
+        if error <= limits.goal or exhausted:
+            break
+    logs = np.log(draws.weights) + tilt
+    value = log_sum(logs) + log_sum(ratios - tilt[taken]) - math.log(len(ratios))
+    # Weights that are less even than before add to the sampling's own error. A log ratio that is
+    # curved in theta has a long upper tail, which the probes mostly miss.
+    weights = softmax(logs)
+    uneven = math.sqrt(max(weights @ weights - draws.weights @ draws.weights, 0))
+    error = math.hypot(error, uneven, UNSEEN * min(_scatter(ratios), 1) * _scatter(misfit))
+    return Correction(value, error, _scatter(ratios)), draws._replace(weights=weights)
 
 
-def remainder(
-    rung: Evaluator, change: float, axis: str, draws: np.ndarray, goal: float, budget: float
+def _regressed(
+    columns: np.ndarray, taken: np.ndarray, ratios: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The fitted log ratio (count,) of every draw, and each probe's misfit when it is left out."""
+    X, (low, high) = (
+        columns[taken] - columns[taken].mean(axis=0)[None],
+        np.quantile(ratios, [0.16, 0.84], method="nearest"),
+    )
+    if len(np.unique(taken)) < PROBES_A_SLOPE * X.shape[1] or not 0 < high - low < math.inf:
+        return np.zeros(len(columns)), ratios
+    tamed = ratios.clip(2 * low - high, 2 * high - low)
+    inverse = np.linalg.solve(X.T @ X + np.eye(X.shape[1]), X.T)
+    slopes, leverage = inverse @ (tamed - tamed.mean()), np.sum(X * inverse.T, axis=1)
+    misfit = (ratios - tamed.mean() - X @ slopes) / (1 - leverage)
+    if _error(misfit) > _error(ratios):
+        return np.zeros(len(columns)), ratios
+    return columns @ slopes, misfit
+
+
+def _error(logs: np.ndarray) -> float:
+    """Of the log of their exponentials' mean: as observed, or if larger as for log-normal ones."""
+    observed = np.sum(softmax(logs) ** 2) - 1 / len(logs)
+    return math.sqrt(max(observed, math.expm1(min(_scatter(logs) ** 2, 9)) / len(logs)))
+
+
+def _scatter(logs: np.ndarray) -> float:
+    return float(np.subtract(*np.quantile(logs.clip(-1e6), [0.84, 0.16]))) / 2
+
+
+def _remainder(
+    rung: Evaluator,
+    change: float,
+    axis: str,
+    draws: Weighted,
+    limits: Limits,
+    rng: np.random.Generator,
 ) -> Correction:
     """What likelihoods finer than `rung` add, which itself changed the evidence by `change`.
 
-    They are tried until one changes it by little, and that last change joins the error.
+    They are tried until little is left. For the steps, that is taken to be the whole last change.
+    For the rules it is the last change times the factor by which it fell from the one before.
     """
-    total = Correction()
-    while LEFT[axis] * abs(change) > goal and (finer := rung.finer(axis)):
-        if finer.work * finer.batch > budget:
+    total, left = Correction(), abs(change) * (1 if axis == "halvings" else 2 * FASTEST)
+    while left > limits.goal and (finer := rung.finer(axis)):
+        if finer.work * finer.batch > limits.work:
             break
-        step = compare(rung, finer, draws, goal, budget)
-        total, rung, change = total.plus(step), finer, step.value
-    return total.plus(Correction(0.0, LEFT[axis] * abs(change)))
+        step, draws = compare(rung, finer, draws, limits, rng)
+        fall = 1 if axis == "halvings" else min(max(abs(step.value / change), FASTEST), 1)
+        total, rung, change, left = total.plus(step), finer, step.value, abs(step.value) * fall
+    return total.plus(Correction(0.0, left))

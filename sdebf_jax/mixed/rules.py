@@ -11,7 +11,7 @@ from sdebf_jax.kernels.mixed import Nodes
 from sdebf_jax.mixed.readings import Teams
 
 FIRST_AXES = 2  # of the coarsest rule, which in more dimensions is only part of a frame
-RULES = ((1, 1), (2, 1), (3, 2), (5, 4))  # the radii, and the frames at each
+RULES = ((1, 1), (2, 1), (3, 2), (5, 4), (8, 8))  # the radii, and the frames at each
 
 
 def ladder(dimension: int) -> list[tuple[int, int]]:

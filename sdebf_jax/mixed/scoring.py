@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from sdebf_jax.inference.estimators import methods, results
-from sdebf_jax.inference.estimators.results import Sample
 from sdebf_jax.inference.joint import Columns
 from sdebf_jax.inference.spaces.space import log_sum
 from sdebf_jax.inference.summary import Subsets
@@ -20,19 +19,18 @@ from sdebf_jax.mixed.evaluation import Effort, Evaluator
 from sdebf_jax.mixed.family import Family
 from sdebf_jax.mixed.laws import Logistic
 from sdebf_jax.mixed.mode import Mode, Point, find_mode
-from sdebf_jax.mixed.refinement import Correction
+from sdebf_jax.mixed.refinement import Limits, Refiner, Weighted
 from sdebf_jax.mixed.sampling import Proposal
 from sdebf_jax.mixed.starts import SAME, starts
 from sdebf_jax.mixed.stated import MixedPrior, Stated
 from sdebf_jax.model import priors
 from sdebf_jax.runtime import generator
 
-LIMIT = 0.25  # nats: the largest error of a reliable evidence
+LIMIT = 0.5  # nats: the largest error of a reliable evidence
 MOST_DRAWS = 2**15
-PROBES = 1024  # posterior draws that finer likelihoods may be tried on
-SCATTER = 0.6  # nats over the posterior, beyond which a finer likelihood is sampled instead
+KEPT = 4096  # posterior draws from another method
+SCATTER = 0.2  # nats over the posterior, beyond which a finer likelihood is sampled instead
 CORRECTION = 0.6  # the error that a correction aims at, as a share of the sampling's
-POOR = 0.15  # the effective share of a few draws, below which a model gets its own mode
 NEGLIGIBLE = 12.0  # nats below the highest peak
 VANISHED = 1e-14  # of its prior's, a variance that shows an exact fit
 
@@ -54,7 +52,7 @@ class Aim(NamedTuple):
         return min(self.work, self.draws * evaluator.work)
 
 
-CLOSELY, ROUGHLY = Aim(0.028, 2e8), Aim(0.12, 5e6, 2048)
+CLOSELY, ROUGHLY = Aim(0.028, 1.5e8), Aim(0.15, 5e6, 1024)
 
 
 class Scored(NamedTuple):
@@ -65,10 +63,14 @@ class Scored(NamedTuple):
     weights: np.ndarray  # (count,), summing to 1
     aim: Aim
 
+    def meets(self, aim: Aim) -> bool:
+        """Whether scoring it again with this aim would gain little."""
+        enough = self.aim.least >= aim.least or self.evidence.ess >= aim.least / 3
+        return bool(self.aim.error <= aim.error and enough)
+
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(count, D), equally weighted and in random order."""
-        points = Sample(self.thetas, self.weights, self.evidence, lambda points, _: points)  # type: ignore[arg-type, return-value]
-        return np.asarray(points.draws(count, rng))
+        return self.thetas[results.resampled(self.weights, count, rng)]
 
 
 @dataclasses.dataclass(eq=False)
@@ -77,18 +79,16 @@ class Peak:
 
     Attributes:
         largest: The approximation about the largest model's mode.
-        nearest: That about the mode of the last model that was scored closely.
-        proposal: That model's proposal.
-        remainders: What the likelihoods beyond some effort add along some axis, and the
-            error that was aimed at.
+        nearest: That about the mode of the first model that was scored closely, once there is one.
+        proposal: The latest proposal.
+        refiner: What finer likelihoods add.
     """
 
     largest: Approximation
     nearest: Approximation
     proposal: Proposal
-    remainders: dict[tuple[str, Effort], tuple[float, Correction]] = dataclasses.field(
-        default_factory=dict
-    )
+    refiner: Refiner = dataclasses.field(default_factory=Refiner)
+    settled: bool = False  # whether `nearest` is that model's
 
 
 class Scorer:
@@ -135,6 +135,13 @@ class Scorer:
         free = self.family.free(subsets)
         return np.logaddexp.reduce([peak.largest.log_evidence(free) for peak in self.peaks])
 
+    def glanced(self, subsets: Subsets) -> np.ndarray:
+        """(models,): how far the likelihood is above its approximation at each foreseen mode."""
+        largest = self.peaks[0].largest
+        modes = [largest.moved(free) for free in self.family.free(subsets)]
+        thetas = np.array([mode.point.theta for mode in modes])
+        return largest.mode.evaluator(thetas) - [mode.value for mode in modes]
+
     def mode(self, subset: Subsets) -> Mode:
         """One model's posterior mode, on the highest peak."""
         free, near = self.family.free(subset)[0], self.peaks[0].nearest
@@ -152,7 +159,7 @@ class Scorer:
         if method is None and stated is not None and not stated.has_density(free):
             method = methods.Auto(tolerance=4 * aim.error)
         known = self._scored.get(name := (free.tobytes(), method))
-        if known is None or known.aim.error > aim.error or known.aim.least < aim.least:
+        if known is None or not known.meets(aim):
             key = Columns.of(subset).take(0).key(self.seed)
             if method is not None:
                 known = self._by_method(method, key, free, stated, aim)
@@ -193,31 +200,32 @@ class Scorer:
         rng: np.random.Generator,
     ) -> Scored:
         """The part of a model's evidence that lies nearer to this peak than to the others."""
-        if closely := aim.error < ROUGHLY.error:
+        if aim.error < ROUGHLY.error:
             own = self._refitted(peak.nearest, free)
+            while not peak.settled and (finer := self._needed(own, aim, rng)):
+                own = self._refitted(own, free, finer)
+            peak.nearest, peak.settled = peak.nearest if peak.settled else own, True
+            self._modes.setdefault(free.tobytes(), own.mode)
+            found, peak.proposal = self._sampled(peak, own, stated, aim, rng)
         else:
             own = approximate(peak.largest.moved(free), self.laws)
-            found, _ = self._sampled(peak, own, stated, aim._replace(draws=0), rng)
-            if not found.evidence.ess >= POOR * len(found.weights):
+            found, _ = self._sampled(peak, own, stated, aim, rng)
+            if not found.evidence.error < 2 * aim.error:  # its mode is not where it was foreseen
                 own = self._refitted(peak.largest, free)
-            elif found.evidence.error <= aim.error or aim.most(own.mode.evaluator) < 2 * aim.least:
-                return self._corrected(found, own.mode.evaluator, peak, rng)
-        while closely and (finer := self._needed(own, aim, rng)):
-            own = self._refitted(own, free, finer)
-        found, proposal = self._sampled(peak, own, stated, aim, rng)
-        if closely:
-            peak.nearest, peak.proposal = own, proposal
+                found, _ = self._sampled(peak, own, stated, aim, rng)
         return self._corrected(found, own.mode.evaluator, peak, rng)
 
     def _needed(self, own: Approximation, aim: Aim, rng: np.random.Generator) -> Evaluator | None:
         """A finer likelihood, if the present one has too different a shape over the posterior."""
-        evaluator = own.mode.evaluator
-        probes = own.transport(rng.standard_normal((evaluator.batch, own.mode.free.sum())))[0]
+        evaluator, count = own.mode.evaluator, own.mode.evaluator.batch
+        thetas = own.transport(rng.standard_normal((count, own.mode.free.sum())))[0]
+        probes, once = Weighted(thetas, np.full(count, 1 / count)), Limits(math.inf, 0)
         for axis in refinement.AXES:
             rung = refinement.first_rung(evaluator, axis)
-            if rung and rung.work * sampling.FIRST <= 2 * aim.budget(evaluator):
-                scatter = refinement.compare(evaluator, rung, probes, math.inf, 0).scatter
-                if SCATTER < scatter < math.inf:
+            if rung and (draws := aim.most(rung)) >= sampling.FIRST // 2:
+                scatter = refinement.compare(evaluator, rung, probes, once, rng)[0].scatter
+                # What the finer one would cost in sampling error, it must save in its correction.
+                if max(SCATTER, 1.7 * draws**-0.25) < scatter < math.inf:
                     return evaluator.finer(axis)
         return None
 
@@ -258,11 +266,11 @@ class Scorer:
         if hasattr(method, "sample"):
             drawn = method.sample(key, likelihood, prior)
             results.refuse_failures(drawn.evidence, self.family.drift.name)
-            evidence, draws = drawn.evidence, drawn.draws(max(4 * PROBES, aim.least), rng)
+            evidence, draws = drawn.evidence, drawn.draws(max(KEPT, aim.least), rng)
             thetas = np.vstack(jax.tree.leaves(draws)).T
         else:
             evidence = method(key, likelihood, prior)
-            thetas = self._about(peak, free, None, aim, rng).draws(4 * PROBES, rng)
+            thetas = self._about(peak, free, None, aim, rng).draws(KEPT, rng)
         found = Scored(
             results.estimate(*evidence), thetas, np.full(len(thetas), 1 / len(thetas)), aim
         )
@@ -271,25 +279,14 @@ class Scorer:
     def _corrected(
         self, found: Scored, evaluator: Evaluator, peak: Peak, rng: np.random.Generator
     ) -> Scored:
-        """With what finer nodes and steps add. The finest are tried for one model of a peak."""
-        if not np.isfinite(found.evidence.value):
+        """With what finer nodes and steps add."""
+        evidence, thetas, weights, aim = found
+        if not np.isfinite(evidence.value):
             return found
-        aim, total = found.aim, Correction()
-        probes = found.draws(min(PROBES, len(found.weights)), rng)
-        limits = probes, CORRECTION * aim.error, aim.budget(evaluator)
-        for axis in refinement.AXES:
-            if rung := refinement.first_rung(evaluator, axis):
-                first = refinement.compare(evaluator, rung, *limits)
-                goal, rest = peak.remainders.get((axis, rung.effort), (math.inf, Correction()))
-                if aim.error < goal:
-                    rest = refinement.remainder(rung, first.value, axis, *limits)
-                    peak.remainders[axis, rung.effort] = aim.error, rest
-                total = total.plus(first).plus(rest)
-        value, error = (
-            found.evidence.value + total.value,
-            math.hypot(found.evidence.error, total.error),
-        )
-        return found._replace(evidence=found.evidence._replace(value=value, error=error))
+        limits = Limits(CORRECTION * aim.error, aim.budget(evaluator))
+        total, draws = peak.refiner.corrected(evaluator, Weighted(thetas, weights), limits, rng)
+        value, error = evidence.value + total.value, math.hypot(evidence.error, total.error)
+        return Scored(evidence._replace(value=value, error=error), *draws, aim)
 
 
 def _joined(parts: list[Scored]) -> Scored:

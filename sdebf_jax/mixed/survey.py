@@ -5,7 +5,9 @@ scored against the true likelihood, and each of the rest takes the correction of
 """
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,16 +16,18 @@ from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.inference.probabilities import Settings
 from sdebf_jax.inference.spaces.space import Space, Survey, log_sum, partners
 from sdebf_jax.inference.spaces.survey import EXACT_AT_MOST
-from sdebf_jax.kernels.interfaces import LogEvidence
-from sdebf_jax.mixed.scoring import CLOSELY, ROUGHLY, Aim, Scorer
+from sdebf_jax.kernels.interfaces import Estimator, LogEvidence, Status
+from sdebf_jax.mixed.scoring import CLOSELY, LIMIT, ROUGHLY, Aim, Scorer
 from sdebf_jax.mixed.screening import ENUMERATED, Pool, screen
 from sdebf_jax.runtime import for_threads
 from sdebf_jax.threads import in_threads
 
 MATTERS = 0.02  # the probability from which a model is scored closely
-MOST_CLOSELY = 12
+MOST_CLOSELY, FULL_SHARES = 12, 3  # models, and budgets of `CLOSELY` between them
 FEW = 4  # models in all, each of which is then scored closely
 MAX_ROUNDS = 4
+GLANCING = 2e4  # filter steps of one draw, beyond which improbable models are not sampled
+BORROWED = 0.15  # nats: the least error of a correction that is taken from another model
 ASIDE = 5.0  # nats of a term's Bayes factor, beyond which models that differ in it are far apart
 
 
@@ -36,9 +40,31 @@ class Work:
     pool: Pool
     scores: dict[int, LogEvidence] = dataclasses.field(default_factory=dict)
     aims: dict[int, Aim] = dataclasses.field(default_factory=dict)
+    glances: dict[int, float] = dataclasses.field(default_factory=dict)
+
+    def score(self, aims: dict[int, Aim], method: methods.Method, done: Callable[[], None]) -> None:
+        """Score these models. Where draws are costly, improbable ones get a glance instead."""
+        costly = self.scorer.work > GLANCING and isinstance(method, methods.Auto)
+        glanced = []
+        for j, aim in aims.items():
+            if costly and aim.error == ROUGHLY.error and self.scores and not self.stated:
+                glanced.append(j)
+            else:
+                subset = self.space.subsets(self.pool.models[[j]])
+                self.scores[j] = self.scorer.score(subset, aim, method).evidence
+            self.aims[j] = aim
+            done()
+        if glanced:
+            gaps = self.scorer.glanced(self.space.subsets(self.pool.models[glanced]))
+            self.glances |= dict(zip(glanced, gaps.tolist(), strict=True))
+
+    @property
+    def stated(self) -> bool:
+        """Whether the prior is the user's, of which the approximation knows nothing."""
+        return self.scorer.family.setting.stated
 
     def corrected(self) -> tuple[Pool, np.ndarray]:
-        """The pool with its scores, and the error (count,) of the corrections that others take."""
+        """The pool with its scores, and the error (count,) of each model that has none."""
         pool, scored = self.pool, [j for j, one in self.scores.items() if np.isfinite(one.value)]
         values, errors = pool.log_evidence.copy(), np.zeros(len(pool.models))
         if scored:
@@ -48,22 +74,32 @@ class Work:
             apart = (pool.models * weights) @ ~theirs.T + (~pool.models * weights) @ theirs.T
             values += changes[apart.argmin(axis=1)]
             shares = np.exp(pool.log_mass[scored] - log_sum(pool.log_mass[scored]))
-            errors[:] = math.sqrt(shares @ (changes - shares @ changes) ** 2 + ROUGHLY.error**2)
+            errors[:] = math.sqrt(shares @ (changes - shares @ changes) ** 2 + BORROWED**2)
+        for j, gap in self.glances.items():  # the truth lies between the two, or near them
+            gap = gap if math.isfinite(gap) else 2 * (values[j] - values.max())
+            values[j], errors[j] = values[j] + gap / 2, math.hypot(errors[j], gap / 2)
         for j, one in self.scores.items():
             values[j], errors[j] = one.value, 0.0
         return pool._replace(log_evidence=values), errors
 
     def survey(self, null: LogEvidence, searched: bool) -> Survey:
         """Against zero drift, whose own evidence is `null`."""
-        (pool, errors), scored = self.corrected(), sorted(self.scores)
+        (pool, errors), listed = self.corrected(), sorted(self.aims)
+        closest = min(float(one.error) for one in self.scores.values())
+
+        def evidence(j: int) -> LogEvidence:
+            rough = pool.log_evidence[j], math.hypot(errors[j], closest), math.nan
+            glance = results.estimate(*rough, Status.OK, Estimator.APPROXIMATION)
+            return against(self.scores.get(j) or results.held_to(glance, LIMIT), null)
+
+        scores = results.stack([evidence(j) for j in listed])
         pool = pool._replace(log_evidence=pool.log_evidence - null.value)
-        scores = results.stack([against(self.scores[j], null) for j in scored])
         lacking, total = ~pool.models, log_sum(pool.log_mass)
         masses = (pool.models, lacking, lacking & lacking[:, partners(self.space.terms)])
         drift = float(np.exp(pool.log_mass - total) @ errors) if math.isfinite(total) else 0.0
-        whole = len(scored) == 2 ** len(self.space)
+        whole = len(listed) == 2 ** len(self.space)
         return Survey(
-            pool.models[scored],
+            pool.models[listed],
             scores,
             total,
             *(_masses(pool, which) for which in masses),
@@ -88,8 +124,9 @@ def survey(
 ) -> list[Survey]:
     """One survey for each drift. `advance` is given each share of the work as it is done."""
     strategy, most = settings.strategy, max(map(len, spaces))
-    stated = any(scorer.family.setting.stated for scorer in scorers)
-    if stated or not isinstance(settings.method, methods.Auto | methods.Importance):
+    if scorers[0].family.setting.stated or not isinstance(
+        settings.method, methods.Auto | methods.Importance
+    ):
         strategy = "exact"
     if strategy == "exact" and most > EXACT_AT_MOST:
         raise ValueError(
@@ -110,20 +147,12 @@ def survey(
         if not (count := sum(map(len, wanted))):
             break
 
-        def score(
-            job: tuple[Work, dict[int, Aim]] | None, share: float = 0.8 * left / count
-        ) -> None:
-            if job is None:
-                null()
-                return
-            work, aims = job
-            for j, aim in aims.items():
-                subset = work.space.subsets(work.pool.models[[j]])
-                work.scores[j] = work.scorer.score(subset, aim, settings.method).evidence
-                work.aims[j] = aim
-                advance(share)
-
-        list(in_threads(for_threads(score), [None, *zip(works, wanted, strict=True)]))
+        done = functools.partial(advance, 0.8 * left / count)
+        jobs = [
+            functools.partial(work.score, aims, settings.method, done)
+            for work, aims in zip(works, wanted, strict=True)
+        ]
+        list(in_threads(for_threads(operator.call), [null, *jobs]))
         left *= 0.2
     advance(left)
     limit = {"auto": ENUMERATED, "search": 0}.get(strategy, math.inf)
@@ -137,6 +166,8 @@ def _wanted(works: Sequence[Work], top: int, every: bool) -> list[dict[int, Aim]
     listed = -np.inf if every else masses[min(top, len(masses)) - 1]
     closely = max(log_sum(masses) + math.log(MATTERS), masses[min(MOST_CLOSELY, len(masses)) - 1])
     closely = -np.inf if len(masses) <= FEW else min(closely, masses[0])
+    # The models that matter share a budget, in which the best has a full part.
+    shared = CLOSELY._replace(work=CLOSELY.work * min(FULL_SHARES / np.sum(masses >= closely), 1))
     found = []
     for work, pool in zip(works, pools, strict=True):
         mass, chosen = pool.log_mass, pool.log_mass >= listed
@@ -145,8 +176,10 @@ def _wanted(works: Sequence[Work], top: int, every: bool) -> list[dict[int, Aim]
             for lacking in (~pool.models & ~pool.models[:, partners(work.space.terms)]).T:
                 chosen[np.where(lacking, mass, -np.inf).argmax()] = True
         order = np.flatnonzero(chosen)[np.argsort(-mass[chosen], kind="stable")].tolist()
-        aims = {j: CLOSELY if mass[j] >= closely else ROUGHLY for j in order}
-        found.append({j: aim for j, aim in aims.items() if work.aims.get(j) not in (aim, CLOSELY)})
+        aims = {j: shared if mass[j] >= closely else ROUGHLY for j in order}
+        aims |= {order[0]: CLOSELY} if mass.max() == masses[0] else {}
+        had = {j: aim.error for j, aim in work.aims.items()}
+        found.append({j: aim for j, aim in aims.items() if aim.error < had.get(j, math.inf)})
     return found
 
 

@@ -34,13 +34,17 @@ class Sample(NamedTuple):
     def draws(self, count: int, rng: np.random.Generator) -> Params:
         """Equally weighted draws of the coefficients, in random order along a last axis."""
         assert self.params is not None
-        levels = (np.arange(count) + rng.random()) / count
-        chosen = np.searchsorted(np.cumsum(self.weights), levels).clip(max=len(self.points) - 1)
-        return self.params(self.points[rng.permutation(chosen)], rng)
+        return self.params(self.points[resampled(self.weights, count, rng)], rng)
 
     def amended(self, **changes: Any) -> "Sample":
         """With some fields of the evidence replaced."""
         return self._replace(evidence=self.evidence._replace(**changes))
+
+
+def resampled(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """(count,): positions drawn systematically by their weights, in random order."""
+    levels = (np.arange(count) + rng.random()) / count
+    return rng.permutation(np.searchsorted(np.cumsum(weights), levels).clip(max=len(weights) - 1))
 
 
 def estimate(value: Any, error: Any, ess: Any, status: Any, estimator: Any) -> LogEvidence:
