@@ -27,7 +27,7 @@ from sdebf_jax.kernels.elementary import log
 from sdebf_jax.kernels.filter import Belief, Innovation, advance, observe, restart
 from sdebf_jax.kernels.interfaces import Params
 
-BETWEEN, SEEN, RESTART = 0.0, 1.0, 2.0  # how a step ends: see `Step.ending`
+BETWEEN, SEEN, RESTART, GIVEN = 0.0, 1.0, 2.0, 3.0  # how a step ends: see `Step.ending`
 
 
 class Nuisance(NamedTuple):
@@ -53,7 +53,7 @@ class Step(NamedTuple):
     time: Any  # at which the drift is taken
     sigma: Any  # a known factor of sigma
     y: Any  # the reading at its end
-    ending: Any  # BETWEEN readings, at one that is SEEN and scored, or at a RESTART from one
+    ending: Any  # BETWEEN readings, at one that is SEEN and scored or only GIVEN, or at a RESTART
     g: Any  # (p,): the covariates, which hold over the step
 
 
@@ -191,14 +191,16 @@ class Mixed:
             return lax.fori_loop(self.bounds[index], self.bounds[index + 1], step, state)[2]
 
         def team(index: jax.Array, found: Expansion) -> Expansion:
-            each = jax.vmap(one, (None, 0, -1, -1), Expansion(0, 0, 0, 0, -1))
+            each = jax.vmap(one, (None, 0, -1, 0))
             *new, seen = each(index, thetas[index], self.steps, found.innovations)
             return Expansion(*(a.at[index].set(b) for a, b in zip(found, new, strict=False)), seen)
 
         steps, _, width = self.steps.shape
         shapes = [thetas.shape[:2], thetas.shape, (*thetas.shape, d), thetas.shape[:2]]
-        empty = Expansion(*(zeros(thetas, shape=shape) for shape in [*shapes, (steps, 2, width)]))
-        return lax.fori_loop(0, self.teams, team, empty)
+        empty = Expansion(*(zeros(thetas, shape=shape) for shape in [*shapes, (width, steps, 2)]))
+        # With the lanes last, `vmap` would transpose all the innovations for every team.
+        found = lax.fori_loop(0, self.teams, team, empty)
+        return found._replace(innovations=jnp.moveaxis(found.innovations, 0, -1))
 
     def simulate(self, key: jax.Array, theta: jax.Array, reflect: Any) -> tuple[jax.Array, ...]:
         """A new individual's states (1 + steps,), and how often they were reflected at zero.
@@ -285,7 +287,8 @@ class Mixed:
                 rest = rest._replace(own_level=level)
             elif self.form.known_level:
                 mm = rest.level_variance * self._rate(beta) ** 2
-                xm = jnp.tanh(rest.link) * jnp.sqrt(jnp.where(xx * mm > 0, xx * mm, 0))
+                both = xx * mm > 0  # a square root has no derivative at zero
+                xm = both * jnp.tanh(rest.link) * jnp.sqrt(jnp.where(both, xx * mm, 1))
             else:
                 xm, mm = rest.link * xx, rest.link**2 * xx + rest.level_variance
             rest = rest._replace(variance=rest.variance * jnp.exp(2 * rest.own_log_sigma))
@@ -313,7 +316,9 @@ class Mixed:
             return value
 
         belief = advance(belief, drift, phi, variance, step.dt, self.form.exact, level != "added")
-        belief, innovation = observe(_kept(belief), step.y, rest.error, step.ending == SEEN)
+        scored = step.ending == SEEN
+        belief, (v, S) = observe(_kept(belief), step.y, rest.error, scored | (step.ending == GIVEN))
+        innovation = Innovation(jnp.where(scored, v, 0), jnp.where(scored, S, 1))
         return restart(belief, step.y, rest.error, step.ending == RESTART), innovation
 
     def _rate(self, beta: jax.Array) -> jax.Array:

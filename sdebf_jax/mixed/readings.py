@@ -72,6 +72,9 @@ class Readings:
         g: (p, m): the columns, centred and mixed.
     """
 
+    first_ending = SEEN  # of the step to an individual's first reading, under a free start
+    least_room = 0  # for teams, beyond what these data need
+
     def __init__(self, increments: Increments) -> None:
         self.increments, self.rows = increments, np.flatnonzero(increments.used)
         self.block = increments.at(self.rows)
@@ -166,14 +169,15 @@ class Readings:
         time = time + (np.maximum(part, 0) + (0.5 if exact else 0)) * dt
         ending = np.select([part < 0, part == parts[source] - 1], [RESTART, SEEN], BETWEEN)
         if free_start:
-            ending[starts] = SEEN
+            ending[starts] = self.first_ending
         y = block.x[source] + np.where(part < 0, 0, block.dx[source])
         sigma = block.sigma[source] if known_sigma else np.ones(len(source))
 
-        order, width = np.argsort(-lengths, kind="stable"), _width(lengths)
+        order, width = np.argsort(-lengths, kind="stable"), self.width(lengths)
         seats, longest = np.argsort(order), lengths[order][::width]
         room = max(2 ** math.ceil(math.log2(len(longest))), FEWEST_TEAMS)
         bounds = np.cumsum(np.pad(longest, (1, room - len(longest))))
+        bounds = np.pad(bounds, (0, max(self.least_room - room, 0)), "edge")
         team, lane = np.divmod(np.repeat(seats, lengths), width)
         place = bounds[team] + index - np.repeat(starts, lengths)
         # Sizes are rounded up so that few shapes are compiled. The loops never reach the excess.
@@ -190,6 +194,13 @@ def _rounded(steps: int) -> int:
     """The next power of 2, and at least `FEWEST_STEPS`."""
     return max(2 ** math.ceil(math.log2(steps)), FEWEST_STEPS)
 
+    def width(self, lengths: np.ndarray) -> int:
+        """The widest teams that need little padding."""
+        widest, *others = CPU_WIDTHS if on_cpu() else GPU_WIDTHS
+        widths = [widest, *others] if len(lengths) >= FEWEST_WIDE_TEAMS * widest else others
+        ordered, most = np.sort(lengths)[::-1], MOST_PADDING * lengths.sum()
+        return next(width for width in widths if width * ordered[::width].sum() <= most)
+
 
 def _contrasts(indicators: np.ndarray, x: np.ndarray) -> np.ndarray:
     """What whitens a category's indicators (levels - 1, m), whatever its levels are called.
@@ -201,11 +212,3 @@ def _contrasts(indicators: np.ndarray, x: np.ndarray) -> np.ndarray:
     kept = np.argsort(every @ x / every.sum(axis=1), kind="stable")[1:]
     values, vectors = np.linalg.eigh(np.cov(every[kept], bias=True))
     return vectors / np.sqrt(values) @ vectors.T @ np.vstack([-np.ones(count), np.eye(count)])[kept]
-
-
-def _width(lengths: np.ndarray) -> int:
-    """The widest teams that need little padding."""
-    widest, *others = CPU_WIDTHS if on_cpu() else GPU_WIDTHS
-    widths = [widest, *others] if len(lengths) >= FEWEST_WIDE_TEAMS * widest else others
-    ordered, most = np.sort(lengths)[::-1], MOST_PADDING * lengths.sum()
-    return next(width for width in widths if width * ordered[::width].sum() <= most)
