@@ -188,7 +188,6 @@ KERNELS: dict[str, Callable[[], None]] = {
 
 def main(gigabytes: str, *chosen: str) -> None:
     memory = {"bytes_limit": int(JAX_SHARE * float(gigabytes) * 1e9)}
-    os.environ["CUDA_ROOT"] = str(CUDA)
     pretended = types.SimpleNamespace(memory_stats=lambda: memory)
     print(f"jax {jax.__version__}, compiled for an H100, in batches for {gigabytes} GB")
     print(f"{'one call, or one block':<28}launches  GB moved  GB at peak  for a path-step")
@@ -197,9 +196,9 @@ def main(gigabytes: str, *chosen: str) -> None:
             continue
         with (
             tempfile.TemporaryDirectory() as folder,
-            mock.patch.dict(os.environ, MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_PTX="1"),
             mock.patch.multiple(runtime, platform=lambda: "gpu", local_devices=lambda: [pretended]),
         ):
+            os.environ.update(MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_PTX="1")
             try:
                 job()
             except Compiled as stop:
