@@ -12,6 +12,8 @@ from sdebf_jax.checks.verdict import Check, skipped
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.mixed.described import Described
 
+CONSTANT = 1e-6  # of a column's sd: what rounding may leave of it
+
 
 def influence(described: Described) -> Check:
     """Leave each suspect out of the approximate Bayes factors for the model's covariates."""
@@ -25,14 +27,21 @@ def influence(described: Described) -> Check:
     if count < FEWEST_INDIVIDUALS or not lacking:
         return skipped("influence", "This needs three individuals, and a covariate in the model.")
     scorer = data.scorer_of(described.model, described.seed)
-    parts = Quadratics(scorer.mode(subset), scorer.laws)
+    parts = Quadratics(scorer.mode(subset))
     free, read = np.vstack([parts.mode.free, *lacking.values()]), readings.block.individual
 
     def claims(case: Case | None) -> Claims:
         weights = np.ones(count)
         if case is not None:
             weights[readings.owner[np.searchsorted(readings.rows, case.start)]] = 0
-        whole, *rest = parts.log_evidence(weights, free)
+        # The prior is for one sd of each column, which may owe most of that to the case.
+        spread, scale = (
+            readings.g[:, weights[readings.owner] > 0].std(axis=1),
+            scorer.laws.scale.copy(),
+        )
+        for slopes in (family.at.xi[1:], family.at.shifts[1:]):
+            scale[slopes] /= np.where(spread > CONSTANT, spread, 1)
+        whole, *rest = parts.log_evidence(weights, free, scorer.laws._replace(scale=scale))
         odds = zip(lacking, whole - np.array(rest), strict=True)
         return {f"an effect of {name!r}": one for name, one in odds if math.isfinite(one)}
 

@@ -36,14 +36,14 @@ class Quadratics:
         shares: (k, n): how much of each individual's increments it has. None for individuals.
     """
 
-    def __init__(self, mode: Mode, laws: Logistic, labels: np.ndarray | None = None) -> None:
-        self.mode, self.laws, self.pooled = mode, laws, pool(mode.evaluator, mode.point)
+    def __init__(self, mode: Mode, labels: np.ndarray | None = None) -> None:
+        self.mode, self.pooled = mode, pool(mode.evaluator, mode.point)
         self.values, self.scores = differences(mode.evaluator, mode.point.theta, mode.information)
         self.shares: np.ndarray | None = None
         if labels is not None:
             self._divide(labels)
 
-    def log_evidence(self, weights: np.ndarray, free: np.ndarray) -> np.ndarray:
+    def log_evidence(self, weights: np.ndarray, free: np.ndarray, laws: Logistic) -> np.ndarray:
         """(models,): of those that free the entries `free` (models, D), at `weights` (k,)."""
         each = weights if self.shares is None else weights @ self.shares
         mode = dataclasses.replace(
@@ -54,7 +54,7 @@ class Quadratics:
         )
         try:
             with np.errstate(all="ignore"):
-                return approximate(mode, self.laws, each.mean()).log_evidence(free)
+                return approximate(mode, laws, each.mean()).log_evidence(free)
         except np.linalg.LinAlgError:
             return np.full(len(free), np.nan)
 
@@ -128,9 +128,9 @@ class MixedPartition:
         prepared: Filtered = self.prepared
 
         def scored(drift: Drift, subsets: Subsets) -> np.ndarray:
-            parts = self._quadratics(drift)
+            parts, laws = self._quadratics(drift)
             free = parts.mode.family.free(subsets)
-            return np.array([parts.log_evidence(row, free) for row in weights])
+            return np.array([parts.log_evidence(row, free, laws) for row in weights])
 
         null = scored(drifts.zero(), Subsets.of(np.zeros(len(prepared.increments.names))))
         known = {row.model.name: row.log_evidence for row in self.ranking.models}
@@ -144,9 +144,9 @@ class MixedPartition:
             found[:, places] = values + np.outer(weights.mean(axis=1), lacks)
         return found[:-1]
 
-    def _expanded(self, drift: Drift) -> Quadratics:
-        """About the mode of this drift's largest model."""
+    def _expanded(self, drift: Drift) -> tuple[Quadratics, Logistic]:
+        """About the mode of this drift's largest model, with its prior."""
         settings = self.ranking.settings
         prior = next((m.prior for m in settings.largest if m.drift == drift), priors.default())
         scorer = self.prepared.scorer(drift, prior, settings.seed)
-        return Quadratics(scorer.peaks[0].largest.mode, scorer.laws, self._labels)
+        return Quadratics(scorer.peaks[0].largest.mode, self._labels), scorer.laws

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 FOLLOWED = 5  # of the ranking's best models
-DRAWS = 512  # the most for each model with allowances, under another prior
+DRAWS = 1024  # the most for each model with allowances, under another prior
 
 
 class Followed(NamedTuple):

@@ -75,6 +75,23 @@ def test_an_undeclared_sentinel_is_named():
     assert '--missing "x=-200"' in ranked(data).diagnosis["heavy_tails"].remedy
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_end_of_the_scale_is_not_called_a_missing_value(sign):
+    """Counts that are mostly zero, with bursts that begin and end there."""
+    rng, data = np.random.default_rng(0), euler(0, 50, 300)
+    shape = data["state"].shape
+    data["state"] = 100 + sign * rng.geometric(0.2, shape) * (rng.random(shape) < 0.03) * 1.0
+    ranking = ranked(data)
+    assert "at 100, an end of the scale" in ranking.diagnosis["heavy_tails"].remedy
+    assert not any("missing" in check.remedy for check in ranking.checks)
+
+
+def test_remedies_name_the_allowance():
+    data = euler(0, 50, 100, dt=0.8, effect=0)
+    assert "Leave out --plain" in ranked(data).diagnosis["coarse_sampling"].remedy
+    assert "--transition exact" in ranked(data, diffusion=1).diagnosis["coarse_sampling"].remedy
+
+
 @pytest.mark.parametrize(
     ("sigma", "name", "ratio"),
     [

@@ -34,6 +34,21 @@ def test_the_accumulation_ends_at_the_ranking(n, steps, unit):
     assert accumulation.log_evidence[-1] == pytest.approx(expected, abs=2e-3)
 
 
+def test_the_accumulation_does_not_follow_the_files_order():
+    treated = np.repeat([0.0, 1.0], 20)
+    data = euler(0, 40, 200, rate=1 + 4 * treated, effect=0)
+    data["covariates"] = {"treated": np.tile(treated[:, None], 201)}
+    frame = sb.Panel.from_arrays(**data).to_frame()
+    found = [
+        sb.select(sb.read_panel(rows, id="id"), ["treated"], plain=True).follow_ups.accumulation
+        for rows in (frame, frame[::-1])
+    ]
+    assert found[0].log_evidence == pytest.approx(found[1].log_evidence, abs=1e-2, nan_ok=True)
+    # The file's first half is all untreated, and so says nothing of the treatment.
+    factors = found[0].log_evidence[:, 0] - found[0].log_evidence[:, 1]
+    assert factors[found[0].sizes == 20] == pytest.approx(factors[-1] / 2, rel=0.3)
+
+
 def test_a_shared_effect_is_stable_and_a_lone_one_is_not():
     shared = sb.select(panel(0, 40, 500, effect=1), ["a", "b"], plain=True).stability(100)
     assert shared.to_frame().loc[("term", "a"), "chosen"] == 1 and not shared.warnings

@@ -38,7 +38,8 @@ def raised(data, model=MODEL):
 def test_a_clean_panel_passes_everywhere(mixed_ranking, mixed_fit):
     evidence = sb.evidence(mixed_ranking.prepared, mixed_ranking.best, draws=256)
     for diagnosis in (mixed_ranking.diagnosis, mixed_fit.diagnosis, evidence.diagnosis):
-        assert diagnosis.verdict.level == diagnosis["cycle"].level == "ok"
+        assert {notice.code for notice in diagnosis.warnings} <= {"unreliable"}  # by so few draws
+        assert diagnosis["cycle"].level == diagnosis["influence"].level == "ok"
         assert diagnosis["individual_levels"].level == "skipped"
 
 
@@ -86,8 +87,8 @@ def test_a_spread_that_follows_a_covariate_names_its_flag():
 
 def test_one_individual_decides():
     data = paths(0)
-    data["covariates"]["z"][7, 20] = 300
-    data["state"][7, 21:] += 4 * np.exp(-0.3 * np.arange(39))
+    data["covariates"]["dose"][7] = 100
+    data["state"][7] += 8 * (1 - np.exp(-data["time"]))
     assert "individual '7'" in raised(data)["influence"].finding
 
 
@@ -102,6 +103,8 @@ def test_one_individual_decides():
 )
 def test_an_allowance_that_is_needed_is_named(off, code, flag):
     data = paths(0, m=200, error=0.4)
+    if code == "coarse_sampling":  # a step of 0.3 is at the limit
+        data = {"time": data["time"][::3], "state": paths(0, m=200)["state"][:, ::3]}
     assert flag in raised(data, sb.Model("linear", **off))[code].remedy
 
 
@@ -125,6 +128,7 @@ def test_false_alarm_rate(drift, n, m):
     assert sum(map(bool, found)) <= 2
 
 
+@pytest.mark.slow
 def test_weights_give_the_evidence_of_a_resampled_panel(mixed_panel, mixed_ranking):
     picks = np.sort(np.random.default_rng(0).integers(30, size=30))
     columns = {
@@ -137,7 +141,6 @@ def test_weights_give_the_evidence_of_a_resampled_panel(mixed_panel, mixed_ranki
     weights = np.bincount(picks, minlength=30)[np.argsort(mixed_panel.ids)][None].astype(float)
     found = partition.log_evidence(weights, [row.model for row in rows], 0)[0]
     expected = np.array([again[row.model.name].log_evidence for row in rows])
-    print(found, expected, [row.log_evidence for row in rows])
     assert found - found[0] == pytest.approx(expected - expected[0], abs=0.7)
 
 
@@ -147,8 +150,10 @@ def test_stretches_add_up_to_their_individuals(mixed_ranking):
     readings = described.family.readings
     early = np.arange(len(readings.rows)) - readings.firsts[readings.owner] < 5
     with float64():
-        whole, halves = Quadratics(mode, laws), Quadratics(mode, laws, early.astype(int))
-    found = [one.log_evidence(np.ones(len(one.values)), mode.free[None]) for one in (whole, halves)]
+        whole, halves = Quadratics(mode), Quadratics(mode, early.astype(int))
+    found = [
+        one.log_evidence(np.ones(len(one.values)), mode.free[None], laws) for one in (whole, halves)
+    ]
     assert found[0] == pytest.approx(found[1], abs=1e-6)
 
 
@@ -160,9 +165,9 @@ def test_stability_and_accumulation(mixed_ranking):
     expected = [row.log_evidence for row in mixed_ranking.models[:4]]
     assert accumulation.log_evidence[-1, :4] == pytest.approx(expected)
     assert np.isfinite(accumulation.log_evidence).all() and accumulation.sizes[-1] == 30
-    print(table, accumulation.log_evidence.round(1))
 
 
+@pytest.mark.slow
 def test_a_wider_prior_penalises_an_idle_covariate(mixed_ranking):
     found = mixed_ranking.sensitivity([1, 4])
     assert found.inclusion["shift:z"][1] < found.inclusion["shift:z"][0]
