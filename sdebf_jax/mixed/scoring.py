@@ -29,11 +29,13 @@ from sdebf_jax.runtime import generator
 
 LIMIT = 0.25  # nats: the largest error of a reliable evidence
 MOST_DRAWS = 2**15
+PARTICLES = 2**12  # of SMC, where importance sampling fails under a stated prior
 PROBES = 1024  # posterior draws that finer likelihoods may be tried on
 SCATTER = 0.6  # nats over the posterior, beyond which a finer likelihood is sampled instead
 CORRECTION = 0.6  # the error that a correction aims at, as a share of the sampling's
 POOR = 0.15  # the effective share of a few draws, below which a model gets its own mode
 NEGLIGIBLE = 12.0  # nats below the highest peak
+CLEAR = 36.0  # squared standard errors from zero, beyond which there is clearly a drift
 VANISHED = 1e-14  # of its prior's, a variance that shows an exact fit
 
 
@@ -149,8 +151,8 @@ class Scorer:
             stated = Stated.of(self.family, subset, self.prior)
         if isinstance(method, methods.Auto | methods.Importance):
             aim, method = aim._replace(draws=min(aim.draws, method.draws)), None
-        if method is None and stated is not None and not stated.has_density(free):
-            method = methods.Auto(tolerance=4 * aim.error)
+        if method is None and stated is not None and not self._suits(stated, subset):
+            method = methods.Importance(MOST_DRAWS, 4 * aim.error)
         known = self._scored.get(name := (free.tobytes(), method))
         if known is None or known.aim.error > aim.error or known.aim.least < aim.least:
             key = Columns.of(subset).take(0).key(self.seed)
@@ -163,6 +165,19 @@ class Scorer:
                 evidence=results.held_to(known.evidence, LIMIT)
             )
         return known
+
+    def _suits(self, stated: Stated, subset: Subsets) -> bool:
+        """Whether the approximations, made under the default prior, cover a stated one's posterior.
+
+        They miss a formula's other peaks. And their multipliers are shares of the drift at the
+        covariates' means, which have no bound where that may be zero.
+        """
+        if not (self.family.drift.linear and stated.has_density(self.family.free(subset)[0])):
+            return False
+        if not (subset.multipliers.any() and self.family.multiplied):
+            return True
+        alone = self.mode(subset._replace(multipliers=np.zeros_like(subset.multipliers)))
+        return approximate(alone, self.laws).distance(np.zeros((1, len(self.family))))[0] > CLEAR
 
     def _from(self, start: Point, evaluator: Evaluator, free: np.ndarray) -> Mode | None:
         """The mode from a start, or from one with less drift where the filter overflows there."""
@@ -255,8 +270,14 @@ class Scorer:
             MixedPrior.of(self.family, free, self.laws, stated),
         )
         likelihood, rng = own.mode.evaluator.likelihood, generator(jax.random.fold_in(key, 2))
+        if isinstance(method, methods.Quadrature):
+            raise ValueError(
+                "Quadrature cannot score a model with allowances. Use the method 'auto'."
+            )
         if hasattr(method, "sample"):
             drawn = method.sample(key, likelihood, prior)
+            if isinstance(method, methods.Importance) and not drawn.sound:
+                drawn = methods.SMC(PARTICLES).sample(key, likelihood, prior)
             results.refuse_failures(drawn.evidence, self.family.drift.name)
             evidence, draws = drawn.evidence, drawn.draws(max(4 * PROBES, aim.least), rng)
             thetas = np.vstack(jax.tree.leaves(draws)).T

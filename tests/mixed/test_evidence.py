@@ -18,6 +18,7 @@ NOISY_FACTOR = 14.8838  # by a grid over dense Gaussian densities
 NOISY_OPTIONS = {"prior": "normal:0,1", "measurement_error": 0.2, "random": "level=0.5"}
 NOISY_OPTIONS |= {"transition": "exact", "start": "first"}
 SHAPE = (30, 12)
+DRAWS = {"smc": 2**12, "prior": 2**17, "importance": 2**15}
 
 
 def assert_agree(found, expected, most=0.1):
@@ -125,7 +126,7 @@ def small(mixed_panel):
 @pytest.mark.parametrize("method", ["smc", "prior", "importance"])
 def test_every_sampler_agrees_with_auto(small, method, prior):
     model = sb.Model("linear", ["z"], prior=prior, random="level,rate", start="first")
-    found = sb.evidence(small, model, method=method, seed=1)
+    found = sb.evidence(small, model, method=method, draws=DRAWS[method], seed=1)
     assert found.method == method
     assert_agree(found, sb.evidence(small, model), most=0.15)
 
