@@ -6,6 +6,7 @@ docs/real_panels.md. A name is one of `untidy_panels.KINDS`, "power" or "prior".
 
 import argparse
 import dataclasses
+import itertools
 import math
 import zlib
 from typing import NamedTuple
@@ -120,7 +121,7 @@ def prior_rows(runs: int) -> str:
     pairs = [pair for number in range(runs) for pair in prior_run(generator("prior", number))]
     chances, present = np.array(pairs).T
     rows = []
-    for index, (low, high) in enumerate(zip(BINS, BINS[1:], strict=False)):
+    for index, (low, high) in enumerate(itertools.pairwise(BINS)):
         inside = np.digitize(chances, BINS[1:-1]) == index
         mine = chances[inside]
         expected = f"{mine.sum():.1f} +- {math.sqrt(mine @ (1 - mine)):.1f}"

@@ -13,6 +13,7 @@ from sdebf_jax.kernels.mixed import BETWEEN, RESTART, SEEN
 from sdebf_jax.runtime import on_cpu
 
 MOST_PADDING = 1.6  # steps that are filtered, for each that is not padding
+FREE_PADDING = 256  # steps in all, up to which padding costs less than compiling would
 CPU_WIDTHS, GPU_WIDTHS = (64, 16, 4, 1), (4096, 256, 16, 1)
 FEWEST_WIDE_TEAMS = 32  # below which the widest teams gain too little to be compiled
 FEWEST_STEPS, FEWEST_TEAMS = 2**14, 8  # that there is room for, so that small panels share code
@@ -189,17 +190,17 @@ class Readings:
         last = np.cumsum(counts) - 1
         return Teams(jax.device_put(steps), bounds, len(longest), seats, (place[last], lane[last]))
 
-
-def _rounded(steps: int) -> int:
-    """The next power of 2, and at least `FEWEST_STEPS`."""
-    return max(2 ** math.ceil(math.log2(steps)), FEWEST_STEPS)
-
     def width(self, lengths: np.ndarray) -> int:
         """The widest teams that need little padding."""
         widest, *others = CPU_WIDTHS if on_cpu() else GPU_WIDTHS
         widths = [widest, *others] if len(lengths) >= FEWEST_WIDE_TEAMS * widest else others
-        ordered, most = np.sort(lengths)[::-1], MOST_PADDING * lengths.sum()
+        ordered, most = np.sort(lengths)[::-1], max(MOST_PADDING * lengths.sum(), FREE_PADDING)
         return next(width for width in widths if width * ordered[::width].sum() <= most)
+
+
+def _rounded(steps: int) -> int:
+    """The next power of 2, and at least `FEWEST_STEPS`."""
+    return max(2 ** math.ceil(math.log2(steps)), FEWEST_STEPS)
 
 
 def _contrasts(indicators: np.ndarray, x: np.ndarray) -> np.ndarray:
