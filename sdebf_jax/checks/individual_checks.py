@@ -18,7 +18,7 @@ SHARED = 0.2  # a covariate's correlation between individuals, from which shared
 
 def individual_drifts(data: Residuals) -> Check:
     """Standard errors clustered by individual, as a multiple of the model's."""
-    if data.allows("rate") and data.allows("level"):
+    if data.allows("rate") and data.allows("level") and data.allows("responses"):
         return skipped("individual_drifts", ALLOWED)
     names, responses = data.responses
     if len(data.starts) < 2 or not responses.size:

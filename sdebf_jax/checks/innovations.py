@@ -32,6 +32,7 @@ class Innovations(Residuals):
     def allows(self, allowance: Allowance) -> bool:
         setting = self.tracks.family.setting
         others = {"error": bool(setting.allowances.measurement_error), "long steps": setting.exact}
+        others["responses"] = not self._common_responses
         return others.get(allowance, allowance in setting.own)
 
     @functools.cached_property
@@ -42,7 +43,29 @@ class Innovations(Residuals):
 
     @property
     def responses(self) -> tuple[list[str], np.ndarray]:
-        return ["the level", "the rate"], self.design
+        """Those of the estimates that the model takes to be the same for everyone."""
+        lines = zip(("level", "rate"), self.design, strict=True)
+        found = {
+            f"the {name}": line
+            for name, line in lines
+            if name not in self.tracks.family.setting.own
+        }
+        found |= self._common_responses
+        return list(found), np.array(list(found.values()))
+
+    @functools.cached_property
+    def _common_responses(self) -> dict[str, np.ndarray]:
+        """(m,) for each term that varies in time and has no random effect: its regressor."""
+        setting, readings = self.tracks.family.setting, self.tracks.readings
+        own, found = {(one.shift, one.column) for one in setting.responses}, {}
+        for shift, columns in zip((False, True), setting.roles, strict=True):
+            for j in np.flatnonzero(columns[0] & readings.varies_in_time):
+                if (shift, j) not in own:
+                    name = ("shift:" if shift else "") + self.increments.names[j]
+                    found[f"the effect of {name!r}"] = (
+                        readings.g[j] * self.design[0 if shift else 1]
+                    )
+        return found
 
     @property
     def chi_square(self) -> tuple[float, int]:

@@ -58,6 +58,6 @@ def influence(described: Described) -> Check:
     for j in np.unique([largest(values, SUSPECTS) for values in criteria]):
         own = parts.pooled.information(family, (np.arange(count) == j).astype(float))[block]
         i = read[readings.firsts[j]]
-        name, rows = f"individual {str(panel.ids[i])!r}", panel.offsets[i : i + 2]
-        cases.append(deletion(name, *rows, scores[j], own, total, count))
+        name, (start, stop) = f"individual {str(panel.ids[i])!r}", panel.offsets[i : i + 2]
+        cases.append(deletion(name, start, stop, scores[j], own, total, count))
     return decisive([cases], claims(None), claims)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from sdebf_jax.checks.remedies import allow, is_code, other_diffusion
+from sdebf_jax.checks.remedies import allow, is_code, other_diffusion, scale_end
 from sdebf_jax.checks.sample import FEWEST, Residuals
 from sdebf_jax.checks.significance import FALSE_ALARM, chi_square_bound
 from sdebf_jax.checks.verdict import Check, Thresholds, graded, skipped
@@ -41,7 +41,7 @@ def tails(data: Residuals) -> Check:
         finding += f" The largest, of {largest}, is the step from {where}."
         if share >= NOTABLE_JUMP_SHARE:
             finding += f" Jumps carry {share:.0%} of the variance."
-    remedy = f"Look at the largest steps for false readings. {other_diffusion(data)}"
+    remedy = scale_end(data) or f"Look for false readings. {other_diffusion(data)}"
     if (value := _repeated_end(data, rows, squares)) is not None:
         remedy = (
             f"Many jumps are to or from exactly {value:.12g}. If that stands for no reading, "
@@ -88,7 +88,7 @@ def variance(data: Residuals) -> Check:
     significant, ratio, name = max(found)
     finding = f"The residuals' spread changes with {name}, by a factor of {ratio:.2f}."
     if name == STATE:
-        remedy = other_diffusion(data)
+        remedy = scale_end(data) or other_diffusion(data)
     elif name != STEP:
         covariate = next(
             covariate

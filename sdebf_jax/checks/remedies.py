@@ -16,16 +16,22 @@ def allow(data: Residuals, how: str) -> str:
     return f"To allow for it, {how}."
 
 
-def other_diffusion(data: Residuals) -> str:
-    """For a spread that follows the state."""
-    noise, x = data.prepared.noise, data.block.x
+def scale_end(data: Residuals) -> str | None:
+    """For readings that pile up at a floor or a ceiling. None if they do not."""
+    x = data.block.x
     for end in (x.min(), x.max()):
-        if np.count_nonzero(x == end) > max(PILED * len(x), 2) and not is_code(data, end):
+        if _piled(x, end) and not is_code(data, end):
             return (
                 f"Many readings are at {end:.12g}, an end of the scale, which the model lacks. "
                 "Keep them, and transform the state or average it over longer steps."
             )
-    if noise.comparison is not None or noise.power_error is not None or x.min() <= 0:
+    return None
+
+
+def other_diffusion(data: Residuals) -> str:
+    """For a spread that follows the state."""
+    noise = data.prepared.noise
+    if noise.comparison is not None or noise.power_error is not None or data.block.x.min() <= 0:
         return "Try a transformed state."
     return "Try --diffusion auto, or a transformed state."
 
@@ -33,12 +39,17 @@ def other_diffusion(data: Residuals) -> str:
 def is_code(data: Residuals, value: float) -> bool:
     """Whether a value lies far off the scale, as a code for a missing reading does.
 
-    A floor or a ceiling, such as the zero of a count, has other readings close to it.
+    A floor or a ceiling, such as the zero of a count, has other readings close to it. Many
+    zeros are a floor even where it has none.
     """
     state, others = data.increments.panel.state, data.block.x[data.block.x != value]
     spacings = np.diff(np.unique(others))
-    if not len(spacings):
+    if not len(spacings) or (value == 0 and _piled(data.block.x, value)):
         return False
     low, high = np.quantile(others, [0.25, 0.75])
     gap = np.abs(state[state != value] - value).min()
     return bool(gap > max(high - low, APART * np.median(spacings)))
+
+
+def _piled(x: np.ndarray, value: float) -> bool:
+    return bool(np.count_nonzero(x == value) > max(PILED * len(x), 2))

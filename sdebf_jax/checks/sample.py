@@ -14,7 +14,7 @@ from sdebf_jax.inference.least_squares import inverse_roots
 from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.residuals import sigma
 
-Allowance = Literal["level", "rate", "sigma", "error", "long steps"]
+Allowance = Literal["level", "rate", "responses", "sigma", "error", "long steps"]
 
 ALLOWED = "The model allows for this."
 FEWEST = 10  # increments, or pairs of them, in anything that is compared

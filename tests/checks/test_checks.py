@@ -86,6 +86,13 @@ def test_an_end_of_the_scale_is_not_called_a_missing_value(sign):
     assert not any("missing" in check.remedy for check in ranking.checks)
 
 
+def test_many_zeros_are_a_floor_even_far_from_the_rest():
+    data = euler(0, 50, 300, level=50.0)
+    data["state"][::2, 100:200] = 0
+    check = ranked(data).diagnosis["heavy_tails"]
+    assert "end of the scale" in check.remedy and "missing" not in check.remedy
+
+
 def test_remedies_name_the_allowance():
     data = euler(0, 50, 100, dt=0.8, effect=0)
     assert "Leave out --plain" in ranked(data).diagnosis["coarse_sampling"].remedy

@@ -109,6 +109,14 @@ def test_an_allowance_that_is_needed_is_named(off, code, flag):
 
 
 @pytest.mark.slow
+def test_own_responses_that_are_switched_off_are_named():
+    responses = np.random.default_rng(1).normal(size=30)
+    data = paths(0, push=lambda t, x, z: 0.7 * responses * z)
+    check = raised(data, sb.Model("linear", shifts=["z"], random="level,rate"))["individual_drifts"]
+    assert "'shift:z'" in check.finding and "--random" in check.remedy
+
+
+@pytest.mark.slow
 def test_a_wrong_given_sigma():
     model = sb.Model("linear", diffusion=0.5, random="level,rate", transition="exact")
     check = raised(paths(0, error=0), model)["sigma"]
