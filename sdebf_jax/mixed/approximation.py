@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from sdebf_jax.mixed import mode as modes
 from sdebf_jax.mixed.laws import Logistic
 from sdebf_jax.mixed.mode import Mode, solve
 
@@ -158,11 +159,7 @@ def approximate(mode: Mode, laws: Logistic, share: float = 1.0) -> Approximation
     `share` is how much of the data the mode's quadratic holds.
     """
     family, theta, free, squared = mode.family, mode.point.theta, mode.free, laws.squared
-    # N draws of variance v + v_0 have the information N / (2 (v + v_0)^2).
-    draws = np.full(len(theta), len(family.readings))
-    draws[[family.at.nuisance.variance, family.at.nuisance.error]] = len(family.readings.rows)
-    whole = np.sqrt(share * draws / (2 * np.diagonal(mode.information).clip(1e-300)))
-    blur = np.where(squared, np.clip(whole - theta, 1e-3 * theta, 25 * laws.scale**2), 0)
+    blur = modes.blur(family, theta, mode.information)
     stretch = np.where(squared, np.where(free, theta + blur, 0), 1)
     gradient, information = mode.gradient * stretch, mode.information * np.outer(stretch, stretch)
 

@@ -21,6 +21,7 @@ FRACTIONS = 2.0 ** np.arange(1, -7, -0.5)  # of a scoring step, which the line s
 REACH = 2.0  # prior scales, by which an individual's effects may move in one round
 TO_BOUND = 0.9  # of the way to zero, that a variance may go in one step
 NEWTON_STEPS = 40
+WIDEST_BLUR = 5.0  # prior scales
 FINER, MOMENT = 3, 5e7  # rungs, and filter steps
 
 
@@ -40,7 +41,7 @@ class Mode:
         point: The mode.
         free: (D,) bool: the entries of theta that the model frees.
         value: The log likelihood.
-        gradient: (D,).
+        gradient: (D,), with the tilt of `_lost_freedom` at a posterior's mode.
         information: (D, D).
         converged: Whether another round would gain little.
     """
@@ -138,7 +139,10 @@ def find_mode(
         values, scores = differences(evaluator, theta, information)
         if not np.isfinite(scores).all():
             return found
-        value, gradient = float(values.sum()), scores.sum(axis=0)
+        v0 = blur(family, theta, information)
+        lost = _lost_freedom(family, theta, free, information) * (powers is None)
+        value = float(values.sum())
+        gradient = scores.sum(axis=0) + np.where(lost > 0, lost / (2 * (theta + v0)), 0)
         curvature = information[np.ix_(free, free)]
         step, gain = _scoring_step(theta[free], gradient[free], curvature, laws, weight)
         # What the individuals' own effects have yet to gain, for a typical one.
@@ -152,6 +156,7 @@ def find_mode(
         trials = np.tile(theta, (len(FRACTIONS), 1))
         trials[:, free] += FRACTIONS[:, None] * step
         heights = evaluator(trials) + laws.log_density_in_logs(trials[:, free], weight)
+        heights += np.log(np.where(lost > 0, (trials + v0) / (theta + v0), 1)) @ lost / 2
         heights[(trials[:, family.squared & free] <= 0).any(axis=1) | np.isnan(heights)] = -np.inf
         if heights.max() > found.value + laws.log_density_in_logs(theta[free], weight):
             theta = trials[heights.argmax()]
@@ -165,6 +170,39 @@ def find_mode(
         moved = damping * move
         eta = eta + moved
     return found
+
+
+def blur(family: Family, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """(D,): for each variance v, the sampling variance v_0 that blurs it.
+
+    N draws of variance v + v_0 have the information N / (2 (v + v_0)^2).
+    """
+    draws = np.full(len(theta), len(family.readings))
+    draws[[family.at.nuisance.variance, family.at.nuisance.error]] = len(family.readings.rows)
+    whole = np.sqrt(draws / (2 * np.diagonal(information).clip(1e-300)))
+    widest = (WIDEST_BLUR * family.scales) ** 2
+    return np.where(family.squared, np.clip(whole - theta, 1e-3 * theta, widest), 0)
+
+
+def _lost_freedom(
+    family: Family, theta: np.ndarray, free: np.ndarray, information: np.ndarray
+) -> np.ndarray:
+    """(D,): about how many degrees of freedom the coefficients take from each variance.
+
+    Integrating them out tilts a variance's likelihood by (v + v_0)^(lost / 2), as in restricted
+    maximum likelihood. Without that, a few readings would put the mode at a perfect fit.
+    """
+    at, fitted = family.at, free & ~family.squared
+    own = information[np.ix_(fitted, fitted)]
+    precision = family.default_laws.take(fitted).slope_and_precision(theta[fitted])[1]
+    taken, lost = np.zeros((2, len(theta)))
+    taken[fitted] = np.diagonal(solve(own + np.diag(precision), own)).clip(0, 1)
+    between = taken[at.shifts[1:]] @ ~family.readings.varies_in_time + taken[at.beta[0]]
+    noise = at.nuisance.variance if free[at.nuisance.variance] else at.nuisance.error
+    lost[noise] = taken[: at.beta[-1] + 1].sum()
+    lost[at.nuisance.level_variance] = between
+    lost[at.nuisance.start_variance] = taken[at.nuisance.start].sum()
+    return lost * free
 
 
 def differences(
