@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 FOLLOWED = 5  # of the ranking's best models
-DRAWS = 1024  # the most for each model with allowances, under another prior
+DRAWS = 4096  # the most for each model with allowances, under another prior
 
 
 class Followed(NamedTuple):
@@ -101,7 +101,7 @@ def sensitivity(ranking: Probabilities, factors: Sequence[float] = FACTORS) -> S
     if any(other.settings.method != ranking.settings.method for other in rankings):
         error = max(other.inclusion_error for other in rankings)
         message = (
-            f"Under the other priors each model has at most {DRAWS} draws, so these probabilities "
+            f"Under other priors each model has at most {DRAWS:,} draws, so these probabilities "
             f"have numerical errors of about {error:.1g}."
         )
         notices.append(Notice("fewer_draws", message))

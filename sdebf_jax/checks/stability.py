@@ -11,7 +11,7 @@ from sdebf_jax.checks.partition import Partition, is_quick, split
 from sdebf_jax.counts import check_count
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.prepared import Prepared
-from sdebf_jax.inference.probabilities import Probabilities
+from sdebf_jax.inference.probabilities import Probabilities, spaces
 from sdebf_jax.inference.spaces.space import by_role, log_model_prior
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
@@ -188,12 +188,19 @@ def _rivals(ranking: Probabilities, most: int) -> dict[Model, float]:
     leaders = {row.model.drift: row for row in reversed(ranking.models)}
     rows = [*ranking.models[:most], *leaders.values()]
     rivals = {row.model.name: (row.model, math.log(row.prior_probability)) for row in rows}
-    by_size = log_model_prior(settings.model_prior, len(settings.terms))
-    present = [term for term in settings.terms if str(term) in best.model.terms]
+    optional, forced = settings.terms, settings.forced
+    if not isinstance(ranking.prepared, Prepared):  # a constant drift has shifts alone
+        roles = ranking.prepared.scorer_of(best.model, settings.seed).family.largest
+        (space,) = spaces(
+            ranking.prepared, dataclasses.replace(settings, largest=(best.model,)), [roles]
+        )
+        optional, forced = space.terms, space.forced
+    by_size = log_model_prior(settings.model_prior, len(optional))
+    present = [term for term in optional if str(term) in best.model.terms]
     zero_drift = best.model.drift.linear and not best.model.drift.size
-    for changed in () if zero_drift else settings.terms:
-        terms = [term for term in settings.terms if (term in present) != (term == changed)]
-        model = best.model.restricted(*by_role([*settings.forced, *terms]))
+    for changed in () if zero_drift else optional:
+        terms = [term for term in optional if (term in present) != (term == changed)]
+        model = best.model.restricted(*by_role([*forced, *terms]))
         odds = by_size[len(terms)] - by_size[len(present)]
         rivals.setdefault(model.name, (model, math.log(best.prior_probability) + odds))
     return dict(rivals.values())

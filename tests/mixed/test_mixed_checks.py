@@ -176,6 +176,12 @@ def test_stability_and_accumulation(mixed_ranking):
 
 
 @pytest.mark.slow
+def test_only_models_of_the_space_compete(mixed_panel):
+    ranking = sb.select(mixed_panel, COVARIATES, "constant", draws=256)
+    assert ranking.stability(5).models == ranking.count == 4
+
+
+@pytest.mark.slow
 def test_a_wider_prior_penalises_an_idle_covariate(mixed_ranking):
     found = mixed_ranking.sensitivity([1, 4])
     assert found.inclusion["shift:z"][1] < found.inclusion["shift:z"][0]
