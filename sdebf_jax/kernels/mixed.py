@@ -137,6 +137,7 @@ class Mixed:
         anchors: The quadratics Q_i. Far from where they were made, the nodes lose accuracy.
         nodes: The rule for the random effects.
         form: What is static.
+        reach: The least and the greatest state that a curved drift's filter may predict.
     """
 
     b: Partial
@@ -148,6 +149,7 @@ class Mixed:
     anchors: Anchors
     nodes: Nodes
     form: Form = dataclasses.field(metadata={"static": True})
+    reach: Any = (-np.inf, np.inf)
 
     def __call__(self, params: Params) -> jax.Array:
         return jnp.sum(self.by_individual(ravel_pytree(params)[0]))
@@ -316,6 +318,10 @@ class Mixed:
             return value
 
         belief = advance(belief, drift, phi, variance, step.dt, self.form.exact, level != "added")
+        if level != "added":  # linearised far outside the data, a curved drift could run away
+            low, high = self.reach
+            x, xx = jnp.clip(belief.x, low, high), jnp.minimum(belief.xx, (high - low) ** 2)
+            belief = belief._replace(x=x, xx=xx)
         scored = step.ending == SEEN
         belief, (v, S) = observe(_kept(belief), step.y, rest.error, scored | (step.ending == GIVEN))
         innovation = Innovation(jnp.where(scored, v, 0), jnp.where(scored, S, 1))

@@ -170,6 +170,8 @@ def approximate(mode: Mode, laws: Logistic, share: float = 1.0) -> Approximation
     own = laws.take(free)
     slope, precision = own.slope_and_precision(theta[free])
     sites.slope[free], sites.precision[free] = slope * stretch[free], precision * stretch[free] ** 2
+    if not mode.converged:  # the gradient is that of a rough surface, and leads nowhere
+        gradient[free] = -sites.slope[free]
 
     there, v0, is_variance = theta[free, None], blur[free, None], own.squared[:, None]
     columns = Logistic(*(field[:, None] for field in own))

@@ -16,6 +16,7 @@ from sdebf_jax.threads import in_threads
 
 CPU_LANES, GPU_LANES = 512, 2**18  # draws times individuals in one call
 FEWEST_DRAWS, MOST_DRAWS = 16, 64  # in one call on a CPU, where narrow teams would waste more
+REACH = 1.0  # ranges of the readings, by which a prediction may lie beyond them
 MOST_HALVINGS = 5
 COSTLIER, STARTING = 2, 3  # a step that is linearised, and an individual's start, in exact steps
 
@@ -43,8 +44,19 @@ class Evaluator:
         lanes = CPU_LANES // teams.width if on_cpu() else GPU_LANES // teams.width
         self.batch = min(max(lanes, FEWEST_DRAWS), MOST_DRAWS) if on_cpu() else lanes
         data = teams.steps, teams.bounds, teams.count, self._seated(self.anchors), nodes
+        states = family.readings.block.x
+        reach = np.array([states.min(), states.max()]) + REACH * np.ptp(
+            family.readings.states
+        ) * np.array([-1, 1])
         self.likelihood = jax.device_put(
-            Mixed(family.placed.b, family.setting.shape, family.setting.origin, *data, family.form)
+            Mixed(
+                family.placed.b,
+                family.setting.shape,
+                family.setting.origin,
+                *data,
+                family.form,
+                reach,
+            )
         )
 
     def anchored(self, anchors: Anchors) -> "Evaluator":

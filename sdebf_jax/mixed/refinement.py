@@ -18,6 +18,7 @@ AXES = ("rule", "halvings")
 MOST_PROBES = 1024
 PROBES_A_SLOPE = 3  # fewer than that, and no regression is made
 REACH = 4.0  # standard deviations of theta, beyond which the regression is held level
+MOST_TILT = 4.0  # nats, by which the regression may move a draw's weight
 UNSEEN = 0.5  # times the scatter of the log ratio and that of its misfit
 FASTEST = 0.25  # the least share of one rung's change that is taken to be left after it
 ALIKE = 0.5  # of the goal: a correction that varies less over one posterior serves other models
@@ -74,9 +75,10 @@ class Refiner:
             if known and known.first.scatter < ALIKE * limits.goal:
                 total = total.plus(known.first).plus(Correction(0.0, known.first.scatter))
             elif rung := first_rung(evaluator, axis):
+                probes = draws.thetas[resampled(draws.weights, MOST_PROBES // 4, rng)]
                 first, draws = compare(evaluator, rung, draws, limits, rng)
                 if known is None:
-                    rest = _remainder(rung, first.value, axis, draws, limits, rng)
+                    rest = _remainder(evaluator, axis, first.value, probes, limits)
                     known = self._known[key] = Ladder(first, rest, limits.goal)
                 total = total.plus(first)
             total = total.plus(known.rest) if known else total
@@ -132,7 +134,7 @@ def _regressed(
         columns[taken] - columns[taken].mean(axis=0)[None],
         np.quantile(ratios, [0.16, 0.84], method="nearest"),
     )
-    if len(np.unique(taken)) < PROBES_A_SLOPE * X.shape[1] or not 0 < high - low < math.inf:
+    if len(np.unique(taken)) < PROBES_A_SLOPE * X.shape[1] or not 0 < high - low < MOST_TILT:
         return np.zeros(len(columns)), ratios
     tamed = ratios.clip(2 * low - high, 2 * high - low)
     inverse = np.linalg.solve(X.T @ X + np.eye(X.shape[1]), X.T)
@@ -140,7 +142,8 @@ def _regressed(
     misfit = (ratios - tamed.mean() - X @ slopes) / (1 - leverage)
     if _error(misfit) > _error(ratios):
         return np.zeros(len(columns)), ratios
-    return columns @ slopes, misfit
+    tilt = (columns - columns[taken].mean(axis=0)[None]) @ slopes
+    return tilt.clip(-MOST_TILT, MOST_TILT), misfit
 
 
 def _error(logs: np.ndarray) -> float:
@@ -153,24 +156,36 @@ def _scatter(logs: np.ndarray) -> float:
     return float(np.subtract(*np.quantile(logs.clip(-1e6), [0.84, 0.16]))) / 2
 
 
+@np.errstate(all="ignore")
 def _remainder(
-    rung: Evaluator,
-    change: float,
-    axis: str,
-    draws: Weighted,
-    limits: Limits,
-    rng: np.random.Generator,
+    base: Evaluator, axis: str, change: float, probes: np.ndarray, limits: Limits
 ) -> Correction:
-    """What likelihoods finer than `rung` add, which itself changed the evidence by `change`.
+    """What the likelihoods beyond the first rung add, which itself added `change`.
 
-    They are tried until little is left. For the steps, that is taken to be the whole last change.
-    For the rules it is the last change times the factor by which it fell from the one before.
+    `probes` (count, D) are draws under `base`. Rungs are tried until little is left. For the steps,
+    that is taken to be the whole last change. For the rules it is the last change times the factor
+    by which it fell from the one before.
     """
-    total, left = Correction(), abs(change) * (1 if axis == "halvings" else 2 * FASTEST)
-    while left > limits.goal and (finer := rung.finer(axis)):
+    rung, total = first_rung(base, axis), Correction()
+    left = abs(change) * (1 if axis == "halvings" else 2 * FASTEST)
+    while rung and left > limits.goal and (finer := rung.finer(axis)):
         if finer.work * finer.batch > limits.work:
             break
-        step, draws = compare(rung, finer, draws, limits, rng)
-        fall = 1 if axis == "halvings" else min(max(abs(step.value / change), FASTEST), 1)
-        total, rung, change, left = total.plus(step), finer, step.value, abs(step.value) * fall
+        logs, size = np.zeros((2, 0)), finer.batch
+        while True:
+            more = probes[logs.shape[1] : size]
+            logs = np.hstack([logs, np.array([rung(more), finer(more)]) - base(more)[None]])
+            error = float(np.linalg.norm(np.subtract(*softmax(logs, axis=1))))
+            size *= 2
+            if not error > limits.goal or size > len(probes) or size * finer.work > limits.work:
+                break
+        if not math.isfinite(step := log_sum(logs[1]) - log_sum(logs[0])):
+            return Correction(0.0, math.inf)
+        fall = 1 if axis == "halvings" else min(max(abs(step / change), FASTEST), 1)
+        total, rung, change, left = (
+            total.plus(Correction(step, error)),
+            finer,
+            step,
+            abs(step) * fall,
+        )
     return total.plus(Correction(0.0, left))
