@@ -190,3 +190,12 @@ def test_simulate_does_not_overwrite_its_study(tmp_path):
     study = str(write(tmp_path))
     done = CliRunner().invoke(app, ["simulate", study, "-n", "7", "-o", study])
     assert "would replace the input" in str(done.exception) and read_study(study).seed == 5
+
+
+@pytest.mark.slow
+def test_two_processes_share_a_model_with_allowances(tmp_path, start):
+    text = write(tmp_path, n=30, replicates=3).read_text()
+    (study := tmp_path / "plan.toml").write_text(f'delta_paths = 320\n{text}random = "level"\n')
+    first, second = start_pair(start, study, "--out", tmp_path / "out")
+    assert_gives_the_plain_answer(first, study)
+    assert second.wait(60) == 0
