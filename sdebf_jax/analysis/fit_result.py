@@ -114,11 +114,7 @@ class Fit(Displayed):
         return residual_table(self.prepared, self.fitted)
 
     def individuals(self) -> "pd.DataFrame":
-        """A row for each individual: its increments, and its own departure in each random effect.
-
-        Each effect's column has the name and the units of the estimate "sd:NAME". The departures
-        are the most probable ones, so they are shrunk towards zero.
-        """
+        """A row for each individual: its own effects, as in `Ranking.individuals`."""
         return individual_table(self.prepared.increments, self.own_effects)
 
     @property

@@ -90,5 +90,5 @@ def mixed_fit(data: Filtered, model: Model, seed: int) -> MixedFit:
         diagnosis=diagnosis,
         warnings=tuple(dict.fromkeys([*diagnosis.warnings, *notices])),
         prepared=data,
-        fitted=best,
+        fitted=best,  # type: ignore[arg-type]
     )

@@ -99,7 +99,7 @@ def fit_sections(fit: "Fit") -> list[Section]:
         f"{counted(fit.parameters, 'parameter')}, {status}"
     )
     notes = [fit.normalisation, EFFECTS] if fit.effects else [fit.normalisation]
-    estimates = quantity_table(fit, fit.model.drift) if fit.quantities else []
+    estimates: Section = quantity_table(fit, fit.model.drift) if fit.quantities else []
     return [lead(fit), [heading(fit), maximum], estimates, _fit_table(fit), notes]
 
 
