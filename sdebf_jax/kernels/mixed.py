@@ -207,16 +207,17 @@ class Mixed:
 
         `steps` are its own (steps, 5 + p), with no readings. The first one's y is X(0).
         """
-        own, x0 = np.array(self.form.own, int), _at(self.steps, 0).y
+        own, first = np.array(self.form.own, int), jnp.zeros((), int)
+        x0, zero = _at(self.steps, first).y, jnp.zeros((), theta.dtype)
         normals = jax.random.normal(key, (2 + len(own) + len(self.steps),), theta.dtype)
         (e, z), eta, noise = jnp.split(normals, [2, 2 + len(own)])
         rest = self.form.params(theta).nuisance
         theta = theta[: self.form.size].at[own].add(self.spreads(theta) * eta)
-        process, belief = self._start(0, self.steps)(theta)
+        process, belief = self._start(first, self.steps)(theta)
         # A curved drift's level goes with the first reading, and an affine one's with X(0).
         level = process.nuisance.own_level + rest.link * jnp.sqrt(rest.error) * e
         process = process._replace(nuisance=process.nuisance._replace(own_level=level))
-        belief, zero = observe(belief, x0, 0.0, belief.xx > 0)[0], jnp.zeros_like(x0)
+        belief = observe(belief, x0, zero, belief.xx > 0)[0]
         m = belief.m + jnp.sqrt(jnp.maximum(belief.mm, 0)) * z
 
         def step(x: jax.Array, j: jax.Array) -> tuple[jax.Array, jax.Array]:

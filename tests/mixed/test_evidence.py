@@ -23,7 +23,6 @@ DRAWS = {"smc": 2**12, "prior": 2**17, "importance": 2**15}
 
 def assert_agree(found, expected, most=0.1):
     error = math.hypot(found.error, expected.error)
-    print(found.model.name, found.log_evidence - expected.log_evidence, error, found.method)
     assert found.reliable and expected.reliable and error < most
     assert abs(found.log_evidence - expected.log_evidence) < 4 * error + 1e-4
 
@@ -31,7 +30,6 @@ def assert_agree(found, expected, most=0.1):
 def test_the_reference_bayes_factor():
     models = [sb.Model("linear", terms, diffusion=1, **NOISY_OPTIONS) for terms in (["dose"], [])]
     found = sb.bayes_factor(sb.read_panel(NOISY, covariates="dose"), *models)
-    print(found.log_value, found.error)
     assert found.reliable and found.error < 0.06
     assert abs(found.log_value - NOISY_FACTOR) < 3 * found.error
 
@@ -42,7 +40,6 @@ def test_the_reference_bayes_factor_by_the_command():
     arguments = ["select", str(NOISY), "--covariates", "dose", "--sigma", "1", *flags, "--json"]
     dose, none = json.loads(CliRunner().invoke(app, arguments).stdout)["models"]
     error = math.hypot(dose["error"], none["error"])
-    print(dose, none)
     assert dose["covariates"] == ["dose"] and error < 0.06
     assert abs(dose["log_evidence"] - none["log_evidence"] - NOISY_FACTOR) < 3 * error
 

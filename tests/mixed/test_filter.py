@@ -142,7 +142,6 @@ def test_the_nodes_integrate_the_rate_sigma_and_responses(family, mixed_panel):
     while evaluator:
         errors.append(np.abs(evaluator.by_individual(theta[None])[0, :8] - expected).max())
         evaluator = evaluator.finer("rule")
-    print(errors)
     assert errors[0] < 0.2 and errors[-1] < 0.02
 
 
@@ -186,11 +185,11 @@ def particle_filter(y, drift, dt, tau, rng, particles=20_000):
 @pytest.mark.parametrize(
     ("b1", "b3", "dt", "most"),
     [
-        (-1, 0.0, 0.3, 0),
-        (-1, -0.1, 0.3, 1),
-        (1, -1.0, 0.1, 1),
-        (1, -1.0, 0.3, 1),
-        (2, -2.0, 0.5, 1),
+        (-1, 0.0, 0.3, 0.0),
+        (-1, -0.1, 0.3, 0.001),
+        (1, -1.0, 0.1, 0.001),
+        (1, -1.0, 0.3, 0.02),  # two wells, which a path may cross between readings
+        (2, -2.0, 0.5, 0.15),
     ],
 )
 @float64()
@@ -209,7 +208,6 @@ def test_a_curved_drift_is_near_a_particle_filter(b1, b3, dt, most):
     family = family_of(sb.Panel.from_arrays(dt * np.arange(12), y), model)
     theta = family.held.copy()
     theta[family.at.beta] = family.placed.mixing @ [b1, b3]
-    found = [Evaluator(family, Effort(halvings=k))(theta[None])[0] for k in range(6)]
+    found = Evaluator(family, Effort(halvings=5))(theta[None])[0]
     expected = sum(particle_filter(row, drift, dt, tau, rng) for row in y)
-    print(b1, b3, dt, np.subtract(found, expected))
-    assert abs(found[-1] - expected) < 0.5 + 330 * most
+    assert abs(found - expected) < 0.5 + 330 * most  # 0.5 is for the particles' own noise
