@@ -180,7 +180,7 @@ def _paths(
     thetas: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     no_data: Any = None
-    model = Mixed(*functions, steps, np.zeros(1, int), 0, no_data, no_data, form)
+    model = Mixed(*functions, steps, jax.numpy.zeros(1, int), 0, no_data, no_data, form)
 
     def one(number: jax.Array, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         own, errors = jax.random.split(jax.random.fold_in(key, number))

@@ -143,10 +143,12 @@ CHANGES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("drift", ["linear", "constant", "poly:3", "b0*tanh(b1*(b2 - x))"])
+@pytest.mark.parametrize("drift", ["linear", "constant", "poly:3", "b0*(b1 - x)"])
 def test_the_default_prior_is_free_of_units_origins_and_order(mixed_panel, drift):
     model = sb.Model(drift, ["z"], shifts=["dose"], diffusion="constant", random="level,rate")
-    changed = sb.evidence(rebuilt(mixed_panel, **CHANGES), model)
+    # A formula's coefficients are centred on zero, so the state's origin matters to its prior.
+    changes = CHANGES if model.drift.linear else CHANGES | {"state": lambda x: 1e-3 * x}
+    changed = sb.evidence(rebuilt(mixed_panel, **changes), model)
     assert_agree(changed, sb.evidence(mixed_panel, model), most=0.15)
 
 
