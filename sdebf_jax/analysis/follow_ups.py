@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sdebf_jax.checks.partition import Partition
 from sdebf_jax.checks.sample import ResidualSample
-from sdebf_jax.checks.sensitivity import Sensitivity, ranked_again, sensitivity
+from sdebf_jax.checks.sensitivity import FACTORS, Sensitivity, ranked_again, sensitivity
 from sdebf_jax.checks.stability import (
     Accumulation,
     Stability,
@@ -15,6 +15,7 @@ from sdebf_jax.checks.stability import (
     stability,
 )
 from sdebf_jax.fitting.posterior import Posterior, averaged
+from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 MOST_TERMS = 12  # with more, ranking again under each prior is slow
 LIKELIEST = 6  # terms that are then kept
+FILTERED_FACTORS = (0.25, 1.0, 4.0)  # with allowances, each other prior costs half a ranking
 
 
 class FollowUps:
@@ -48,11 +50,12 @@ class FollowUps:
     def sensitivity(self) -> Sensitivity:
         """That of the ranking, or of its likeliest terms where ranking again would be slow."""
         ranking, settings = self.ranking, self.ranking.settings
+        factors = FACTORS if isinstance(ranking.prepared, Prepared) else FILTERED_FACTORS
         if len(settings.terms) <= MOST_TERMS:
-            return sensitivity(ranking)
+            return sensitivity(ranking, factors)
         terms = sorted(settings.terms, key=lambda term: -ranking.term_inclusion.get(str(term), 0))
         fewer = dataclasses.replace(settings, terms=tuple(terms[:LIKELIEST]), strategy="auto")
-        found = sensitivity(ranked_again(ranking, fewer))
+        found = sensitivity(ranked_again(ranking, fewer), factors)
         message = (
             f"Only the {LIKELIEST} likeliest terms are candidates here, so the probabilities "
             "differ from the ranking's. --sensitivity covers all of them."

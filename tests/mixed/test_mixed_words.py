@@ -13,9 +13,12 @@ NUMBER = r"(-?[\d.]+)"
 
 def test_the_sentences_hold_the_truth(mixed_ranking):
     text = " ".join(mixed_ranking.summary)
-    for words in ("at a rate of", "dose acts .*? raises the level by"):  # both are 1
-        low, high = re.search(rf"{words} \S+ \({NUMBER} to {NUMBER}\)", text).groups()
-        assert float(low) < 1 < float(high)
+    for name, words in {"rate": "a rate of", "level:dose": "dose acts .*? the level by"}.items():
+        told = re.search(rf"{words} {NUMBER} \({NUMBER} to {NUMBER}\)", text).groups()
+        value, low, high = map(float, told)
+        assert (value, low, high) == pytest.approx(mixed_ranking.quantities[name], rel=0.005)
+        error = (high - low) / 3.92
+        assert abs(value - 1) < 4 * error and error < 0.2  # both are 1
     assert "z acts" not in text and "any role" in str(mixed_ranking)
 
 
