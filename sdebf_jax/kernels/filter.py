@@ -7,7 +7,7 @@ With f(x) = f + J (x - mean) over a step of length dt, the transition is normal:
     X' = mean + h (f + c m) + A (X - mean) + noise,    h = (exp(J dt) - 1) / J,    A = 1 + J h,
 
 and the noise has variance s^2 h (1 + A) / 2. That is exact for an affine f and a constant s.
-Otherwise its error is of second order in dt. An Euler step has h = dt and variance s^2 dt.
+Otherwise X is taken to stay normal, and the error of the step is of second order in dt. An Euler step has h = dt and variance s^2 dt.
 """
 
 from collections.abc import Callable
@@ -62,21 +62,23 @@ def advance(
         variance: s^2, as a function of the state.
         dt: The length of the step. Zero changes nothing.
         exact: Otherwise take an Euler step.
-        curved: Add f'' Var(X) / 2 to the mean drift, which is zero for an affine one.
+        curved: Allow for f'' and f''', which are zero for an affine drift.
     """
     x, m, xx, xm, mm = belief
 
-    def with_slope(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.jvp(f, (x,), (jnp.ones_like(x),))
-
-    (drift, J), (_, curvature) = jax.jvp(with_slope, (x,), (jnp.ones_like(x),))
-    drift, h = drift + c * m, dt * _relative_growth(J * dt) if exact else dt
+    drift, J, *higher = _derivatives(f, x, 3 if curved else 1)
+    drift = drift + c * m
+    if curved:  # f and J are averaged over the belief, as it will be in the middle of the step
+        ahead = dt / 2 / (1 + jnp.abs(J) * dt) if exact else 0
+        spread = xx + ahead * (2 * J * xx + variance(x))
+        J += higher[0] * ahead * drift + higher[1] * spread / 2
+        drift += higher[0] * spread / 2
+    h = dt * _relative_growth(J * dt) if exact else dt
     A, B = 1 + J * h, c * h
     noise = variance(x + h * drift / 2) * h * (1 + A) / 2 if exact else variance(x) * dt
-    later = A * (A * xx + 2 * B * xm) + B * B * mm + noise
-    if curved:
-        drift += curvature * ((xx + later) / 2 if exact else xx) / 2
-    return Belief(x + h * drift, m, later, A * xm + B * mm, mm)
+    return Belief(
+        x + h * drift, m, A * (A * xx + 2 * B * xm) + B * B * mm + noise, A * xm + B * mm, mm
+    )
 
 
 def observe(
@@ -99,6 +101,16 @@ def restart(belief: Belief, y: jax.Array, error: jax.Array, where: jax.Array) ->
     x, m, xx, xm, mm = belief
     x, xx, xm = jnp.where(where, y, x), jnp.where(where, error, xx), jnp.where(where, 0, xm)
     return Belief(x, m, xx, xm, mm)
+
+
+def _derivatives(
+    f: Callable[[jax.Array], jax.Array], x: jax.Array, order: int
+) -> tuple[jax.Array, ...]:
+    """f(x), f'(x) and so on."""
+    if not order:
+        return (f(x),)
+    lower, slopes = jax.jvp(lambda x: _derivatives(f, x, order - 1), (x,), (jnp.ones_like(x),))
+    return (*lower, slopes[-1])
 
 
 def _relative_growth(u: jax.Array) -> jax.Array:

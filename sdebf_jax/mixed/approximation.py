@@ -184,7 +184,7 @@ def approximate(mode: Mode, laws: Logistic, share: float = 1.0) -> Approximation
         )
         ends = mean[:, None] + GRID_REACH * np.sqrt(spread)[:, None] * np.array([-1, 1])
         as_sd = np.sqrt(((there + v0) * np.exp(ends.clip(max=50)) - v0).clip(0))
-        as_sd[:, 1] = as_sd[:, 1].clip(2 * np.sqrt(there[:, 0]), as_sd[:, 0] + 20 * own.scale)
+        as_sd[:, 1] = as_sd[:, 1].clip(np.sqrt(there[:, 0]), as_sd[:, 0] + 20 * own.scale)
         low, high = np.where(is_variance, as_sd, there + ends).T
         roots = low[:, None] + (high - low)[:, None] * GRID
         u = _coordinates(np.where(is_variance, roots**2, roots), there, v0, is_variance)
