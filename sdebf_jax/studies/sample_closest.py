@@ -82,7 +82,7 @@ def closest(
     evaluator, z, fisher, settled = _climbed(chart, mode, scales)
 
     theta, J = chart.theta(z[None])[0], chart.jacobian(z)
-    H = _curvature(evaluator, theta, fisher + np.diag(scales**-2.0), J.any(axis=1))
+    H = _curvature(evaluator, theta, fisher + np.diag(scales**-2.0), np.abs(J).sum(axis=1) > 0)
     evaluator, error = _refined(evaluator, theta)
     values, scores = differences(evaluator, theta, fisher)
     kept = np.vstack([np.ones(count), 1 - np.eye(count)])
@@ -146,7 +146,7 @@ def _chart(framed: Framed, mode: Mode) -> _Chart:
 
     others = np.arange(len(family)) > family.at.beta[-1]
     rest, k = of_entries(mode.free & others, top * others), len(given.low)
-    coefficients = jax.vmap(Stated.of(family, framed.subset, prior).coefficients)
+    coefficients: Callable = jax.vmap(Stated.of(family, framed.subset, prior).coefficients)
     return _Chart(
         lambda z: np.asarray(coefficients(z[:, :k])) + rest.theta(z[:, k:]),
         np.hstack([given.points, rest.starts.repeat(BOUNDED_STARTS, axis=0)]),

@@ -194,8 +194,8 @@ def test_simulate_does_not_overwrite_its_study(tmp_path):
 
 @pytest.mark.slow
 def test_two_processes_share_a_model_with_allowances(tmp_path, start):
-    text = write(tmp_path, n=30, replicates=3).read_text()
-    (study := tmp_path / "plan.toml").write_text(f'delta_paths = 320\n{text}random = "level"\n')
+    study = write(tmp_path, n=30, replicates=3)
+    study.write_text(study.read_text() + 'random = "rate"\n')
     first, second = start_pair(start, study, "--out", tmp_path / "out")
     assert_gives_the_plain_answer(first, study)
     assert second.wait(60) == 0
