@@ -50,6 +50,7 @@ _ESTIMATORS = {
     Estimator.IMPORTANCE: "importance",
     Estimator.SMC: "smc",
     Estimator.PRIOR: "prior",
+    Estimator.APPROXIMATION: "approximation",
 }
 _EXPLODED, _FAILED = "exploded", "failed: "
 _FRAME, _SCORES = "frame", "scores of models {} by {}"
