@@ -189,7 +189,7 @@ def test_a_free_start_is_conditional_on_the_first_reading_and_can_hold_the_truth
     free, first = result.models
     assert free.delta == 0 and free.delta_error < 0.002 and not free.limit.regular
     assert_closest(free.limit, [0.5, -1, 0.5, 0.8], 0.05)
-    assert (free.log_in > -25).all() and (free.log_in < 0).all()  # the first readings give -726
+    assert (free.log_in > -25).all() and (free.log_in < 0).all()
     assert abs(first.rates.limit.value + first.delta) < 0.02 < first.delta
 
 
