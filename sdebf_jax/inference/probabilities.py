@@ -31,7 +31,6 @@ class Tolerances(NamedTuple):
     matters: float = 0.0  # the probability that unreliable models may hold together
     enumeration: float = 0.005  # the error of an inclusion probability
     search: float = 0.02
-    shared: float = 0.0  # an error that every evidence has, and so no probability
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,7 +179,10 @@ def combined(
         for share, found in zip(shares, surveys, strict=True)
     )
     # Errors in the scored models' evidences move a probability by at most half their mean.
-    own = np.sqrt(np.fmax(np.square([row.error for row in rows]) - tolerances.shared**2, 0))
+    shared = {
+        one.drift: found.shared_error for one, found in zip(settings.largest, surveys, strict=True)
+    }
+    own = np.sqrt(np.fmax([row.error**2 - shared[row.model.drift] ** 2 for row in rows], 0))
     error = math.hypot(error, [row.probability for row in rows] @ own.clip(max=2) / 2)
     strategy = max((found.method for found in surveys), key=STRATEGIES.index)
     return Probabilities(

@@ -54,6 +54,11 @@ def stored(formula: Callable[..., Tree], *arguments: Any) -> Tree:
     return lax.cond(lax.optimization_barrier(True), compute, never)
 
 
+def kept(values: Tree) -> Tree:
+    """The same values, computed once and not again in each loop that reads them."""
+    return stored(lambda same: same, values)
+
+
 def joined(parts: Callable[..., Sequence[jax.Array]], *arguments: Any) -> jax.Array:
     """The concatenated `parts(*arguments)`, stored first: to join them as they come is slow."""
     return stored(jnp.concatenate, stored(parts, *arguments))

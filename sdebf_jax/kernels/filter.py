@@ -7,7 +7,8 @@ With f(x) = f + J (x - mean) over a step of length dt, the transition is normal:
     X' = mean + h (f + c m) + A (X - mean) + noise,    h = (exp(J dt) - 1) / J,    A = 1 + J h,
 
 and the noise has variance s^2 h (1 + A) / 2. That is exact for an affine f and a constant s.
-Otherwise X is taken to stay normal, and the error of the step is of second order in dt. An Euler step has h = dt and variance s^2 dt.
+Otherwise X is taken to stay normal, and the error of the step is of second order in dt.
+An Euler step has h = dt and variance s^2 dt.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sdebf_jax.kernels._cpu import kept
 from sdebf_jax.kernels.elementary import log, polynomial
 
 _SMALL = 0.01  # |J dt| below which h comes from its series
@@ -73,7 +75,8 @@ def advance(
         spread = xx + ahead * (2 * J * xx + variance(x))
         J += higher[0] * ahead * drift + higher[1] * spread / 2
         drift += higher[0] * spread / 2
-    h = dt * _relative_growth(J * dt) if exact else dt
+    drift, J = kept((drift, J))
+    h = kept(dt * _relative_growth(J * dt)) if exact else dt
     A, B = 1 + J * h, c * h
     noise = variance(x + h * drift / 2) * h * (1 + A) / 2 if exact else variance(x) * dt
     return Belief(
@@ -91,8 +94,8 @@ def observe(
     x, m, xx, xm, mm = belief
     v, S = jnp.where(seen, y - x, 0), jnp.where(seen, xx + error, 1)
     gain = jnp.where(seen, 1 / S, 0)
-    kept = jnp.where(seen, error * gain, 1)  # 1 - xx / S, without the cancellation
-    after = Belief(x + xx * gain * v, m + xm * gain * v, xx * kept, xm * kept, mm - xm * xm * gain)
+    left = jnp.where(seen, error * gain, 1)  # 1 - xx / S, without the cancellation
+    after = Belief(x + xx * gain * v, m + xm * gain * v, xx * left, xm * left, mm - xm * xm * gain)
     return after, Innovation(v, S)
 
 

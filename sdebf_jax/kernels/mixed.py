@@ -22,7 +22,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
-from sdebf_jax.kernels._cpu import stored
+from sdebf_jax.kernels._cpu import kept
 from sdebf_jax.kernels.elementary import log
 from sdebf_jax.kernels.filter import Belief, Innovation, advance, observe, restart
 from sdebf_jax.kernels.interfaces import Params
@@ -182,7 +182,7 @@ class Mixed:
                     (tangents[0], slopes),
                 )
                 v, S = new
-                dv, dS = _kept((dv / S, dS / S))
+                dv, dS = kept((dv / S, dS / S))
                 score += dS * (v * v / S - 1) / 2 - dv * v
                 information += S * jnp.outer(dv, dv) + jnp.outer(dS, dS) / 2
                 value, seen = value + new.log_density(), seen.at[j].set(jnp.stack(new))
@@ -303,7 +303,7 @@ class Mixed:
 
     def _step(self, process: Params, belief: Belief, step: Step) -> tuple[Belief, Innovation]:
         xi, shifts, beta, rest = process
-        phi, shift, level = _dot(xi, step.g), _dot(shifts, step.g), self.form.level
+        (phi, shift), level = kept((_dot(xi, step.g), _dot(shifts, step.g))), self.form.level
 
         def drift(x: jax.Array) -> jax.Array:
             if level == "sized":
@@ -324,7 +324,7 @@ class Mixed:
             x, xx = jnp.clip(belief.x, low, high), jnp.minimum(belief.xx, (high - low) ** 2)
             belief = belief._replace(x=x, xx=xx)
         scored = step.ending == SEEN
-        belief, (v, S) = observe(_kept(belief), step.y, rest.error, scored | (step.ending == GIVEN))
+        belief, (v, S) = observe(kept(belief), step.y, rest.error, scored | (step.ending == GIVEN))
         innovation = Innovation(jnp.where(scored, v, 0), jnp.where(scored, S, 1))
         return restart(belief, step.y, rest.error, step.ending == RESTART), innovation
 
@@ -361,14 +361,9 @@ def _inverse_root(A: jax.Array) -> tuple[jax.Array, jax.Array]:
     return columns.swapaxes(0, 1), -jnp.sum(logs, axis=0) / 2
 
 
-def _kept(values: Any) -> Any:
-    """The same values, computed once and not again in each loop that reads them."""
-    return stored(lambda same: same, values)
-
-
 def _at(steps: jax.Array, j: jax.Array) -> Step:
     """Step j of one individual's (steps, 5 + p)."""
-    dt, time, sigma, y, ending, *g = _kept(steps[j])
+    dt, time, sigma, y, ending, *g = kept(steps[j])
     return Step(dt, time, sigma, y, ending, g)
 
 

@@ -115,6 +115,7 @@ class Approximation:
         """The mean and covariance of the free entries of u."""
         return _normal(self.gradient, self.information, self.sites, self.mode.free)
 
+    @np.errstate(all="ignore")
     def transport(self, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Points theta (count, D) from `normals` (count, free), and the map's log Jacobians.
 
@@ -142,14 +143,17 @@ class Approximation:
     def _factors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The root of the copula's correlation, and the coefficients' regression and root."""
         outer, covariance = self.laws.squared[self.mode.free], self.normal[1]
-        sd, order = np.sqrt(np.diagonal(covariance)), np.argsort(~outer, kind="stable")
+        # The covariates' terms come last, so that models which differ in them agree in the rest.
+        sd, order = (
+            np.sqrt(np.diagonal(covariance)),
+            np.r_[np.flatnonzero(outer), np.flatnonzero(~outer)[::-1]],
+        )
         correlation = (covariance / np.outer(sd, sd))[np.ix_(order, order)]
         L, count = np.linalg.cholesky(correlation + 1e-12 * np.eye(len(sd))), outer.sum()
         copula = L[:count, :count]
-        regression = np.linalg.solve(copula.T, L[count:, :count].T) * np.outer(
-            1 / sd[outer], sd[~outer]
-        )
-        return copula, regression, L[count:, count:] * sd[~outer, None]
+        cross, own = L[count:, :count][::-1], L[count:, count:][::-1, ::-1]
+        regression = np.linalg.solve(copula.T, cross.T) * np.outer(1 / sd[outer], sd[~outer])
+        return copula, regression, own * sd[~outer, None]
 
 
 @np.errstate(all="ignore")

@@ -32,7 +32,7 @@ from sdebf_jax.runtime import float64
 
 POWERS = {"constant": 0.0, "sqrt": 0.5, "proportional": 1.0}
 SIMPLER = 2.0  # nats by which a diffusion must beat the constant one
-NULL_ERROR = 0.02  # nats, which every evidence inherits
+NULL_ERROR = 0.018  # nats, which every evidence inherits
 FEW_READINGS = 30
 TOLERANCES = Tolerances(matters=0.1, enumeration=0.1, search=0.1)
 
@@ -131,8 +131,7 @@ class Filtered(Comparable):
         null = functools.partial(self.null, settings.method, settings.seed)
         with stage("Scoring", 1, None, progress) as advance:
             surveys = survey(scorers, every, null, settings, advance)
-        tolerances = TOLERANCES._replace(shared=float(null().error))
-        return combined(self, settings, every, surveys, tolerances)
+        return combined(self, settings, every, surveys, TOLERANCES)
 
     @functools.cached_property
     @float64()

@@ -19,6 +19,7 @@ MOST_PROBES = 1024
 PROBES_A_SLOPE = 3  # fewer than that, and no regression is made
 REACH = 4.0  # standard deviations of theta, beyond which the regression is held level
 MOST_TILT = 4.0  # nats, by which the regression may move a draw's weight
+MINOR = 0.4  # an error this share of another adds 8% to it
 UNSEEN = 0.5  # times the scatter of the log ratio and that of its misfit
 FASTEST = 0.25  # the least share of one rung's change that is taken to be left after it
 ALIKE = 0.5  # of the goal: a correction that varies less over one posterior serves other models
@@ -48,6 +49,12 @@ class Limits(NamedTuple):
 
     goal: float  # its error, in nats
     work: float  # filter steps
+    error: float = 0.0  # that the evidence has already
+
+    @property
+    def enough(self) -> float:
+        """The goal, or an error that would add little to the present one."""
+        return max(self.goal, MINOR * self.error)
 
 
 class Ladder(NamedTuple):
@@ -72,11 +79,12 @@ class Refiner:
         for axis in AXES:
             known = self._known.get(key := (axis, evaluator.effort))
             known = known if known and known.goal <= limits.goal else None
-            if known and known.first.scatter < ALIKE * limits.goal:
+            if known and known.first.scatter < ALIKE * limits.enough:
                 total = total.plus(known.first).plus(Correction(0.0, known.first.scatter))
             elif rung := first_rung(evaluator, axis):
                 probes = draws.thetas[resampled(draws.weights, MOST_PROBES // 4, rng)]
                 first, draws = compare(evaluator, rung, draws, limits, rng)
+                limits = limits._replace(error=math.hypot(limits.error, first.error))
                 if known is None:
                     rest = _remainder(evaluator, axis, first.value, probes, limits)
                     known = self._known[key] = Ladder(first, rest, limits.goal)
@@ -111,10 +119,10 @@ def compare(
             return Correction(0.0, math.inf, math.inf), draws
         taken = probes[: len(ratios)]
         tilt, misfit = _regressed(columns, taken, ratios)
-        error = _error(misfit)
+        error = mean_error(misfit)
         size *= 2
         exhausted = size > min(MOST_PROBES, len(roots)) or size * fine.work > limits.work
-        if error <= limits.goal or exhausted:
+        if error <= limits.enough or exhausted:
             break
     logs = np.log(draws.weights) + tilt
     value = log_sum(logs) + log_sum(ratios - tilt[taken]) - math.log(len(ratios))
@@ -122,8 +130,8 @@ def compare(
     # curved in theta has a long upper tail, which the probes mostly miss.
     weights = softmax(logs)
     uneven = math.sqrt(max(weights @ weights - draws.weights @ draws.weights, 0))
-    error = math.hypot(error, uneven, UNSEEN * min(_scatter(ratios), 1) * _scatter(misfit))
-    return Correction(value, error, _scatter(ratios)), draws._replace(weights=weights)
+    error = math.hypot(error, uneven, UNSEEN * min(scatter(ratios), 1) * scatter(misfit))
+    return Correction(value, error, scatter(ratios)), draws._replace(weights=weights)
 
 
 def _regressed(
@@ -140,19 +148,20 @@ def _regressed(
     inverse = np.linalg.solve(X.T @ X + np.eye(X.shape[1]), X.T)
     slopes, leverage = inverse @ (tamed - tamed.mean()), np.sum(X * inverse.T, axis=1)
     misfit = (ratios - tamed.mean() - X @ slopes) / (1 - leverage)
-    if _error(misfit) > _error(ratios):
+    if mean_error(misfit) > mean_error(ratios):
         return np.zeros(len(columns)), ratios
     tilt = (columns - columns[taken].mean(axis=0)[None]) @ slopes
     return tilt.clip(-MOST_TILT, MOST_TILT), misfit
 
 
-def _error(logs: np.ndarray) -> float:
+def mean_error(logs: np.ndarray) -> float:
     """Of the log of their exponentials' mean: as observed, or if larger as for log-normal ones."""
     observed = np.sum(softmax(logs) ** 2) - 1 / len(logs)
-    return math.sqrt(max(observed, math.expm1(min(_scatter(logs) ** 2, 9)) / len(logs)))
+    return math.sqrt(max(observed, math.expm1(min(scatter(logs) ** 2, 9)) / len(logs)))
 
 
-def _scatter(logs: np.ndarray) -> float:
+def scatter(logs: np.ndarray) -> float:
+    """A standard deviation that a few extreme values do not disturb."""
     return float(np.subtract(*np.quantile(logs.clip(-1e6), [0.84, 0.16]))) / 2
 
 
@@ -168,7 +177,7 @@ def _remainder(
     """
     rung, total = first_rung(base, axis), Correction()
     left = abs(change) * (1 if axis == "halvings" else 2 * FASTEST)
-    while rung and left > limits.goal and (finer := rung.finer(axis)):
+    while rung and left > limits.enough and (finer := rung.finer(axis)):
         if finer.work * finer.batch > limits.work:
             break
         logs, size = np.zeros((2, 0)), finer.batch
@@ -177,7 +186,7 @@ def _remainder(
             logs = np.hstack([logs, np.array([rung(more), finer(more)]) - base(more)[None]])
             error = float(np.linalg.norm(np.subtract(*softmax(logs, axis=1))))
             size *= 2
-            if not error > limits.goal or size > len(probes) or size * finer.work > limits.work:
+            if not error > limits.enough or size > len(probes) or size * finer.work > limits.work:
                 break
         if not math.isfinite(step := log_sum(logs[1]) - log_sum(logs[0])):
             return Correction(0.0, math.inf)

@@ -14,9 +14,10 @@ from sdebf_jax.inference.estimators.mixture import Mixture
 from sdebf_jax.inference.estimators.results import Sample
 
 FEWEST, FIRST, LARGEST_PILOT = 64, 512, 8192  # draws
-EFFICIENT = 0.4  # the effective share of the draws, beyond which refitting gains too little
-BENT = 0.2  # and that below which a refitted proposal gets more components
-PILOT_SHARE = 0.5  # of the budget
+EFFICIENT = 0.15  # the effective share of the draws, beyond which refitting gains too little
+UNEVEN = 0.15  # the least variance that weights of mean 1 are taken to have
+TO_SPLIT = 4  # effective draws for each parameter of a component, from which it is split
+PILOT_SHARE = 0.4  # of the budget
 EM_STEPS = 4
 HARMLESS = 0.05  # the share of the weight that one draw may have
 
@@ -56,41 +57,30 @@ def sample(
     The estimate comes from the last proposal's draws alone.
     """
 
-    def run(mixture: Mixture, most: int, least: int) -> Sample:
-        limits = goal, most, least, max(goal, HARMLESS)
+    def run(mixture: Mixture, most: int, trial: int, efficient: float) -> Sample:
+        """Give up after `trial` draws, unless that share of them is effective."""
+
+        def abandon(drawn: Sample) -> bool:
+            return len(drawn.weights) == trial and drawn.evidence.ess < efficient * trial
+
+        limits = goal, most, least, max(goal, HARMLESS), abandon
         drawn = importance.integrate(lambda z: (log_density(z), z), mixture, rng, *limits)
         # The replicates' scatter misses a heavy tail, which could hold as much again as its top.
         return drawn.amended(error=math.hypot(drawn.evidence.error, drawn.weights.max() / 2))
 
-    def efficiency(drawn: Sample) -> float:
-        return float(drawn.evidence.ess) / len(drawn.weights)
-
-    mixture, size = proposal.mixture, min(FIRST, most)
-    drawn = run(mixture, size, min(least, size))
-    best, record, spent = mixture, efficiency(drawn), size
-    enough = drawn.sound and drawn.evidence.error <= goal and len(drawn.weights) >= least
-    if enough or size >= most or not np.isfinite(drawn.evidence.value):
-        return drawn, proposal
-    pilots = 0
-    while spent + size <= PILOT_SHARE * most:
+    # Where the goal is close, a few draws could seem to meet it by chance.
+    least = min(max(least, 2 ** math.ceil(math.log2(UNEVEN / goal**2))), most)
+    mixture, trial, spent = proposal.mixture, max(FIRST, 2 ** math.ceil(math.log2(least))), 0
+    while True:
+        patient = spent + trial > PILOT_SHARE * most or trial > LARGEST_PILOT
+        drawn = run(mixture, most - spent, trial, 0 if patient else EFFICIENT)
+        met = drawn.sound and drawn.evidence.error <= goal
+        if patient or met or len(drawn.weights) != trial or not np.isfinite(drawn.evidence.value):
+            return drawn, Proposal(mixture, proposal.free)
         # Clipping keeps one lucky draw from capturing the whole fit.
-        weights = np.minimum(drawn.weights, np.sort(drawn.weights)[-math.isqrt(size) // 4])
-        ample = (
-            drawn.evidence.ess
-            > importance.DRAWS_TO_SPLIT * mixture.dimension * len(mixture.share) / 2
-        )
-        if pilots > 1 and ample and efficiency(drawn) < BENT:
+        weights = np.minimum(drawn.weights, np.sort(drawn.weights)[-math.isqrt(trial) // 4])
+        if spent and drawn.evidence.ess > TO_SPLIT * mixture.dimension * len(mixture.share):
             mixture = mixture.split()
         for _ in range(EM_STEPS if weights.any() else 0):
             mixture = mixture.refitted(drawn.points, weights)
-        # Stop once the draws that the goal asks for are no more than another pilot would take.
-        needed = len(drawn.weights) * (drawn.evidence.error / goal) ** 2
-        size, pilots = min(2 * size, LARGEST_PILOT), pilots + 1
-        if drawn.sound and (efficiency(drawn) > EFFICIENT or needed < 4 * size):
-            best = mixture
-            break
-        drawn, spent = run(mixture, size, size), spent + size
-        if efficiency(drawn) > record / 2:
-            best, record = mixture, max(record, efficiency(drawn))
-    drawn = run(best, max(most - spent, FIRST), min(max(least, FIRST), most))
-    return drawn, Proposal(best, proposal.free)
+        spent, trial = spent + trial, 2 * trial

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from sdebf_jax.inference.estimators import methods, results
+from sdebf_jax.inference.estimators.modes import LogDensity
 from sdebf_jax.inference.joint import Columns
 from sdebf_jax.inference.spaces.space import log_sum
 from sdebf_jax.inference.summary import Subsets
@@ -18,8 +19,9 @@ from sdebf_jax.mixed.approximation import Approximation, approximate
 from sdebf_jax.mixed.evaluation import Effort, Evaluator
 from sdebf_jax.mixed.family import Family
 from sdebf_jax.mixed.laws import Logistic
+from sdebf_jax.mixed.linking import MOST_SHARED, Pivot, link
 from sdebf_jax.mixed.mode import Mode, Point, find_mode
-from sdebf_jax.mixed.refinement import Limits, Refiner, Weighted
+from sdebf_jax.mixed.refinement import MINOR, Correction, Limits, Refiner, Weighted
 from sdebf_jax.mixed.sampling import Proposal
 from sdebf_jax.mixed.starts import SAME, starts
 from sdebf_jax.mixed.stated import MixedPrior, Stated
@@ -31,7 +33,8 @@ MOST_DRAWS = 2**15
 PARTICLES = 2**12  # of SMC, where importance sampling fails under a stated prior
 KEPT = 4096  # posterior draws from another method
 SCATTER = 0.2  # nats over the posterior, beyond which a finer likelihood is sampled instead
-CORRECTION = 0.6  # the error that a correction aims at, as a share of the sampling's
+CORRECTION = 0.7  # the error that a correction or a link aims at, as a share of the sampling's
+LINKED = 1.6  # times the pivot's error, up to which a link is good enough
 NEGLIGIBLE = 12.0  # nats below the highest peak
 CLEAR = 36.0  # squared standard errors from zero, beyond which there is clearly a drift
 VANISHED = 1e-14  # of its prior's, a variance that shows an exact fit
@@ -54,7 +57,7 @@ class Aim(NamedTuple):
         return min(self.work, self.draws * evaluator.work)
 
 
-CLOSELY, ROUGHLY = Aim(0.028, 1.5e8), Aim(0.15, 5e6, 1024)
+CLOSELY, ROUGHLY = Aim(0.025, 2e8), Aim(0.15, 5e6, 1024)
 
 
 class Scored(NamedTuple):
@@ -84,13 +87,14 @@ class Peak:
         nearest: That about the mode of the first model that was scored closely, once there is one.
         proposal: The latest proposal.
         refiner: What finer likelihoods add.
+        pivot: The first model that was scored as closely as any.
     """
 
     largest: Approximation
     nearest: Approximation
     proposal: Proposal
     refiner: Refiner = dataclasses.field(default_factory=Refiner)
-    settled: bool = False  # whether `nearest` is that model's
+    pivot: Pivot | None = None
 
 
 class Scorer:
@@ -215,20 +219,49 @@ class Scorer:
         rng: np.random.Generator,
     ) -> Scored:
         """The part of a model's evidence that lies nearer to this peak than to the others."""
-        if aim.error < ROUGHLY.error:
-            own = self._refitted(peak.nearest, free)
-            while not peak.settled and (finer := self._needed(own, aim, rng)):
-                own = self._refitted(own, free, finer)
-            peak.nearest, peak.settled = peak.nearest if peak.settled else own, True
+        pivot, closely = peak.pivot, aim.error < ROUGHLY.error
+        leads = pivot is None or aim.error < pivot.goal
+        follows = not leads and aim.least == sampling.FEWEST  # intervals need draws of their own
+        if pivot and follows and (linked := self._linked(peak, pivot, free, stated, aim, rng)):
+            return linked
+        own = self._refitted(peak.nearest if closely else peak.largest, free)
+        while closely and leads and (finer := self._needed(own, aim, rng)):
+            own = self._refitted(own, free, finer)
+        density, evaluator = self._density(peak, own, stated, rng), own.mode.evaluator
+        limits = aim.error, aim.most(evaluator), aim.least
+        drawn, proposal = sampling.sample(density, peak.proposal.on(free), rng, *limits)
+        found = Scored(drawn.evidence, own.transport(drawn.points)[0], drawn.weights, aim)
+        found, correction = self._corrected(found, evaluator, peak, rng)
+        if closely:
             self._modes.setdefault(free.tobytes(), own.mode)
-            found, peak.proposal = self._sampled(peak, own, stated, aim, rng)
-        else:
-            own = approximate(peak.largest.moved(free), self.laws)
-            found, _ = self._sampled(peak, own, stated, aim, rng)
-            if not found.evidence.error < 2 * aim.error:  # its mode is not where it was foreseen
-                own = self._refitted(peak.largest, free)
-                found, _ = self._sampled(peak, own, stated, aim, rng)
-        return self._corrected(found, own.mode.evaluator, peak, rng)
+            peak.nearest, peak.proposal = own if leads else peak.nearest, proposal
+        if leads and np.isfinite(found.evidence.error):
+            shared = drawn.points[results.resampled(found.weights, MOST_SHARED, rng)]
+            peak.pivot = Pivot(
+                own, found.evidence, aim.error, shared, density, correction.scatter, []
+            )
+        return found
+
+    def _linked(
+        self,
+        peak: Peak,
+        pivot: Pivot,
+        free: np.ndarray,
+        stated: Stated | None,
+        aim: Aim,
+        rng: np.random.Generator,
+    ) -> Scored | None:
+        """By its ratio to the pivot, if that is accurate enough."""
+        own = approximate(pivot.approximation.moved(free), self.laws)
+        goal, most = (
+            max(CORRECTION * aim.error, MINOR * pivot.evidence.error),
+            aim.most(own.mode.evaluator),
+        )
+        found = link(pivot, self._density(peak, own, stated, rng), free, goal, most, self.seed)
+        # Sampled alone it would have about the pivot's error, for much more work.
+        if found is None or found.evidence.error > LINKED * max(aim.error, pivot.evidence.error):
+            return None
+        return Scored(found.evidence, own.transport(found.normals)[0], found.weights, aim)
 
     def _needed(self, own: Approximation, aim: Aim, rng: np.random.Generator) -> Evaluator | None:
         """A finer likelihood, if the present one has too different a shape over the posterior."""
@@ -244,9 +277,10 @@ class Scorer:
                     return evaluator.finer(axis)
         return None
 
-    def _sampled(
-        self, peak: Peak, own: Approximation, stated: Stated | None, aim: Aim, rng: Any
-    ) -> tuple[Scored, Proposal]:
+    def _density(
+        self, peak: Peak, own: Approximation, stated: Stated | None, rng: np.random.Generator
+    ) -> LogDensity:
+        """Prior times likelihood, on the normals of `own.transport`."""
         free, evaluator = own.mode.free, own.mode.evaluator
         governed = MixedPrior.of(self.family, free, self.laws, stated).governed
 
@@ -261,12 +295,7 @@ class Scorer:
                 logs[nearest != self.peaks.index(peak)] = -np.inf
             return np.nan_to_num(logs + evaluator(thetas), nan=-np.inf, neginf=-np.inf)
 
-        drawn, proposal = sampling.sample(
-            log_density, peak.proposal.on(free), rng, aim.error, aim.most(evaluator), aim.least
-        )
-        with np.errstate(all="ignore"):
-            thetas = own.transport(drawn.points)[0]
-        return Scored(drawn.evidence, thetas, drawn.weights, aim), proposal
+        return log_density
 
     def _by_method(
         self, method: Any, key: jax.Array, free: np.ndarray, stated: Stated | None, aim: Aim
@@ -295,19 +324,19 @@ class Scorer:
         found = Scored(
             results.estimate(*evidence), thetas, np.full(len(thetas), 1 / len(thetas)), aim
         )
-        return self._corrected(found, own.mode.evaluator, peak, rng)
+        return self._corrected(found, own.mode.evaluator, peak, rng)[0]
 
     def _corrected(
         self, found: Scored, evaluator: Evaluator, peak: Peak, rng: np.random.Generator
-    ) -> Scored:
+    ) -> tuple[Scored, Correction]:
         """With what finer nodes and steps add."""
         evidence, thetas, weights, aim = found
         if not np.isfinite(evidence.value):
-            return found
-        limits = Limits(CORRECTION * aim.error, aim.budget(evaluator))
+            return found, Correction()
+        limits = Limits(CORRECTION * aim.error, aim.budget(evaluator), float(evidence.error))
         total, draws = peak.refiner.corrected(evaluator, Weighted(thetas, weights), limits, rng)
         value, error = evidence.value + total.value, math.hypot(evidence.error, total.error)
-        return Scored(evidence._replace(value=value, error=error), *draws, aim)
+        return Scored(evidence._replace(value=value, error=error), *draws, aim), total
 
 
 def _joined(parts: list[Scored]) -> Scored:

@@ -23,10 +23,10 @@ from sdebf_jax.runtime import for_threads
 from sdebf_jax.threads import in_threads
 
 MATTERS = 0.02  # the probability from which a model is scored closely
-MOST_CLOSELY, FULL_SHARES = 12, 3  # models, and budgets of `CLOSELY` between them
+MOST_CLOSELY, FULL_SHARES = 12, 2  # models, and budgets of `CLOSELY` between them
 FEW = 4  # models in all, each of which is then scored closely
 MAX_ROUNDS = 4
-GLANCING = 2e4  # filter steps of one draw, beyond which improbable models are not sampled
+GLANCING = 3e5  # filter steps of one draw, beyond which improbable models are not sampled
 BORROWED = 0.15  # nats: the least error of a correction that is taken from another model
 ASIDE = 5.0  # nats of a term's Bayes factor, beyond which models that differ in it are far apart
 
@@ -105,7 +105,8 @@ class Work:
             *(_masses(pool, which) for which in masses),
             method="exact" if whole else "search" if searched else "enumeration",
             error=math.hypot(pool.error, drift / 4),
-            total_error=drift,
+            total_error=math.hypot(drift, closest),
+            shared_error=math.hypot(closest, null.error),
         )
 
 
@@ -166,7 +167,7 @@ def _wanted(works: Sequence[Work], top: int, every: bool) -> list[dict[int, Aim]
     listed = -np.inf if every else masses[min(top, len(masses)) - 1]
     closely = max(log_sum(masses) + math.log(MATTERS), masses[min(MOST_CLOSELY, len(masses)) - 1])
     closely = -np.inf if len(masses) <= FEW else min(closely, masses[0])
-    # The models that matter share a budget, in which the best has a full part.
+    # The models that matter share a budget, beside that of each drift's best.
     shared = CLOSELY._replace(work=CLOSELY.work * min(FULL_SHARES / np.sum(masses >= closely), 1))
     found = []
     for work, pool in zip(works, pools, strict=True):
@@ -177,7 +178,10 @@ def _wanted(works: Sequence[Work], top: int, every: bool) -> list[dict[int, Aim]
                 chosen[np.where(lacking, mass, -np.inf).argmax()] = True
         order = np.flatnonzero(chosen)[np.argsort(-mass[chosen], kind="stable")].tolist()
         aims = {j: shared if mass[j] >= closely else ROUGHLY for j in order}
-        aims |= {order[0]: CLOSELY} if mass.max() == masses[0] else {}
+        if mass.max() >= closely:
+            aims[order[0]] = (
+                CLOSELY if mass.max() == masses[0] else CLOSELY._replace(work=CLOSELY.work / 2)
+            )
         had = {j: aim.error for j, aim in work.aims.items()}
         found.append({j: aim for j, aim in aims.items() if aim.error < had.get(j, math.inf)})
     return found

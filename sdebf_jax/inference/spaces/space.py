@@ -92,6 +92,7 @@ class Survey(NamedTuple):
     method: str  # "exact", "enumeration" or "search"
     error: float = 0.0  # that screening adds to an inclusion probability
     total_error: float = 0.0  # and to log_total
+    shared_error: float = 0.0  # the part of each score's error that all of them have
 
     @classmethod
     def of_every_model(
