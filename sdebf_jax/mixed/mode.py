@@ -16,6 +16,7 @@ from sdebf_jax.mixed.laws import Logistic
 
 MAX_ROUNDS = 60
 SETTLED = 0.1  # nats that one more round may promise
+STALLED = 10  # times less than the tolerance: a gain that ends the search all the same
 DIFFERENCE = 1e-5  # the step of a derivative, in conditional standard errors
 FRACTIONS = 2.0 ** np.arange(1, -7, -0.5)  # of a scoring step, which the line search tries
 REACH = 2.0  # prior scales, by which an individual's effects may move in one round
@@ -148,7 +149,8 @@ def find_mode(
         # What the individuals' own effects have yet to gain, for a typical one.
         lag = pooled.eta - eta
         lagging = np.einsum("na,nab,nb->", lag, pooled.anchors.C[:, :, list(family.form.own)], lag)
-        settled = gain < tolerance and lagging / len(eta) < tolerance
+        in_place = lagging / len(eta) < max(tolerance, SETTLED / STALLED)
+        settled = gain < tolerance and in_place
         found = Mode(evaluator, Point(theta, eta), free, value, gradient, information, settled)
         if settled:
             break
@@ -158,10 +160,10 @@ def find_mode(
         heights = evaluator(trials) + laws.log_density_in_logs(trials[:, free], weight)
         heights += np.log(np.where(lost > 0, (trials + v0) / (theta + v0), 1)) @ lost / 2
         heights[(trials[:, family.squared & free] <= 0).any(axis=1) | np.isnan(heights)] = -np.inf
-        if heights.max() > found.value + laws.log_density_in_logs(theta[free], weight):
-            theta = trials[heights.argmax()]
-        elif lagging / len(eta) < tolerance:  # rounding, or a kink
-            return dataclasses.replace(found, converged=gain < 10 * tolerance)
+        rise = heights.max() - found.value - laws.log_density_in_logs(theta[free], weight)
+        if not rise > tolerance / STALLED and in_place:  # at a bound, at a kink, or by rounding
+            return dataclasses.replace(found, converged=gain < STALLED * SETTLED)
+        theta = trials[heights.argmax()] if rise > 0 else theta
 
         move = effects(family, pooled.anchors, theta)[0] - eta
         move /= np.abs(move / reach).max(axis=1, keepdims=True, initial=1)

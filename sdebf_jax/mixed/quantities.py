@@ -27,7 +27,9 @@ def quantities(family: Family, free: np.ndarray, thetas: np.ndarray) -> dict[str
         found["half_life"] = np.where(rate > 0, math.log(2) / rate, np.inf)
         found |= _per_unit(family, "rate:", free[at.xi[1:]], xi[1:] * rate[None])
         moves = (shifts[1:] - xi[1:] * constant[None]) / rate[None]
-        found |= _per_unit(family, "level:", free[at.shifts[1:]], moves)
+        found |= _per_unit(
+            family, "level:", free[at.shifts[1:]] | (free[at.xi[1:]] & constant.any()), moves
+        )
     elif family.affine:
         found |= {"slope": beta[0] + constant} if family.multiplied else {}
         acts = free[at.xi[1:]] | free[at.shifts[1:]]
