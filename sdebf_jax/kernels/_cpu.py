@@ -2,7 +2,8 @@
 
 Together these make the loop about three times as fast. On other devices they do nothing.
 The reducers are part of that loop, so a pass over a panel meets `stored` too, and in a table
-`one_function`. The host's batches of quadratures take `compiler_options`.
+`one_function`. The host's batches of quadratures take `compiler_options`, and so do those of the
+Kalman filter, which `kept` makes about twice as fast.
 
 `one_function` and `compiler_options` rest on behaviour that XLA does not document, so they also do
 nothing on a version of JAX outside `_TRIED`.

@@ -11,11 +11,12 @@ from sdebf_jax.kernels._cpu import batch_jit
 from sdebf_jax.kernels.mixed import Anchors, Expansion, Mixed
 from sdebf_jax.mixed import rules
 from sdebf_jax.mixed.family import Family
-from sdebf_jax.runtime import for_threads, on_cpu
+from sdebf_jax.runtime import batch_size, calls_in_flight, for_threads
 from sdebf_jax.threads import in_threads
 
 CPU_LANES, GPU_LANES = 512, 2**18  # draws times individuals in one call
 FEWEST_DRAWS, MOST_DRAWS = 16, 64  # in one call on a CPU, where narrow teams would waste more
+LANE_NUMBERS = 16  # that one individual holds in one draw, for each parameter
 REACH = 1.0  # ranges of the readings, by which a prediction may lie beyond them
 MOST_HALVINGS = 5
 COSTLIER, STARTING = 2, 3  # a step that is linearised, and an individual's start, in exact steps
@@ -41,8 +42,9 @@ class Evaluator:
         # The cost of one draw, in steps of the exact filter.
         steps = teams.work * (COSTLIER if family.approximate else 1) + STARTING * n
         self.work = steps * (2 * nodes.count if r else 1)
-        lanes = CPU_LANES // teams.width if on_cpu() else GPU_LANES // teams.width
-        self.batch = min(max(lanes, FEWEST_DRAWS), MOST_DRAWS) if on_cpu() else lanes
+        cpu = min(max(CPU_LANES // teams.width, FEWEST_DRAWS), MOST_DRAWS)
+        numbers = teams.width * (LANE_NUMBERS * len(family) + len(teams.bounds))
+        self.batch = batch_size(numbers, cpu, most=max(GPU_LANES // teams.width, FEWEST_DRAWS))
         data = teams.steps, teams.bounds, teams.count, self._seated(self.anchors), nodes
         states = family.readings.block.x
         reach = np.array([states.min(), states.max()]) + REACH * np.ptp(
@@ -104,7 +106,11 @@ class Evaluator:
                 return reduce(np.asarray(_by_individual(self.likelihood, thetas[rows])))
 
         starts = range(0, len(thetas), self.batch)
-        parts = in_threads(for_threads(one), starts) if len(starts) > 1 else map(one, starts)
+        parts = (
+            in_threads(for_threads(one), starts, calls_in_flight())
+            if len(starts) > 1
+            else map(one, starts)
+        )
         return np.concatenate(list(parts))[: len(thetas)]
 
 

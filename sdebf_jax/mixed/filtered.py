@@ -106,12 +106,14 @@ class Filtered(Comparable):
             check_names(model.prior, [bare_summary(family) for family in every])
         return scorer
 
+    @float64()
     def scored(
         self, model: Model, method: methods.Method | None = None, seed: int = 0, aim: Aim = CLOSELY
     ) -> Scored:
         """A model's evidence as a density of the readings, with draws from its posterior."""
         return self.scorer_of(model, seed).score(self.subset(model), aim, method)
 
+    @float64()
     def null(self, method: methods.Method | None = None, seed: int = 0) -> LogEvidence:
         """The evidence of zero drift, with the same allowances."""
         draws = min(getattr(method, "draws", CLOSELY.draws), CLOSELY.draws)

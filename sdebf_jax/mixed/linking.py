@@ -48,7 +48,8 @@ def link(
     pivot: Pivot, log_density: LogDensity, free: np.ndarray, goal: float, most: int, seed: int
 ) -> Link | None:
     """With up to `most` draws, for an error of `goal`; None if the models are too unlike."""
-    theirs, size = pivot.approximation.mode.free, pivot.approximation.mode.evaluator.batch
+    mode = pivot.approximation.mode
+    theirs, size = mode.free, min(mode.evaluator.batch, len(pivot.normals))
     normals = np.random.default_rng(seed).standard_normal((len(pivot.normals), len(free)))
     normals[:, theirs] = pivot.normals
     standard = (-(normals**2) / 2 - LOG_ROOT_TWO_PI) @ (1.0 * theirs - free)

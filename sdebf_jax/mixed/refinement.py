@@ -162,7 +162,7 @@ def mean_error(logs: np.ndarray) -> float:
 
 def scatter(logs: np.ndarray) -> float:
     """A standard deviation that a few extreme values do not disturb."""
-    return float(np.subtract(*np.quantile(logs.clip(-1e6), [0.84, 0.16]))) / 2
+    return float(np.subtract(*np.quantile(logs.clip(-1e6, 1e6), [0.84, 0.16]))) / 2
 
 
 @np.errstate(all="ignore")

@@ -1,0 +1,32 @@
+"""The search of a large space, on evidences whose inclusion probabilities are known."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+from sdebf_jax.inference.spaces.space import Space, Term, log_model_prior
+from sdebf_jax.mixed.screening import screen
+
+FACTORS = np.linspace(-4, 4, 30)  # each term's log Bayes factor, whatever the others do
+
+
+def space_of(count):
+    columns = np.zeros((count + 1, 2, count), bool)
+    columns[range(count), 0, range(count)] = True
+    terms = tuple(Term(f"z{j}", False) for j in range(count))
+    return Space(terms, (), columns, log_model_prior("uniform", count))
+
+
+@pytest.mark.parametrize(("count", "tolerance"), [(10, 1e-12), (30, 0.05)])
+def test_a_pool_stands_for_its_space(count, tolerance):
+    factors = FACTORS[:: 30 // count]
+    pool = screen(lambda subsets: subsets.multipliers @ factors, space_of(count), "auto", 0)
+    assert np.abs(softmax(pool.log_mass) @ pool.models - expit(factors)).max() < tolerance
+    total = np.sum(np.log((1 + np.exp(factors)) / 2))
+    assert abs(np.logaddexp.reduce(pool.log_mass) - total) < 4 * tolerance
+    assert (pool.error > 0) == (count == 30)
+
+
+def test_too_many_terms_to_enumerate_are_refused():
+    with pytest.raises(ValueError, match="at most 20 terms"):
+        screen(lambda subsets: subsets.multipliers @ FACTORS, space_of(30), "enumeration", 0)
