@@ -9,8 +9,10 @@ from sdebf_jax.wording import listed
 if TYPE_CHECKING:
     from sdebf_jax.mixed.filtered import Filtered
 
-PLAIN = "Allowed for nothing beyond the paper's model: shared coefficients, exact readings and "
-PLAIN += "short steps."
+PLAIN = (
+    "Allowed for nothing beyond the paper's model: shared coefficients, exact readings and short "
+    "steps."
+)
 FELL_BACK = (
     " The start fell back to 'first', since the first readings are all alike or follow from the "
     "covariates."

@@ -24,7 +24,7 @@ FAR = 3.0  # standard deviations from zero, beyond which a polynomial is written
 ROUNDING = 1e-9  # a sum with less than this share of its parts is zero
 
 
-class Coefficients(NamedTuple):
+class DriftPoint(NamedTuple):
     """One point of a model's drift."""
 
     drift: Drift
@@ -34,7 +34,7 @@ class Coefficients(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def equation(data: Comparable, point: Coefficients, quantities: Mapping[str, Estimate]) -> str:
+def equation(data: Comparable, point: DriftPoint, quantities: Mapping[str, Estimate]) -> str:
     """The population's equation, and then a line for each word that it uses."""
     sample, drift, values = data.increments.sample(PILOT), point.drift, point.values
     state, columns = _symbol(data.increments.panel.state_name), _columns(data)

@@ -20,7 +20,6 @@ from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model import priors
-from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
@@ -165,7 +164,8 @@ def bayes_factor(
     Args:
         data: A panel, the result of `prepare`, or the first evidence.
         first: The first model, or the second evidence.
-        second: The second model. With a `Truth`, the result is log I_n of the paper's (2.6).
+        second: The second model. With a `Truth`, the result is log I_n of the paper's (2.6),
+            for which the first model is taken to be plain.
         **options: Those of `evidence`.
 
     Raises:
@@ -203,8 +203,8 @@ def _ratio(first: Evidence, second: Evidence) -> BayesFactor:
     if len(ours) != len(theirs) or not np.allclose(ours, theirs, rtol=1e-12, atol=0):
         raise ValueError(
             "These evidences come from different increments or diffusions, or allow for different "
-            "things, so their ratio is no "
-            "Bayes factor. Call bayes_factor(panel, first_model, second_model), which shares them."
+            "things, so their ratio is no Bayes factor. Call bayes_factor(panel, first_model, "
+            "second_model), which shares them."
         )
     value, error = first.log_evidence - second.log_evidence, math.hypot(first.error, second.error)
     return BayesFactor(value, error, first.reliable and second.reliable, first, second)
@@ -223,11 +223,7 @@ def _own_statistics(stats: Statistics, model: Model) -> tuple[Summary, Subsets]:
             f"The model {model.name!r} needs finite u of shape {(1 + p, k)} and V of shape "
             f"{2 * (1 + p, k)}, not {u.shape} and {V.shape}."
         )
-    terms = Basis(None, np.eye(k), np.zeros(k))  # type: ignore[arg-type]
-    statistics = Statistics(u[None], V[None])  # type: ignore[arg-type]
-    summary = Summary(
-        model.drift, terms, statistics, np.ones(1), model.covariates, np.zeros(p), np.ones(p)
-    )
+    summary = Summary.bare(model.drift, model.covariates, Statistics._make([u[None], V[None]]))
     check_names(model.prior, [summary])
     return summary, Subsets.of(np.ones(p))
 

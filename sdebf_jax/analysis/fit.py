@@ -40,8 +40,11 @@ def fit(data: Panel | Comparable, model: Model | None = None, *, seed: int = 0) 
     linear in it, and otherwise by Optax's L-BFGS. Only the product of xi and b is identified, so
     the intercept is set to 1 where it can be.
 
-    The prior says only where the shifts are zero. Under the default prior they have a free
-    constant, so that their origins do not matter. Under any other they are measured from zero.
+    With allowances, the states and the random effects are integrated out instead, and the errors
+    and intervals are the posterior's.
+
+    Otherwise the prior says only where the shifts are zero. Under the default prior they have a
+    free constant, so that their origins do not matter. Under any other they are measured from zero.
 
     Args:
         data: A panel, or the result of `prepare`.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdebf_jax.analysis.allowed import allowed
-from sdebf_jax.analysis.equation import Coefficients, equation
+from sdebf_jax.analysis.equation import DriftPoint, equation
 from sdebf_jax.analysis.residuals import individual_table, own_sigmas, residual_table
 from sdebf_jax.analysis.sentences import Telling
 from sdebf_jax.checks.diagnosis import Diagnosis
@@ -15,6 +15,7 @@ from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.quantities import quantities
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.fitted import Effect, Fitted
+from sdebf_jax.inference.prepared import Comparable, as_plain
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -57,7 +58,7 @@ class Fit(Displayed):
     converged: bool
     diagnosis: Diagnosis
     warnings: tuple[Notice, ...]
-    prepared: Any
+    prepared: Comparable
     fitted: Fitted
 
     @property
@@ -77,7 +78,7 @@ class Fit(Displayed):
         A linear drift has "rate", "level" and "half_life" at the covariates' means, and with shifts
         "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
         """
-        return quantities(self.prepared, self.fitted)
+        return quantities(as_plain(self.prepared), self.fitted)
 
     @property
     @float64()
@@ -102,8 +103,8 @@ class Fit(Displayed):
         """What was allowed for, as each option turned out on these data, and as "text"."""
         return allowed(self.prepared)
 
-    def _coefficients(self) -> Coefficients:
-        return Coefficients(self.model.drift, self.estimates, self.fitted.summary.centre)
+    def _coefficients(self) -> DriftPoint:
+        return DriftPoint(self.model.drift, self.estimates, self.fitted.summary.centre)
 
     def residuals(self) -> "pd.DataFrame":
         """A row for each increment used, under the fitted drift.
@@ -111,7 +112,7 @@ class Fit(Displayed):
         The columns are id, time, state, dt, drift, sigma and residual, which is
         (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
         """
-        return residual_table(self.prepared, self.fitted)
+        return residual_table(as_plain(self.prepared), self.fitted)
 
     def individuals(self) -> "pd.DataFrame":
         """A row for each individual: its own effects, as in `Ranking.individuals`."""
@@ -120,7 +121,7 @@ class Fit(Displayed):
     @property
     def own_effects(self) -> dict[str, np.ndarray]:
         """The columns of `individuals` that hold effects, as arrays."""
-        return own_sigmas(self.prepared)
+        return own_sigmas(as_plain(self.prepared))
 
     def to_frame(self) -> "pd.DataFrame":
         """Each coefficient's estimate and standard error."""

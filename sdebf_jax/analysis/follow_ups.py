@@ -15,7 +15,7 @@ from sdebf_jax.checks.stability import (
     stability,
 )
 from sdebf_jax.fitting.posterior import Posterior, averaged
-from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.prepared import Prepared, as_plain
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -70,5 +70,5 @@ class FollowUps:
     @float64()
     def sample(self) -> ResidualSample:
         """The residuals of a plain ranking's largest model."""
-        prepared, prior = self.ranking.prepared, self.ranking.best.prior
+        prepared, prior = as_plain(self.ranking.prepared), self.ranking.best.prior
         return ResidualSample(prepared, prepared.maxima.best(prepared.largest, prior))

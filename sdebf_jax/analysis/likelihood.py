@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from sdebf_jax.data.panel import Panel
-from sdebf_jax.inference.prepared import Comparable, Prepared
+from sdebf_jax.inference.prepared import Comparable, Prepared, as_plain
 from sdebf_jax.inference.reduction import PILOT, block_size
 from sdebf_jax.kernels import statistics
 from sdebf_jax.mixed.preparing import prepared_for
@@ -18,7 +17,7 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import concurrently, float64
 from sdebf_jax.wording import find
 
-Coefficients = Mapping[str, float] | Sequence[float] | np.ndarray
+CoefficientsLike = Mapping[str, float] | Sequence[float] | np.ndarray
 
 
 @float64()
@@ -27,10 +26,12 @@ def log_likelihood(
     model: Model,
     *,
     beta: Sequence[float] | np.ndarray = (),
-    xi: Coefficients | None = None,
-    shifts: Coefficients | None = None,
+    xi: CoefficientsLike | None = None,
+    shifts: CoefficientsLike | None = None,
 ) -> float:
     """U - V / 2, the log density against the driftless process (the paper's 2.5).
+
+    It is the plain model's even if sigma is unknown, and refuses a model that names an allowance.
 
     Args:
         data: A panel, or the result of `prepare`.
@@ -85,11 +86,11 @@ def plainly_prepared(data: Panel | Comparable, *models: Model) -> Prepared:
             "time in the drift. Use fit or evidence."
         )
     if isinstance(data, Comparable) and not isinstance(data, Prepared):
-        data = cast(Panel, data.increments.panel)
-    return cast(Prepared, prepared_for(data, *(replace(model, plain=True) for model in models)))
+        data = data.increments.panel
+    return as_plain(prepared_for(data, *(replace(model, plain=True) for model in models)))
 
 
-def _named(role: str, given: Coefficients | None, names: list[str]) -> dict[str, float]:
+def _named(role: str, given: CoefficientsLike | None, names: list[str]) -> dict[str, float]:
     if given is None:
         return {}
     if isinstance(given, Mapping):

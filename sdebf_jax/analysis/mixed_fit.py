@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sdebf_jax.analysis.equation import Coefficients
+from sdebf_jax.analysis.equation import DriftPoint
 from sdebf_jax.analysis.fit_result import Fit
 from sdebf_jax.checks.diagnosis import diagnose_mixed
 from sdebf_jax.inference.estimates import Estimate
@@ -41,9 +41,9 @@ class MixedFit(Fit):
     def quantities(self) -> dict[str, Estimate]:
         return self.fitted.quantities
 
-    def _coefficients(self) -> Coefficients:
+    def _coefficients(self) -> DriftPoint:
         family = self.fitted.family
-        return Coefficients(
+        return DriftPoint(
             family.drift, self.estimates, family.readings.centre, family.placed.origin
         )
 

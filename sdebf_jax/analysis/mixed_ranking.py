@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sdebf_jax.analysis.equation import Coefficients
+from sdebf_jax.analysis.equation import DriftPoint
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis, diagnose_mixed
 from sdebf_jax.inference.estimates import Estimate
@@ -44,13 +44,13 @@ class MixedRanking(Ranking):
     def _drift_at(self, x: np.ndarray) -> list[Estimate]:
         return self.described.drift_at(x)
 
-    def _coefficients(self) -> Coefficients:
+    def _coefficients(self) -> DriftPoint:
         """At the medians, as in the tables. Those of a non-linear drift may lie off its ridge."""
         best, drift = self.described, self.best.drift
         theta = np.median(best.draws, axis=0) if drift.linear else best.mode.point.theta
         found = coefficients(best.family, best.mode.free, theta[None])
         values = {name: float(value[0]) for name, value in found.items()}
-        return Coefficients(drift, values, best.family.readings.centre, best.family.placed.origin)
+        return DriftPoint(drift, values, best.family.readings.centre, best.family.placed.origin)
 
     @property
     def own_effects(self) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logit
 
 from sdebf_jax.analysis.allowed import allowed
-from sdebf_jax.analysis.equation import Coefficients, equation
+from sdebf_jax.analysis.equation import DriftPoint, equation
 from sdebf_jax.analysis.follow_ups import FollowUps
 from sdebf_jax.analysis.residuals import individual_table, own_sigmas, residual_table
 from sdebf_jax.analysis.sentences import Telling
@@ -24,8 +24,8 @@ from sdebf_jax.fitting.normalisation import normalised
 from sdebf_jax.fitting.posterior import Posterior, averaged
 from sdebf_jax.fitting.quantities import quantities
 from sdebf_jax.inference.estimates import Estimate
-from sdebf_jax.inference.fitted import Effect
-from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.fitted import Effect, Fitted
+from sdebf_jax.inference.prepared import Prepared, as_plain
 from sdebf_jax.inference.probabilities import Probabilities, rank
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -48,7 +48,7 @@ class Ranking(Displayed, Probabilities):
 
         A multiplier's is a fraction of the drift at the covariates' means; a shift's is added.
         """
-        return self.prepared.fitted(self.best).effects()
+        return self._fitted.effects()
 
     @functools.cached_property
     @float64()
@@ -58,7 +58,7 @@ class Ranking(Displayed, Probabilities):
         A linear drift has "rate", "level" and "half_life" at the covariates' means, and with shifts
         "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
         """
-        return quantities(self.prepared, self.prepared.fitted(self.best))
+        return quantities(as_plain(self.prepared), self._fitted)
 
     @property
     @float64()
@@ -80,21 +80,26 @@ class Ranking(Displayed, Probabilities):
         """What was allowed for, as each option turned out on these data, and as "text"."""
         return allowed(self.prepared)
 
-    def _drift_at(self, x: np.ndarray) -> list[Estimate]:
-        return self.prepared.fitted(self.best).drift_at(x)
+    @property
+    def _fitted(self) -> Fitted:
+        return as_plain(self.prepared).fitted(self.best)
 
-    def _coefficients(self) -> Coefficients | None:
-        if (own := normalised(fitted := self.prepared.fitted(self.best))) is None:
+    def _drift_at(self, x: np.ndarray) -> list[Estimate]:
+        return self._fitted.drift_at(x)
+
+    def _coefficients(self) -> DriftPoint | None:
+        if (own := normalised(fitted := self._fitted)) is None:
             return None
         values = {name: one.value for name, one in own.named().items()}
-        return Coefficients(self.best.drift, values, fitted.summary.centre)
+        return DriftPoint(self.best.drift, values, fitted.summary.centre)
 
     @functools.cached_property
     @float64()
     def diagnosis(self) -> Diagnosis:
-        """Whether the model applies, judged on the residuals of the largest model."""
-        fitted = self.prepared.maxima.best(self.prepared.largest, self.best.prior)
-        return diagnose(self.prepared, fitted, self._claims, "ranking").including(self.notices)
+        """Whether the model applies, judged on the largest plain model or the best other one."""
+        prepared = as_plain(self.prepared)
+        fitted = prepared.maxima.best(prepared.largest, self.best.prior)
+        return diagnose(prepared, fitted, self._claims, "ranking").including(self.notices)
 
     @property
     def verdict(self) -> Verdict:
@@ -183,8 +188,9 @@ class Ranking(Displayed, Probabilities):
 
         The columns are id, time, state, dt, drift, sigma and residual, which is
         (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
+        With allowances, drift and sigma restate the filter's prediction of the next reading.
         """
-        return residual_table(self.prepared, self.prepared.fitted(self.best))
+        return residual_table(as_plain(self.prepared), self._fitted)
 
     def individuals(self) -> "pd.DataFrame":
         """A row for each individual: its increments, and its own departure in each random effect.
@@ -197,7 +203,7 @@ class Ranking(Displayed, Probabilities):
     @property
     def own_effects(self) -> dict[str, np.ndarray]:
         """The columns of `individuals` that hold effects, as arrays."""
-        return own_sigmas(self.prepared)
+        return own_sigmas(as_plain(self.prepared))
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each of `models`."""

@@ -98,6 +98,7 @@ class MixedPartition:
     """A `Partition` of a ranking with allowances, which gives its evidences at unit weights."""
 
     def __init__(self, ranking: Probabilities) -> None:
+        assert isinstance(ranking.prepared, Filtered)
         self.ranking, self.prepared = ranking, ranking.prepared
         increments, readings = self.prepared.increments, self.prepared.setting.readings
         self.by_individual = increments.individuals >= FEWEST_INDIVIDUALS
@@ -125,7 +126,7 @@ class MixedPartition:
         weights. A model that the ranking does not list is moved as the best of its drift is.
         """
         weights = np.vstack([weights[:, self._order], np.ones(len(self))])
-        prepared: Filtered = self.prepared
+        prepared = self.prepared
 
         def scored(drift: Drift, subsets: Subsets) -> np.ndarray:
             parts, laws = self._quadratics(drift)

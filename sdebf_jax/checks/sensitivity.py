@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.estimators import methods
@@ -13,6 +13,8 @@ from sdebf_jax.notices import Notice
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from sdebf_jax.mixed.filtered import Filtered
 
 FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 FOLLOWED = 5  # of the ranking's best models
@@ -140,7 +142,7 @@ def ranked_again(ranking: Probabilities, settings: Settings) -> Probabilities:
         return rank(ranking.prepared, settings)
     if isinstance(method := settings.method, methods.Auto | methods.Importance):
         method = dataclasses.replace(method, draws=min(method.draws, DRAWS))
-    return ranking.prepared.rank(dataclasses.replace(settings, method=method))
+    return cast("Filtered", ranking.prepared).rank(dataclasses.replace(settings, method=method))
 
 
 def _widened(ranking: Probabilities, factor: float) -> Probabilities:

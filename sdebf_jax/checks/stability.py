@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from scipy.special import softmax
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from sdebf_jax.checks.mixed_partition import MixedPartition
+    from sdebf_jax.mixed.filtered import Filtered
 
 MAX_REPLICATES = 10_000
 FIRM = 0.95  # an inclusion probability that a reader would rely on
@@ -29,14 +30,16 @@ OFTEN = 0.05  # the share of resamples that earns any other one
 POINTS = 20  # of the accumulation
 
 
-class Effort(NamedTuple):
+class Resampling(NamedTuple):
+    """How much of it the cost of an evidence allows."""
+
     replicates: int  # by default
     rivals: int  # how many of the best models compete
     orders: int  # over which the accumulation is averaged
 
 
-BY_QUADRATURE, BY_SAMPLING = Effort(200, 32, 8), Effort(50, 4, 2)
-BY_APPROXIMATION = Effort(100, 32, 4)
+BY_QUADRATURE, BY_SAMPLING = Resampling(200, 32, 8), Resampling(50, 4, 2)
+BY_APPROXIMATION = Resampling(100, 32, 4)
 
 
 class Resampled(NamedTuple):
@@ -175,7 +178,7 @@ def accumulation(ranking: Probabilities, partition: "Partition | MixedPartition"
     return Accumulation(unit, weights.mean(axis=0) @ counted, models, values)
 
 
-def _effort(ranking: Probabilities) -> Effort:
+def _effort(ranking: Probabilities) -> Resampling:
     if not isinstance(ranking.prepared, Prepared):
         return BY_APPROXIMATION
     quick = all(is_quick(ranking.prepared, model) for model in ranking.settings.largest)
@@ -190,10 +193,9 @@ def _rivals(ranking: Probabilities, most: int) -> dict[Model, float]:
     rivals = {row.model.name: (row.model, math.log(row.prior_probability)) for row in rows}
     optional, forced = settings.terms, settings.forced
     if not isinstance(ranking.prepared, Prepared):  # a constant drift has shifts alone
-        roles = ranking.prepared.scorer_of(best.model, settings.seed).family.largest
-        (space,) = spaces(
-            ranking.prepared, dataclasses.replace(settings, largest=(best.model,)), [roles]
-        )
+        data = cast("Filtered", ranking.prepared)
+        roles = data.scorer_of(best.model, settings.seed).family.largest
+        (space,) = spaces(data, dataclasses.replace(settings, largest=(best.model,)), [roles])
         optional, forced = space.terms, space.forced
     by_size = log_model_prior(settings.model_prior, len(optional))
     present = [term for term in optional if str(term) in best.model.terms]

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -256,11 +256,10 @@ def averaged(
             "intervals may be too narrow. Average more models, and raise top to keep more."
         )
         notices.append(Notice("low_coverage", message))
-    parts, scoring = (
-        [(r.model, n) for r, n in used],
-        (ranking.settings.method, ranking.settings.seed),
-    )
-    found = _mixture(ranking.prepared, parts, coverage, seed, notices, scoring)
+    parts = [(row.model, count) for row, count in used]
+    scoring = ranking.settings.method, ranking.settings.seed
+    prepared = cast("Prepared | Filtered", ranking.prepared)
+    found = _mixture(prepared, parts, coverage, seed, notices, scoring)
     sound = found.reliable and all(row.reliable for row, _ in used)
     return dataclasses.replace(found, reliable=sound)
 
@@ -321,10 +320,8 @@ def _plain(
         origin = shift_origin(summary.take(0), subsets.take(index), prior)
         with_constant |= origin.reported
         parts.append(_at_origin(part, summary.take(0), origin))
-    drifts, summary = (
-        tuple(map(_joined, _by_drift(counts, parts))),
-        prepared.summary(counts[0][0].drift),
-    )
+    drifts = tuple(map(_joined, _by_drift(counts, parts)))
+    summary = prepared.summary(counts[0][0].drift)
     return Drawn(parts, drifts, _identified(summary, subsets, drifts, with_constant))
 
 

@@ -15,7 +15,7 @@ from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.reduction import PILOT
 from sdebf_jax.kernels.noise import stream_key
 from sdebf_jax.kernels.paths import sample_paths
-from sdebf_jax.kernels.sde import Covariate, Series, Spread, System
+from sdebf_jax.kernels.sde import Covariate, PerIndividual, Series, System
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import bucket, concurrently, float64
 from sdebf_jax.wording import find
@@ -140,9 +140,9 @@ def predict(
         system = System(
             key=stream_key(seed, "prediction"),
             grid=Series.of_rows(grid),
-            horizon=Spread(one),
-            start=Spread(start),
-            scale=Spread(one),
+            horizon=PerIndividual(one),
+            start=PerIndividual(start),
+            scale=PerIndividual(one),
             drift=part.function,
             beta=one,
             xi=one,
@@ -193,7 +193,11 @@ def _paths(system: System, kept: jax.Array, *each: jax.Array) -> tuple[jax.Array
         number: jax.Array, scale: jax.Array, xi: jax.Array, shifts: jax.Array, beta: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         own = dataclasses.replace(
-            system, scale=Spread(scale[None]), xi=jax.numpy.append(0, xi), shifts=shifts, beta=beta
+            system,
+            scale=PerIndividual(scale[None]),
+            xi=jax.numpy.append(0, xi),
+            shifts=shifts,
+            beta=beta,
         )
         path = sample_paths(own, 0, number[None])
         return path.state.ravel()[kept], path.reflections[0]

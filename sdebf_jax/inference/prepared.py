@@ -142,6 +142,12 @@ class Prepared(Comparable):
         return found + redundancy(gram, summary.names)
 
 
+def as_plain(data: Comparable) -> Prepared:
+    """Data that the caller knows to have been prepared for plain models."""
+    assert isinstance(data, Prepared)
+    return data
+
+
 def reduced(
     increments: Increments,
     largest: Subsets,

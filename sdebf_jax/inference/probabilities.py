@@ -102,7 +102,7 @@ class Probabilities:
     count: int
     strategy: str
     notices: tuple[Notice, ...]
-    prepared: Any
+    prepared: Comparable
     settings: Settings
 
     @property
@@ -140,7 +140,7 @@ def spaces(prepared: Comparable, settings: Settings, roles: Sequence[Subsets]) -
     """Each drift's space, less the multipliers that its `roles` lack."""
     found, groups = [], prepared.increments.groups
     for model, (multipliers, _) in zip(settings.largest, roles, strict=True):
-        prepared.subset(model)
+        prepared.subset(model)  # refuses terms that the data were not prepared for
         terms, forced = (
             [term for term in group if term.shift or multipliers[0, groups[term.covariate][0]]]
             for group in (settings.terms, settings.forced)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -30,6 +30,13 @@ class Summary:
     refine: Callable[[], "Summary"] | None = None  # a non-linear drift's table on more cells
     anchored: np.ndarray | None = None  # (p,) bool: shifts whose zero the default prior keeps
     categories: tuple[tuple[int, ...], ...] = ()  # the indicator columns of each category
+
+    @classmethod
+    def bare(cls, drift: Drift, names: tuple[str, ...], statistics: Any = None) -> "Summary":
+        """For the drift's terms and the columns as they are. With no statistics, it only names."""
+        k, p = drift.size, len(names)
+        terms = Basis(cast(Any, None), np.eye(k), np.zeros(k))
+        return cls(drift, terms, statistics, np.ones(1), names, np.zeros(p), np.ones(p))
 
     def __len__(self) -> int:
         return len(self.individuals)

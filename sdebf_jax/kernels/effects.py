@@ -13,17 +13,17 @@ import jax.numpy as jnp
 
 from sdebf_jax.kernels import noise
 from sdebf_jax.kernels.euler import drift_with_covariates
-from sdebf_jax.kernels.sde import Effect, Readings, System
+from sdebf_jax.kernels.sde import RandomEffect, ReadingPlan, System
 
 
-def draw(effect: Effect, replicate: jax.Array, individual: jax.Array) -> jax.Array:
+def draw(effect: RandomEffect, replicate: jax.Array, individual: jax.Array) -> jax.Array:
     """Each individual's departure from the population's value."""
     normal = noise.normals(noise.replicate_key(effect.key, replicate), individual, 0)
     return jnp.asarray(effect.sd) * normal
 
 
 def reading_error(
-    readings: Readings, replicate: jax.Array, individual: jax.Array, reading: jax.Array
+    readings: ReadingPlan, replicate: jax.Array, individual: jax.Array, reading: jax.Array
 ) -> jax.Array:
     """The error in each individual's reading of that number, counted from 0."""
     normal = noise.normals(noise.replicate_key(readings.key, replicate), individual, reading)

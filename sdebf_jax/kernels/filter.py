@@ -7,7 +7,8 @@ With f(x) = f + J (x - mean) over a step of length dt, the transition is normal:
     X' = mean + h (f + c m) + A (X - mean) + noise,    h = (exp(J dt) - 1) / J,    A = 1 + J h,
 
 and the noise has variance s^2 h (1 + A) / 2. That is exact for an affine f and a constant s.
-Otherwise X is taken to stay normal, and the error of the step is of second order in dt. An Euler step has h = dt and variance s^2 dt.
+Otherwise X is taken to stay normal, and the error of the step is of second order in dt.
+An Euler step has h = dt and variance s^2 dt.
 """
 
 from collections.abc import Callable

@@ -27,7 +27,7 @@ from sdebf_jax.kernels.elementary import log
 from sdebf_jax.kernels.filter import Belief, Innovation, advance, observe, restart
 from sdebf_jax.kernels.interfaces import Params
 
-BETWEEN, SEEN, RESTART, GIVEN = 0.0, 1.0, 2.0, 3.0  # how a step ends: see `Step.ending`
+BETWEEN, SEEN, RESTART, GIVEN = 0.0, 1.0, 2.0, 3.0  # how a step ends: see `FilterStep.ending`
 
 
 class Nuisance(NamedTuple):
@@ -46,7 +46,7 @@ class Nuisance(NamedTuple):
     spreads: Any  # (r,): the variances of the random effects
 
 
-class Step(NamedTuple):
+class FilterStep(NamedTuple):
     """One step of one individual. Its first has length zero, and so has padding."""
 
     dt: Any
@@ -64,7 +64,7 @@ class Anchors(NamedTuple):
     C: Any  # (teams, W, r, d)
 
 
-class Nodes(NamedTuple):
+class NormalRule(NamedTuple):
     """A rule for a standard normal in r dimensions: +- points, turned anew for each individual."""
 
     points: Any  # (most, r)
@@ -112,7 +112,8 @@ class Form:
         xi, shifts, beta, noise, on_sigma, own, start, (spread,), spreads = (
             theta[first:last] for first, last in zip([0, *ends], [*ends, None], strict=True)
         )
-        return Params(xi, shifts, beta, Nuisance(*noise, on_sigma, *own, start, spread, spreads))
+        rest = Nuisance._make([*noise, on_sigma, *own, start, spread, spreads])
+        return Params(xi, shifts, beta, rest)
 
     @property
     def size(self) -> int:
@@ -130,7 +131,7 @@ class Mixed:
         b: (x, beta, t) -> the drift's family.
         shape: (x, power) -> s(x)^2.
         origin: (p,): the shifts are measured from g = -origin.
-        steps: (steps, 5 + p, W): the fields of each `Step`, for teams of W individuals who are
+        steps: (steps, 5 + p, W): the fields of each `FilterStep`, for teams of W individuals who are
             filtered side by side. The teams lie one after another.
         bounds: (teams + 1,): where each team's steps begin. Teams beyond `teams` are empty.
         teams: How many there are.
@@ -147,7 +148,7 @@ class Mixed:
     bounds: Any
     teams: Any
     anchors: Anchors
-    nodes: Nodes
+    nodes: NormalRule
     form: Form = dataclasses.field(metadata={"static": True})
     reach: Any = (-np.inf, np.inf)
 
@@ -177,7 +178,7 @@ class Mixed:
             def step(j: jax.Array, state: tuple) -> tuple:
                 belief, slopes, (value, score, information, _, seen) = state
                 (belief, new), (slopes, (dv, dS)) = _with_tangents(
-                    lambda *both: self._step(*both, _at(steps, j)),
+                    lambda process, belief: self._step(process, belief, _at(steps, j)),
                     (process, belief),
                     (tangents[0], slopes),
                 )
@@ -195,7 +196,8 @@ class Mixed:
         def team(index: jax.Array, found: Expansion) -> Expansion:
             each = jax.vmap(one, (None, 0, -1, 0))
             *new, seen = each(index, thetas[index], self.steps, found.innovations)
-            return Expansion(*(a.at[index].set(b) for a, b in zip(found, new, strict=False)), seen)
+            placed = [a.at[index].set(b) for a, b in zip(found, new, strict=False)]
+            return Expansion._make([*placed, seen])
 
         steps, _, width = self.steps.shape
         shapes = [thetas.shape[:2], thetas.shape, (*thetas.shape, d), thetas.shape[:2]]
@@ -301,7 +303,7 @@ class Mixed:
 
         return start
 
-    def _step(self, process: Params, belief: Belief, step: Step) -> tuple[Belief, Innovation]:
+    def _step(self, process: Params, belief: Belief, step: FilterStep) -> tuple[Belief, Innovation]:
         xi, shifts, beta, rest = process
         phi, shift, level = _dot(xi, step.g), _dot(shifts, step.g), self.form.level
 
@@ -366,10 +368,10 @@ def _kept(values: Any) -> Any:
     return stored(lambda same: same, values)
 
 
-def _at(steps: jax.Array, j: jax.Array) -> Step:
+def _at(steps: jax.Array, j: jax.Array) -> FilterStep:
     """Step j of one individual's (steps, 5 + p)."""
     dt, time, sigma, y, ending, *g = _kept(steps[j])
-    return Step(dt, time, sigma, y, ending, g)
+    return FilterStep(dt, time, sigma, y, ending, g)
 
 
 def _with_tangents(function: Callable[..., Any], point: tuple, tangents: tuple) -> tuple[Any, Any]:

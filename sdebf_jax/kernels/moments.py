@@ -140,7 +140,7 @@ def _times_covariates(
     g: Sequence[jax.Array], first: Sequence[jax.Array], second: Sequence[jax.Array]
 ) -> tuple[list[jax.Array], list[jax.Array]]:
     """The terms of u and V, from those without covariates."""
-    ones_g = [1.0, *g]
+    ones_g: list[jax.Array | float] = [1.0, *g]
     pairs = combinations_with_replacement(ones_g, 2)
     return [a * u for a in ones_g for u in first], [a * b * V for a, b in pairs for V in second]
 

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from sdebf_jax.kernels._cpu import batch_jit, one_function
-from sdebf_jax.kernels.sde import Series, Spread, System
+from sdebf_jax.kernels.sde import PerIndividual, Series, System
 from sdebf_jax.kernels.walk import State, Walk
 
 
@@ -163,9 +163,9 @@ def euler_paths(
     system = System(
         key=key,
         grid=Series.of_rows(grid),
-        horizon=Spread(one),
-        start=Spread(jnp.atleast_1d(jnp.asarray(x0, dtype))),
-        scale=Spread(jnp.atleast_1d(jnp.asarray(sigma, dtype))),
+        horizon=PerIndividual(one),
+        start=PerIndividual(jnp.atleast_1d(jnp.asarray(x0, dtype))),
+        scale=PerIndividual(jnp.atleast_1d(jnp.asarray(sigma, dtype))),
         drift=drift if isinstance(drift, Partial) else Partial(drift),
         beta=jnp.asarray(beta, dtype),
         xi=one,

@@ -14,7 +14,7 @@ from jax import lax
 
 from sdebf_jax.kernels import effects, true_density
 from sdebf_jax.kernels.reducers import Increment, Running
-from sdebf_jax.kernels.true_density import Belief, Rule
+from sdebf_jax.kernels.true_density import SigmaRule, TrueBelief
 from sdebf_jax.kernels.walk import State, Step, Walk, rows
 
 Add = Callable[[list[Running], Increment], list[Running]]
@@ -22,13 +22,13 @@ Add = Callable[[list[Running], Increment], list[Running]]
 
 class _Carry(NamedTuple):
     since: Increment  # from the latest reading x, with the time dt since then
-    beliefs: Belief  # (nodes, ...)
+    beliefs: TrueBelief  # (nodes, ...)
     log_ratios: jax.Array  # (nodes, ...) the truth's log likelihood at each node
     sums: list[Running]
 
 
 def sum_readings(
-    walk: Walk, rule: Rule, expected: Any, add: Add, sums: Sequence[Running]
+    walk: Walk, rule: SigmaRule, expected: Any, add: Add, sums: Sequence[Running]
 ) -> tuple[State, list[Running], jax.Array]:
     """Walk some individuals to their end.
 

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 
-class Spread(NamedTuple):
+class PerIndividual(NamedTuple):
     """A constant for each individual i: `low[i % m]`, plus `width` times a uniform draw."""
 
     low: ArrayLike  # (m,)
@@ -59,7 +59,7 @@ class Processes(NamedTuple):
     intercept: ArrayLike  # (r,)
     slope: ArrayLike  # (r,)
     sigma: ArrayLike  # (r,)
-    start: tuple[Spread, ...]
+    start: tuple[PerIndividual, ...]
     key: ArrayLike  # (2, r)
     standardise: ArrayLike | None = None  # (r,) bool: to mean 0 and variance 1 over time
     mixing: ArrayLike | None = None  # (r, r): the Cholesky factor of the correlation of their dW
@@ -67,7 +67,7 @@ class Processes(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Effect:
+class RandomEffect:
     """A normal departure of each individual from the population.
 
     Attributes:
@@ -83,7 +83,7 @@ class Effect:
     index: int = dataclasses.field(default=0, metadata={"static": True})
 
 
-class Readings(NamedTuple):
+class ReadingPlan(NamedTuple):
     """What the data keep: Y = X + error e at points 0, every, 2 every, ... of the grid."""
 
     every: ArrayLike
@@ -124,9 +124,9 @@ class System:
 
     key: ArrayLike
     grid: Series
-    horizon: Spread
-    start: Spread
-    scale: Spread
+    horizon: PerIndividual
+    start: PerIndividual
+    scale: PerIndividual
     drift: Partial
     beta: ArrayLike
     xi: ArrayLike
@@ -134,11 +134,11 @@ class System:
     covariates: tuple[Covariate, ...] = ()
     processes: Processes | None = None
     shape: Partial | None = None
-    effects: tuple[Effect, ...] = ()
-    sigma_effect: Effect | None = None
+    effects: tuple[RandomEffect, ...] = ()
+    sigma_effect: RandomEffect | None = None
     sigma_slopes: ArrayLike | None = None
     recorded: tuple[Partial | None, ...] | None = None
-    readings: Readings | None = None
+    readings: ReadingPlan | None = None
     steps: int | None = dataclasses.field(default=None, metadata={"static": True})
     reflect: bool = dataclasses.field(default=False, metadata={"static": True})
     bridged: bool = dataclasses.field(default=False, metadata={"static": True})

@@ -19,7 +19,7 @@ from sdebf_jax.kernels.fused import thread_loop
 from sdebf_jax.kernels.readings import sum_readings
 from sdebf_jax.kernels.reducers import Increment, Reducer, Running
 from sdebf_jax.kernels.sde import System
-from sdebf_jax.kernels.true_density import Rule
+from sdebf_jax.kernels.true_density import SigmaRule
 from sdebf_jax.kernels.walk import State, Step, Walk, rows
 
 NOBODY = np.uint32(2**32 - 1)
@@ -79,7 +79,7 @@ class StreamTask(NamedTuple):
     # noise, and the log likelihood is the truth's V / 2.
     expected: ArrayLike
     cohorts: Cohorts | None  # None if all grids have similar lengths
-    rule: Rule | None = None  # for the truth's density, if the data are imperfect
+    rule: SigmaRule | None = None  # for the truth's density, if the data are imperfect
     # (stages,) increasing numbers of steps, all even but the last, at which to give the sums so
     # far. Zeros pad it. Only a CPU's kernels can stop, and only for perfect data on one time grid.
     stops: ArrayLike | None = None

@@ -20,7 +20,7 @@ from sdebf_jax.kernels import effects
 from sdebf_jax.kernels.walk import Step, Walk, rows, weighted_rows
 
 
-class Rule(NamedTuple):
+class SigmaRule(NamedTuple):
     """How the truth's density is computed."""
 
     nodes: ArrayLike  # (nodes,) departures of log sigma_i
@@ -28,14 +28,14 @@ class Rule(NamedTuple):
     normal: ArrayLike  # whether the filter's prediction is the very law of the next reading
 
 
-class Belief(NamedTuple):
+class TrueBelief(NamedTuple):
     """The normal law of v at one node, given the readings so far."""
 
     mean: jax.Array  # (d, ...)
     covariance: jax.Array  # (d, d, ...)
 
 
-def first_belief(walk: Walk) -> Belief:
+def first_belief(walk: Walk) -> TrueBelief:
     """Before any reading. A uniform start is given its mean and variance."""
     x, start = walk.start.x, walk.system.start
     variances = [0.0, *(effect.sd**2 for effect in walk.system.effects)]
@@ -46,10 +46,10 @@ def first_belief(walk: Walk) -> Belief:
         )
     mean = jnp.zeros((len(variances), *x.shape), x.dtype).at[0].set(x)
     diagonal = jnp.diag(jnp.array(variances, x.dtype))
-    return Belief(mean, rows(diagonal, mean[None]) + jnp.zeros_like(mean)[None])
+    return TrueBelief(mean, rows(diagonal, mean[None]) + jnp.zeros_like(mean)[None])
 
 
-def predicted(belief: Belief, node: jax.Array, walk: Walk, step: Step, time: Any) -> Belief:
+def predicted(belief: TrueBelief, node: jax.Array, walk: Walk, step: Step, time: Any) -> TrueBelief:
     """The belief after one step, of which only the length and the covariates are used."""
     system, (mean, covariance) = walk.system, belief
     f, pull = jax.vjp(lambda v: effects.own_drift(system, v[1:], v[0], step.true_g, time), mean)
@@ -62,12 +62,14 @@ def predicted(belief: Belief, node: jax.Array, walk: Walk, step: Step, time: Any
     jacobian = (gradient * jnp.broadcast_to(step.dt, f.shape)[None]).at[0].add(1)  # of X' in v
     row = weighted_rows(jacobian[:, None], covariance)
     row = row.at[0].set(weighted_rows(jacobian, row) + sigma**2 * step.dt)  # Cov(X', v')
-    return Belief(mean.at[0].add(f * step.dt), covariance.at[0].set(row).at[:, 0].set(row))
+    return TrueBelief(mean.at[0].add(f * step.dt), covariance.at[0].set(row).at[:, 0].set(row))
 
 
-def given(belief: Belief, y: jax.Array, error: Any) -> Belief:
+def given(belief: TrueBelief, y: jax.Array, error: Any) -> TrueBelief:
     """The belief after the reading y, whose error has this standard deviation."""
     mean, covariance = belief
     variance = covariance[0, 0] + error**2
     gain = covariance[0] / jnp.where(variance > 0, variance, jnp.inf)[None]
-    return Belief(mean + gain * (y - mean[0])[None], covariance - gain[:, None] * covariance[:1])
+    return TrueBelief(
+        mean + gain * (y - mean[0])[None], covariance - gain[:, None] * covariance[:1]
+    )

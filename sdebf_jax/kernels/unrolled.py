@@ -44,7 +44,8 @@ def unrolled(function: Any, *arguments: Any, **replaced: Callable[..., Any]) -> 
 
     def read(variable: Any) -> Any:
         if isinstance(variable, Literal):
-            return _constant(np.asarray(variable.val, variable.aval.dtype))
+            aval: Any = variable.aval
+            return _constant(np.asarray(variable.val, aval.dtype))
         return known[variable]
 
     for equation in function.eqns:
@@ -109,7 +110,8 @@ def _broadcast(array: np.ndarray, *, shape: Any, broadcast_dimensions: Any, **_:
 
 
 def _slice(array: np.ndarray, *, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
-    return array[(*map(slice, start_indices, limit_indices, strides or [1] * array.ndim), ...)]
+    index: Any = (*map(slice, start_indices, limit_indices, strides or [1] * array.ndim), ...)
+    return array[index]
 
 
 _LAYOUT: dict[str, Callable[..., Any]] = {

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from sdebf_jax.kernels import effects, noise
 from sdebf_jax.kernels._cpu import real_or_imaginary, stored
 from sdebf_jax.kernels.euler import euler_step
-from sdebf_jax.kernels.sde import Effect, Series, Signal, Spread, System
+from sdebf_jax.kernels.sde import PerIndividual, RandomEffect, Series, Signal, System
 
 
 class State(NamedTuple):
@@ -81,7 +81,7 @@ class Walk:
         self._departures, self._sigma_departure = jax.tree.map(
             lambda effect: stored(effects.draw, effect, self.replicate, self.individual),
             (system.effects, system.sigma_effect),
-            is_leaf=lambda node: isinstance(node, Effect),
+            is_leaf=lambda node: isinstance(node, RandomEffect),
         )
         self._root_horizon = jnp.sqrt(self.horizon)
         self._keys = self._replicate_keys(noise.key_words(system.key)[:, None])
@@ -216,7 +216,7 @@ class Walk:
         levels = range(1 + self.system.bridged)
         return [noise.replicate_key(keys, self.replicate, level) for level in levels]
 
-    def _constant(self, spread: Spread) -> jax.Array:
+    def _constant(self, spread: PerIndividual) -> jax.Array:
         """Each individual's value, or a scalar if all have the same."""
         low = self._own_entry(jnp.asarray(spread.low))
         if spread.width is None or spread.key is None:

@@ -111,9 +111,8 @@ class Family:
         free = np.tile(self.always, (len(shifts), 1))
         free[:, self.at.xi[1:]], free[:, self.at.shifts[1:]] = multipliers & self.multiplied, shifts
         if self.placed.constant and not self.setting.stated:
-            told = self.drift.size == 0 or (multipliers & ~shifts).any(axis=1) & (
-                self.drift.size > 1
-            )
+            multiplied_only = (multipliers & ~shifts).any(axis=1)
+            told = self.drift.size == 0 or multiplied_only & (self.drift.size > 1)
             free[:, self.at.shifts[0]] = shifts.any(axis=1) & told
         return free
 
@@ -183,7 +182,7 @@ class Family:
             scale = RELATIVE if self.placed.level == "sized" else LEVEL * self.setting.units.spread
             found.append(Spread("level", at.nuisance.own_level, scale, own["level"]))
         for shift, column, sd in self.setting.responses:
-            length = np.linalg.norm(mix[column])
+            length = float(np.linalg.norm(mix[column]))
             sd = 0.0 if not length else sd and sd / length
             if not shift and self.setting.roles.multipliers[0, column]:
                 sd = sd if self.largest.multipliers[0, column] else 0.0

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.prepared import Comparable, Prepared, check_transforms, masks, reduced
@@ -93,14 +93,14 @@ def prepared_for(data: Panel | Comparable, *models: Model) -> "Prepared | Filter
             raise ValueError(
                 f"These data were prepared with another value of {differ[0]}. Pass the panel."
             )
-    return data  # type: ignore[return-value]
+    return cast("Prepared | Filtered", data)
 
 
 def _shared(
     models: Sequence[Model], sigma_column: bool
 ) -> tuple[diffusions.Diffusion | None, Allowances]:
     """The diffusion and the allowances, each from whichever models state it."""
-    stated = {}
+    stated: dict[str, Any] = {}
     for model in models:
         own = model.stated_allowances | ({"diffusion": model.diffusion} if model.diffusion else {})
         for name, value in own.items():

@@ -46,8 +46,10 @@ def quantities(family: Family, free: np.ndarray, thetas: np.ndarray) -> dict[str
     linked = 0.0 if family.form.known_level else rest.link**2 * rest.start_variance
     if free[index := at.nuisance.level_variance] or family.held[index]:
         sd = np.sqrt(rest.level_variance + linked)
-        scaled = rate is not None and not family.form.known_level
-        found["sd:rate" if rate is None else "sd:level"] = sd / np.abs(rate) if scaled else sd  # type: ignore[arg-type]
+        if rate is None:
+            found["sd:rate"] = sd
+        else:
+            found["sd:level"] = sd if family.form.known_level else sd / np.abs(rate)
     for spread, variance in zip(family.spreads, rest.spreads, strict=True):
         name, sd = spread.name, np.sqrt(variance) * spread.unit
         if name == "level":

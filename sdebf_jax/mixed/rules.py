@@ -7,7 +7,7 @@ turns it at random, so that what it misses in angle does not add up over a panel
 import numpy as np
 from scipy import special
 
-from sdebf_jax.kernels.mixed import Nodes
+from sdebf_jax.kernels.mixed import NormalRule
 from sdebf_jax.mixed.readings import Teams
 
 FIRST_AXES = 2  # of the coarsest rule, which in more dimensions is only part of a frame
@@ -22,7 +22,7 @@ def ladder(dimension: int) -> list[tuple[int, int]]:
     return rules if dimension else [(1, 1)]
 
 
-def nodes(live: np.ndarray, level: int, teams: Teams) -> Nodes:
+def nodes(live: np.ndarray, level: int, teams: Teams) -> NormalRule:
     """Rule `level` of the ladder, for the random effects that are `live` (r,) bool."""
     r, dimension, n = len(live), int(live.sum()), len(teams.seats)
     (radii, axes), most = ladder(dimension)[level], max(r * RULES[-1][0] * RULES[-1][1], 1)
@@ -36,7 +36,7 @@ def nodes(live: np.ndarray, level: int, teams: Teams) -> Nodes:
         points[: radii * axes, :dimension] = scaled.reshape(-1, dimension)
         weights[: radii * axes] = np.repeat(shares / shares.sum() / axes, axes)
         turns[:, live, :dimension] = _orthogonal(rng, n, dimension)
-    return Nodes(points, np.log(weights / 2), radii * axes, teams.seated(turns))
+    return NormalRule(points, np.log(weights / 2), radii * axes, teams.seated(turns))
 
 
 def _orthogonal(rng: np.random.Generator, count: int, dimension: int) -> np.ndarray:

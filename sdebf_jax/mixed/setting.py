@@ -59,7 +59,7 @@ class Setting:
     def own(self) -> dict[str, float | None]:
         """Which of the level, the rate and sigma differ between individuals, with any known sd."""
         stated = dict(self.allowances.random)
-        implied = OWN if AUTO in stated and len(self.readings) > 1 else ()
+        implied: tuple[str, ...] = OWN if AUTO in stated and len(self.readings) > 1 else ()
         if self.diffusion.scale is not None or self.diffusion.name == "column":
             implied = implied[:2]  # a known sigma is everybody's
         found = dict.fromkeys([*implied, *["sigma"] * (self.diffusion.name == "individual")])

@@ -66,7 +66,8 @@ def _peaks(family: Family, laws: Logistic, seed: int) -> np.ndarray:
         for kept, offered in zip((beta, *now), (trial, *new), strict=True):
             kept[better] = offered[better]
         damping = np.maximum(damping * np.where(better, 0.3, 4)[:, None, None], 1e-9)
-    (height, _, information), peaks = now, []
+    height, _, information = now
+    peaks: list[int] = []
     for j in np.argsort(-height)[: np.sum(height > height.max() - WITHIN)]:
         if all((beta[j] - beta[i]) @ information[i] @ (beta[j] - beta[i]) > SAME for i in peaks):
             peaks.append(j)

@@ -22,7 +22,6 @@ from sdebf_jax.kernels.priors import LOG_ROOT_TWO_PI, Independent, standard_norm
 from sdebf_jax.mixed.family import Family
 from sdebf_jax.mixed.laws import Logistic
 from sdebf_jax.model import priors
-from sdebf_jax.model.bases import Basis
 from sdebf_jax.runtime import in_batches
 
 RIDGE = np.linspace(-9, 9, 361)  # log |c|, about where the two blocks are equally far out
@@ -31,10 +30,7 @@ _STATIC = {"static": True}
 
 def bare_summary(family: Family) -> Summary:
     """What names a family's coefficients, with no statistics."""
-    k, names = family.drift.size, family.readings.increments.names
-    basis: Any = Basis(None, np.eye(k), np.zeros(k))  # type: ignore[arg-type]
-    p = len(names)
-    return Summary(family.drift, basis, None, np.ones(1), names, np.zeros(p), np.ones(p))  # type: ignore[arg-type]
+    return Summary.bare(family.drift, family.readings.increments.names)
 
 
 @jax.tree_util.register_dataclass

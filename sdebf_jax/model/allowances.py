@@ -88,8 +88,8 @@ def _name_and_sd(entry: str | tuple[str, float | None]) -> tuple[str, float | st
 
 def _size(value: object, what: str) -> float:
     try:
-        usable = isinstance(value, str | numbers.Real) and not isinstance(value, bool)
-        size = float(value) if usable else math.nan  # type: ignore[arg-type]
+        number = value if isinstance(value, str | numbers.Real) else math.nan
+        size = math.nan if isinstance(value, bool) else float(number)
     except ValueError:
         size = math.nan
     if not 0 <= size < math.inf:

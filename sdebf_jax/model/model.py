@@ -30,7 +30,7 @@ class Model:
         prior: A text form such as "normal:0,1", anything from `priors`, or an object with
             `sample` and `log_prob`.
         diffusion: A known number or function of x, a family's name, or a `diffusions.Diffusion`.
-            By default the panel's sigma, or else an estimated constant.
+            By default the panel's sigma, or else "auto", or in a plain model "constant".
         transforms: The function g_l for each covariate that has one.
         name: A label for tables.
         random: What differs between individuals: "level", "rate", "sigma", a covariate's name
@@ -43,8 +43,8 @@ class Model:
         method: Its own estimator, in place of the one given to `sweep` or `evidence`.
         draws: Likewise, the most draws that the estimator may use.
 
-    The four allowances from `random` on default to "auto", "auto", "exact" and "free". With `plain`
-    or a known sigma, they default to "none", "none", "euler" and "first".
+    The four allowances from `random` on default to "auto", "auto", "exact" and "free". With `plain`,
+    a known sigma or the paper's prior, they default to "none", "none", "euler" and "first".
 
     >>> Model("poly:3", ["rain"], prior="normal:0,1").name
     'poly:3 [rain]'

@@ -49,14 +49,14 @@ def figure(result: Sweep) -> Figure:
 
     keys: dict[str, Any] = {printable(name): Line2D([], [], **styles[name]) for name in styles}
     handles = [*keys.values(), Line2D([], [], color="0.3", **THEORY), Patch(color="0.85")]
-    place = {"loc": "outside lower center", "ncols": 3}
+    place: dict[str, Any] = {"loc": "outside lower center", "ncols": 3}
     if len(page.axes) == 5:
         place = {"loc": "center", "bbox_to_anchor": (0.85, 0.27)}
     labels = [*keys, "theory", "middle 90% of replicates"]
     if any(_doubtful(model).any() for model in shown.models):
         handles.append(Line2D([], [], color="0.3", **_UNRELIABLE))
         labels.append("unreliable, and in no rate")
-    legend = page.legend(handles, labels, frameon=False, fontsize=9, **place)  # type: ignore
+    legend = page.legend(handles, labels, frameon=False, fontsize=9, **place)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return page

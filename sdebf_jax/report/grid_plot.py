@@ -23,7 +23,7 @@ _MOST_POWERS, _MOST_SERIES, _MOST_TICKS = 5, 8, 12
 _LOGARITHMIC = 10  # ratio of the largest setting to the least, from which an axis is
 
 
-class Layout(NamedTuple):
+class Arrangement(NamedTuple):
     """The key along the horizontal axis, and a series for each n or each of the other settings."""
 
     key: str
@@ -53,7 +53,7 @@ def figure(result: GridSweep) -> Figure:
     return page
 
 
-def _layout(result: GridSweep) -> Layout:
+def _layout(result: GridSweep) -> Arrangement:
     axes = result.axes
     varying = [key for key, values in axes.items() if len(values) > 1] or list(axes)
     key = grid.HORIZON if result.horizons else varying[0]
@@ -67,7 +67,7 @@ def _layout(result: GridSweep) -> Layout:
     title = ", ".join(others) or ("" if key == "n" else "n")
     if others and "n" not in axes:
         title += f" (n = {result[0].n[-1]:,})"
-    return Layout(key, axes[key], caption(title, 50), series)
+    return Arrangement(key, axes[key], caption(title, 50), series)
 
 
 def _colour(model: int) -> str:
@@ -79,7 +79,7 @@ def _ticks(axis: Any, names: list[str]) -> None:
     axis.set_ticks(shown, [caption(names[i], 16) for i in shown], fontsize=8)
 
 
-def _abscissa(axes: Axes, layout: Layout) -> np.ndarray:
+def _abscissa(axes: Axes, layout: Arrangement) -> np.ndarray:
     """Where each value lies: at itself if all are numbers, and else in turn."""
     axes.set_xlabel(caption(layout.key))
     flat = [v[0] if isinstance(v, list) and len(v) == 1 else v for v in layout.values]
@@ -91,7 +91,7 @@ def _abscissa(axes: Axes, layout: Layout) -> np.ndarray:
     return np.array(flat, float)
 
 
-def _deltas(layout: Layout, axes: Axes) -> str:
+def _deltas(layout: Arrangement, axes: Axes) -> str:
     x = _abscissa(axes, layout)
     for points in layout.series.values():
         points = sorted(points, key=lambda point: x[point[0]])
@@ -102,7 +102,7 @@ def _deltas(layout: Layout, axes: Axes) -> str:
     return "Each model's distance"
 
 
-def _power(layout: Layout, name: str, axes: Axes) -> str:
+def _power(layout: Arrangement, name: str, axes: Axes) -> str:
     x, count = _abscissa(axes, layout), len(layout.series)
     shown = list(layout.series.items())[:: -(-count // _MOST_SERIES)]
     for shade, (series, points) in zip(np.linspace(0.85, 0, len(shown)), shown, strict=True):
@@ -119,7 +119,7 @@ def _power(layout: Layout, name: str, axes: Axes) -> str:
     return f"Power: {caption(name, 24)}"
 
 
-def _phases(layout: Layout, axes: Axes) -> str:
+def _phases(layout: Arrangement, axes: Axes) -> str:
     """The colour is the commonest choice, and it fades as that gets less common."""
     picture = np.zeros((len(layout.series), len(layout.values), 4))
     for row, points in enumerate(layout.series.values()):

@@ -9,6 +9,7 @@ from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.data.columns import Categories
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.fitting.bands import Band
+from sdebf_jax.inference.prepared import as_plain
 from sdebf_jax.runtime import float64
 from sdebf_jax.wording import find
 
@@ -118,7 +119,7 @@ def predicted(ranking: Ranking, individual: int) -> tuple[Trace, Trace]:
         expected = tracks.predicted[np.searchsorted(tracks.readings.rows, rows)]
     else:
         block = increments.at(rows)
-        drift = ranking.prepared.fitted(ranking.best).drift(block.x, block.g)
+        drift = as_plain(ranking.prepared).fitted(ranking.best).drift(block.x, block.g)
         expected = block.x + drift * block.dt
     span = slice(rows[0], rows[-1] + 2)
     line = np.full(span.stop - span.start, np.nan)

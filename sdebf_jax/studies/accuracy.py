@@ -14,7 +14,7 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.studies.rates import finite_mean
 
 
-class Estimation(NamedTuple):
+class EstimatorUse(NamedTuple):
     """How one model's evidences were computed."""
 
     method: str
@@ -24,7 +24,7 @@ class Estimation(NamedTuple):
 
 
 class Accuracy(NamedTuple):
-    """An `Estimation`, and its errors in nats. The arrays have the shape (len(n),)."""
+    """An `EstimatorUse`, and its errors in nats. The arrays have the shape (len(n),)."""
 
     method: str
     draws: int | None
@@ -48,7 +48,7 @@ def references(
 
 
 def accuracy(
-    estimation: Estimation,
+    estimation: EstimatorUse,
     n: np.ndarray,
     miss: np.ndarray,
     error: np.ndarray,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sdebf_jax.kernels.true_density import Rule
+from sdebf_jax.kernels.true_density import SigmaRule
 from sdebf_jax.model.design import Design, Truth, Uniform
 from sdebf_jax.runtime import bucket, float64
 
@@ -16,13 +16,13 @@ _STATES = np.outer([-1, 1], np.geomspace(1.3e-4, 1.3e6, 64)).ravel()  # where a 
 _ROUNDING = 1e-9
 
 
-def rule(design: Design, truth: Truth) -> Rule:
+def rule(design: Design, truth: Truth) -> SigmaRule:
     """The trapezoid rule for a random sigma, or else one node."""
     if not (sd := truth.random.get("sigma")):
-        return Rule(np.zeros(1), np.zeros(1), np.bool_(is_exact(design, truth)))
+        return SigmaRule(np.zeros(1), np.zeros(1), np.bool_(is_exact(design, truth)))
     count = bucket(_nodes_needed(design, truth), _FEWEST_NODES, _MOST_NODES)
     z = np.linspace(-_REACH, _REACH, count)
-    return Rule(sd * z, -(z**2) / 2 - np.logaddexp.reduce(-(z**2) / 2), np.False_)
+    return SigmaRule(sd * z, -(z**2) / 2 - np.logaddexp.reduce(-(z**2) / 2), np.False_)
 
 
 def is_exact(design: Design, truth: Truth) -> bool:

@@ -134,7 +134,7 @@ def _scored(
             if filtering:
                 scored = filtering.evidence(int(replicate[rows]), int(n[rows]), method)
             else:
-                summary = candidates.summary(model, sums, n).take(rows)
+                summary = candidates.summary(model, sums, n).take(sound)
                 scored = score(summary, subsets, model.prior, method, seed)
             results.put(found, rows, scored)
         except ValueError as error:

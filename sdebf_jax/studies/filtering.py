@@ -35,8 +35,8 @@ class Filtering:
         varies = bool(given.power or given.of_state)
         self._follows = varies and model.transition == "exact" and not design.measurement_error
         if self._follows:
-            shape = {"power": given.power, "of_state": given.of_state}
-            diffusion = dataclasses.replace(diffusions.column(), **shape)  # type: ignore[arg-type]
+            column = diffusions.column()
+            diffusion = dataclasses.replace(column, power=given.power, of_state=given.of_state)
             model = dataclasses.replace(model, diffusion=diffusion)
         size = max(pilot_size(design, build_system(design, truth, seed)), _FEWEST_IN_FRAME)
         self.framed = Framed(self.data_set(0, size, purpose="pilot")[0], model)

@@ -53,7 +53,7 @@ def with_settings(tables: Any, at: Mapping[str, Any]) -> Any:
 
 def cell(design: Design, truth: Truth, at: Mapping[str, Any]) -> Cell:
     """The design and the truth with a cell's settings."""
-    with naming(shown := plain(at)):
+    with naming(shown := as_json(at)):
         return _changed_cell(Cell(shown, design, truth), _settings(at))
 
 
@@ -81,16 +81,16 @@ def shrunk(cells: Sequence[Cell], keys: Sequence[str] | str, n: Sequence[int]) -
     ]
 
 
-def plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """A setting as a JSON value. A function or a family goes by its name."""
     if isinstance(value, Uniform):
         return {"uniform": [value.low, value.high]}
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [as_json(item) for item in value]
     if value is None or isinstance(value, str | int | float):
         return value
     return str(getattr(value, "name", None) or getattr(value, "__name__", value))
@@ -125,7 +125,7 @@ def _axes(grid: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, list[Any]
         listed = list(values) if np.iterable(values) and not isinstance(values, str) else []
         if not listed:
             raise ValueError(f"The grid's {prefix}{key} must list one or more values.")
-        if len({text(plain(value)) for value in listed}) < len(listed):
+        if len({text(as_json(value)) for value in listed}) < len(listed):
             raise ValueError(f"The grid's {prefix}{key} lists two values that read the same.")
         yield f"{prefix}{key}", listed
 
@@ -185,5 +185,5 @@ def _changed(value: Any, changes: Changes) -> Any:
         return old | {name: _changed(old.get(name), inner) for name, inner in below.items()}
     entries = {str(i): entry for i, entry in enumerate(value if np.iterable(value) else ())}
     if missing := below.keys() - entries.keys():
-        raise ValueError(f"{plain(value)!r:.60} has no entry {min(missing)!r}.")
+        raise ValueError(f"{as_json(value)!r:.60} has no entry {min(missing)!r}.")
     return [_changed(entry, below.get(i, {})) for i, entry in entries.items()]

@@ -32,7 +32,7 @@ class GridSweep(Displayed):
     def __getitem__(self, cell: int | Mapping[str, Any]) -> Sweep:
         if not isinstance(cell, Mapping):
             return self.cells[cell]
-        at = grid.plain(cell)
+        at = grid.as_json(cell)
         found = [one for one in self.cells if at.items() <= one.at.items()]
         if len(found) != 1:
             raise ValueError(

@@ -16,7 +16,7 @@ from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import limit
-from sdebf_jax.studies.accuracy import Estimation
+from sdebf_jax.studies.accuracy import EstimatorUse
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.checkpoint import Checkpoint, stored_values
 from sdebf_jax.studies.folder import (
@@ -87,7 +87,7 @@ def _sweep(summary: dict[str, Any], table: Any) -> Sweep:
         estimation = None
         if how := model.get("estimator"):
             seconds = np.array(how["seconds"])
-            estimation = Estimation(how["method"], how["draws"], seconds, how["reference"])
+            estimation = EstimatorUse(how["method"], how["draws"], seconds, how["reference"])
         found = _limit(model, position)
         models.append(Trajectories(n, log_in, error, reliable, method, found, estimation))
     return Sweep(
@@ -118,9 +118,9 @@ def _limit(stored: dict[str, Any], position: int) -> Limit:
     wave = np.cos(np.pi * (1 + position % 31) * (np.arange(limit.BATCHES) + 0.5) / limit.BATCHES)
     jackknife = stored.get("jackknife", delta + error * wave * np.sqrt(2 / (limit.BATCHES - 1)))
     check = stored["step_check"] and StepCheck(*number(list(stored["step_check"].values())))
-    closest = (coefficients(stored[key]) for key in ("closest", "closest_error"))
-    counts = (stored[key] for key in ("dimension", "regular", "paths"))
-    return Limit(stored["name"], delta, error, *closest, *counts, check, (), number(jackknife))  # type: ignore
+    closest = coefficients(stored["closest"]), coefficients(stored["closest_error"])
+    counts = stored["dimension"], stored["regular"], stored["paths"]
+    return Limit(stored["name"], delta, error, *closest, *counts, check, (), number(jackknife))
 
 
 def _from_checkpoints(path: Path, manifest: dict[str, Any]) -> Sweep | GridSweep:

@@ -12,6 +12,7 @@ from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.estimators import results
+from sdebf_jax.inference.prepared import as_plain
 from sdebf_jax.inference.scoring import score
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.kernels.interfaces import LogEvidence
@@ -164,7 +165,7 @@ def paper(seed: int = 0, replicates: int = 1) -> PaperStudy:
 def _both_cases(panel: Panel, truth: Truth) -> LogEvidence:
     """(2, 8): log I_n under the wide prior, and the log evidence under the narrow one."""
     full = Model("linear", NAMES)
-    prepared = prepare(panel, full)
+    prepared = as_plain(prepare(panel, full))
     summary, subsets = prepared.summary(full.drift), Subsets.of(np.array(MODELS))
     centred = [prepared.prior(priors.paper(sd), full.drift) for sd in PRIOR_SDS]
     both = results.stack([score(summary, subsets, prior) for prior in centred])

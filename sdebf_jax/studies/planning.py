@@ -12,7 +12,7 @@ import numpy as np
 from sdebf_jax.kernels.fused import THREADS
 from sdebf_jax.kernels.sde import System
 from sdebf_jax.kernels.spans import Cohorts, Kernel, Spans
-from sdebf_jax.kernels.true_density import Rule
+from sdebf_jax.kernels.true_density import SigmaRule
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.runtime import bucket
 from sdebf_jax.studies.devices import GROUP, Capacity, whole_vectors
@@ -55,7 +55,7 @@ def plan(
     spans: Spans,
     room: Capacity,
     chunk: int | None,
-    rule: Rule | None,
+    rule: SigmaRule | None,
     kernel: Kernel,
 ) -> Plan:
     """Sizes from rough counts of the numbers held, with at most `chunk` individuals in a share.
@@ -99,12 +99,12 @@ def plan(
     return Plan(members, groups, max(width, 1), limit)
 
 
-def step_cost(system: System, placed: Sequence[Basis | Curve], rule: Rule | None) -> int:
+def step_cost(system: System, placed: Sequence[Basis | Curve], rule: SigmaRule | None) -> int:
     """Roughly how many plain path-steps one step costs."""
     return max(_step_numbers(system, placed, rule) // _PLAIN_STEP, 1)
 
 
-def _step_numbers(system: System, placed: Sequence[Basis | Curve], rule: Rule | None) -> int:
+def _step_numbers(system: System, placed: Sequence[Basis | Curve], rule: SigmaRule | None) -> int:
     """The numbers that one individual holds during a step."""
     q = 1 + len(system.covariates)
     footprints = [drift.footprint(q) for drift in placed]

@@ -10,7 +10,7 @@ import numpy as np
 from sdebf_jax.display import Displayed, views
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import rates
-from sdebf_jax.studies.accuracy import Accuracy, Estimation, accuracy
+from sdebf_jax.studies.accuracy import Accuracy, EstimatorUse, accuracy
 from sdebf_jax.studies.limit import Limit
 from sdebf_jax.studies.rates import Estimate, Rates
 from sdebf_jax.wording import find
@@ -40,7 +40,7 @@ class Trajectories:
     reliable: np.ndarray
     method: np.ndarray
     limit: Limit
-    estimation: Estimation | None = None
+    estimation: EstimatorUse | None = None
 
     @property
     def name(self) -> str:

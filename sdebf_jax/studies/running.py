@@ -13,7 +13,7 @@ from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Design
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import limit
-from sdebf_jax.studies.accuracy import Estimation
+from sdebf_jax.studies.accuracy import EstimatorUse
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.checkpoint import FAILURES, Checkpoint
 from sdebf_jax.studies.extending import extend_evidences, extend_sums, seconds
@@ -30,7 +30,7 @@ _PER_EVIDENCE = 12  # numbers held for each, over the checkpoint, the result and
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class SweepRequest:
     """What a run asks of a part. Most fields are arguments of `sweep`."""
 
     n: np.ndarray
@@ -76,7 +76,7 @@ class Findings(NamedTuple):
     ran_on: dict[str, str]  # the device and the kernel, if they are known
 
 
-def run(request: Request, family: Sequence[OpenPart]) -> Iterator[Findings]:
+def run(request: SweepRequest, family: Sequence[OpenPart]) -> Iterator[Findings]:
     """Bring parts up to date that differ only in their horizons, at a fixed step."""
     batches = [[request.batch_size(part.simulator.design)] for part in family]
     for kind in limit.kinds(request.step_check):
@@ -86,7 +86,7 @@ def run(request: Request, family: Sequence[OpenPart]) -> Iterator[Findings]:
 
 
 def _finish(
-    request: Request, simulator: Simulator, checkpoint: Checkpoint, folder: Folder | None
+    request: SweepRequest, simulator: Simulator, checkpoint: Checkpoint, folder: Folder | None
 ) -> Findings:
     """Compute what the checkpoint lacks, and save it in the folder."""
     n, replicates, method = request.n, request.replicates, request.method
@@ -119,7 +119,7 @@ def _finish(
 
 
 def _on_sample(
-    request: Request, simulator: Simulator, checkpoint: Checkpoint, model: int, kind: str
+    request: SweepRequest, simulator: Simulator, checkpoint: Checkpoint, model: int, kind: str
 ) -> str:
     size = limit.sample_size(checkpoint.candidates, model, simulator.design, request.delta_paths)
     if (key := limit.sample_key(model, kind, size)) not in checkpoint.closest:
@@ -130,12 +130,12 @@ def _on_sample(
 
 
 def _estimation(
-    request: Request, simulator: Simulator, checkpoint: Checkpoint, model: int
-) -> Estimation:
+    request: SweepRequest, simulator: Simulator, checkpoint: Checkpoint, model: int
+) -> EstimatorUse:
     own, kinds = checkpoint.candidates.method(model, request.method), methods.METHODS.items()
     name = next((name for name, kind in kinds if kind is type(own)), repr(own))
     cost = seconds(checkpoint, model, keys(1, request.n)[0], own, simulator.seed)
-    return Estimation(
+    return EstimatorUse(
         name, getattr(own, "draws", None), cost, checkpoint.candidates.models[model].name
     )
 

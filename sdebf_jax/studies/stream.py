@@ -37,7 +37,7 @@ class Pilot(NamedTuple):
     scale: np.ndarray  # (p,) its standard deviation, or 1 if it has none
 
 
-def segments(replicates: Iterable[int], n: Sequence[int]) -> Spans:
+def segments(replicates: Iterable[int], n: Sequence[int] | np.ndarray) -> Spans:
     """The spans [0, n_0), [n_0, n_1), ... of each replicate in turn.
 
     >>> [values.tolist() for values in segments([0, 1], [10, 100])]

@@ -96,7 +96,7 @@ def _parse(source: bytes) -> Study:
         base = None
     cells = []
     for at in settings:
-        with grid.naming(shown := grid.plain(at)):
+        with grid.naming(shown := grid.as_json(at)):
             study = _study(grid.with_settings(tables, at), source)
         base = base or study
         cells.append(grid.Cell(shown, study.design, study.truth))
@@ -120,7 +120,7 @@ def _at(key: str) -> Iterator[None]:
         raise ValueError(f"{key}: {error}") from None
 
 
-def _explain(error: Any) -> str:
+def _exas_json(error: Any) -> str:
     parts = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"] if p not in _FORMS]
     wording = {
         "missing": "This key is required.",

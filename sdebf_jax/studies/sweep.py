@@ -26,7 +26,7 @@ from sdebf_jax.studies.nesting import OpenPart
 from sdebf_jax.studies.parts import ROOT, Part
 from sdebf_jax.studies.result import Sweep, check_goal
 from sdebf_jax.studies.resuming import resumed
-from sdebf_jax.studies.running import Findings, Request
+from sdebf_jax.studies.running import Findings, SweepRequest
 from sdebf_jax.studies.simulator import Simulator
 
 
@@ -113,7 +113,7 @@ def sweep(
         if count is not None:
             check_count(count, name, 1)
     timed = any(model.method or model.draws for model in listed)
-    request = Request(sizes, replicates, methods.get(method), delta_paths, step_check, timed)
+    request = SweepRequest(sizes, replicates, methods.get(method), delta_paths, step_check, timed)
     show, several = os.isatty(2) if progress is None else progress, len(cells) > 1
     path = None if out is None else Path(out).expanduser()
     agreed = vars(request) | {

@@ -10,12 +10,12 @@ from sdebf_jax.kernels import noise
 from sdebf_jax.kernels.paths import euler_paths
 from sdebf_jax.kernels.sde import (
     Covariate,
-    Effect,
+    PerIndividual,
     Processes,
-    Readings,
+    RandomEffect,
+    ReadingPlan,
     Series,
     Signal,
-    Spread,
     System,
 )
 from sdebf_jax.model.design import INTERCEPT, Constant, CovariateSDE, Design, Truth, Uniform
@@ -44,12 +44,12 @@ def build_system(
     def key(name: str) -> np.ndarray:
         return noise.stream_key(seed, f"{purpose}/{name}" if purpose else name)
 
-    def spread(constant: Constant, name: str, factor: float = 1.0) -> Spread:
+    def spread(constant: Constant, name: str, factor: float = 1.0) -> PerIndividual:
         if isinstance(constant, Uniform):
             low, high = factor * constant.low, factor * constant.high
-            return Spread(np.array([low]), np.array(high - low), key(name))
+            return PerIndividual(np.array([low]), np.array(high - low), key(name))
         values = factor * np.array(constant, np.float64, ndmin=1)
-        return Spread(values if np.ptp(values) else values[:1])
+        return PerIndividual(values if np.ptp(values) else values[:1])
 
     horizon = spread(design.horizon, "horizon")
     grids = design.times or [np.linspace(0, 1, design.steps + 1)]
@@ -100,11 +100,13 @@ def build_system(
         index = {"xi": (INTERCEPT, *design.names), "shifts": design.names}.get(role, ("",)).index(
             name
         )
-        effects.append(Effect(key(f"random {role} {name}".strip()), np.array(sd), role, index))
+        effects.append(
+            RandomEffect(key(f"random {role} {name}".strip()), np.array(sd), role, index)
+        )
     slopes, readings = truth.sigma_slopes(design.names), None
     if design.observe_every > 1 or design.measurement_error:
         every = np.uint32(design.observe_every * (1 + halved))
-        readings = Readings(every, np.array(design.measurement_error), key("measurement error"))
+        readings = ReadingPlan(every, np.array(design.measurement_error), key("measurement error"))
     return System(
         key=key("state"),
         grid=_series(grids, halved),
