@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sdebf_jax.analysis.fit_result import Fit
+from sdebf_jax.analysis.fit_result import FREE_INTERCEPT, Fit
 from sdebf_jax.checks.diagnosis import check_fitted
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.fitting.normalisation import Normalised, normalised
@@ -44,7 +44,7 @@ def fit(data: Panel | Comparable, model: Model | None = None, *, seed: int = 0) 
     and intervals are the posterior's.
 
     Otherwise the prior says only where the shifts are zero. Under the default prior they have a
-    free constant, so that their origins do not matter. Under any other they are measured from zero.
+    free constant, so that their origins do not matter. Under others they are measured from zero.
 
     Args:
         data: A panel, or the result of `prepare`.
@@ -116,10 +116,7 @@ def _has_weak_intercept(best: Fitted) -> bool:
 
 def _normalisation(pivot: str | None, origin: Origin) -> str:
     if pivot is None:
-        text = (
-            "The intercept cannot be set to 1, since this drift has no coefficient that could "
-            "take its size. It is estimated with the rest."
-        )
+        text = FREE_INTERCEPT
     elif pivot != INTERCEPT:
         text = f"The intercept is zero, so xi of {pivot!r} is set to 1 in its place."
     elif origin.reported:

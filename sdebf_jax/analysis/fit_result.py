@@ -23,6 +23,11 @@ from sdebf_jax.runtime import float64
 if TYPE_CHECKING:
     import pandas as pd
 
+FREE_INTERCEPT = (
+    "The intercept cannot be set to 1, since this drift has no coefficient that could take its "
+    "size. It is estimated with the rest."
+)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit(Displayed):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -86,7 +87,7 @@ def plainly_prepared(data: Panel | Comparable, *models: Model) -> Prepared:
             "time in the drift. Use fit or evidence."
         )
     if isinstance(data, Comparable) and not isinstance(data, Prepared):
-        data = data.increments.panel
+        data = cast(Panel, data.increments.panel)
     return as_plain(prepared_for(data, *(replace(model, plain=True) for model in models)))
 
 

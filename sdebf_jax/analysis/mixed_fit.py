@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sdebf_jax.analysis.equation import DriftPoint
-from sdebf_jax.analysis.fit_result import Fit
+from sdebf_jax.analysis.fit_result import FREE_INTERCEPT, Fit
 from sdebf_jax.checks.diagnosis import diagnose_mixed
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.summary import Subsets
@@ -69,8 +69,7 @@ def mixed_fit(data: Filtered, model: Model, seed: int) -> MixedFit:
         return {k.removeprefix(prefix): v for k, (_, v) in found.items() if k.startswith(prefix)}
 
     normalisation = (
-        "The intercept cannot be set to 1, since this drift has no coefficient that could take its "
-        "size. It is estimated with the rest."
+        FREE_INTERCEPT
         if placed.factor
         else "The intercept is set to 1, so b is the drift where every covariate is zero."
     )

@@ -131,8 +131,8 @@ class Mixed:
         b: (x, beta, t) -> the drift's family.
         shape: (x, power) -> s(x)^2.
         origin: (p,): the shifts are measured from g = -origin.
-        steps: (steps, 5 + p, W): the fields of each `FilterStep`, for teams of W individuals who are
-            filtered side by side. The teams lie one after another.
+        steps: (steps, 5 + p, W): the fields of each `FilterStep`, for teams of W individuals who
+            are filtered side by side. The teams lie one after another.
         bounds: (teams + 1,): where each team's steps begin. Teams beyond `teams` are empty.
         teams: How many there are.
         anchors: The quadratics Q_i. Far from where they were made, the nodes lose accuracy.

@@ -43,8 +43,8 @@ class Model:
         method: Its own estimator, in place of the one given to `sweep` or `evidence`.
         draws: Likewise, the most draws that the estimator may use.
 
-    The four allowances from `random` on default to "auto", "auto", "exact" and "free". With `plain`,
-    a known sigma or the paper's prior, they default to "none", "none", "euler" and "first".
+    The four allowances from `random` on default to "auto", "auto", "exact" and "free". With
+    `plain`, a known sigma or the paper's prior, they are "none", "none", "euler" and "first".
 
     >>> Model("poly:3", ["rain"], prior="normal:0,1").name
     'poly:3 [rain]'

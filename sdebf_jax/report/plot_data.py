@@ -79,12 +79,14 @@ def groups(ranking: Ranking) -> Groups | None:
     increments, panel = ranking.prepared.increments, ranking.prepared.increments.panel
     for name in sorted(increments.groups, key=lambda name: -ranking.inclusion.get(name, 0)):
         column = panel.covariates[find(name, panel.covariates)]
-        category = isinstance(column, Categories)
-        values = np.where(increments.used, column.codes if category else column, np.nan)
+        numbers, labels = (
+            (column.codes, column.levels) if isinstance(column, Categories) else (column, None)
+        )
+        values = np.where(increments.used, numbers, np.nan)
         low, high = (end.reduceat(values, panel.offsets[:-1]) for end in (np.fmin, np.fmax))
         levels, codes = np.unique(low[increments.active], return_inverse=True)
-        if not (low < high).any() and 2 <= len(levels) <= (PATHS if category else 2):
-            shown = [column.levels[int(level)] if category else f"{level:g}" for level in levels]
+        if not (low < high).any() and 2 <= len(levels) <= (2 if labels is None else PATHS):
+            shown = [f"{level:g}" if labels is None else labels[int(level)] for level in levels]
             return Groups([f"{name}={level}" for level in shown], codes)
     return None
 

@@ -7,6 +7,9 @@ from sdebf_jax.model import allowances, diffusions, priors
 def recipe(ranking: Ranking) -> str:
     """Code that runs as it stands, given `panel` and any functions of the user's own."""
     settings, model = ranking.settings, ranking.settings.largest[0]
+    # Prepared data bring allowances that the models need not state.
+    implied = vars(model.allowances(ranking.prepared.increments.panel.sigma is not None))
+    brought = {k: v for k, v in vars(ranking.prepared.allowances).items() if v != implied[k]}
     arguments: dict[str, object] = {
         "multipliers": [term.covariate for term in settings.terms if not term.shift],
         "drifts": [one.drift.name for one in settings.largest],
@@ -17,6 +20,7 @@ def recipe(ranking: Ranking) -> str:
         "top": settings.top,
         "strategy": settings.strategy,
         **model.stated_allowances,
+        **brought,
         **({"plain": True} if model.plain else {}),
     }
     lines = [f"{name}={value!r}" for name, value in arguments.items() if value != []]

@@ -120,7 +120,7 @@ def _at(key: str) -> Iterator[None]:
         raise ValueError(f"{key}: {error}") from None
 
 
-def _exas_json(error: Any) -> str:
+def _explain(error: Any) -> str:
     parts = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"] if p not in _FORMS]
     wording = {
         "missing": "This key is required.",
