@@ -183,6 +183,11 @@ def bayes_factor(
     if isinstance(second, Model):
         prepared = prepared_for(data, first, second)
         return _ratio(*(evidence(prepared, model, **options) for model in (first, second)))
+    if any(second.random.values()) or any(second.sigma_covariates.values()):
+        raise ValueError(
+            "Here the likelihood of a Truth is the paper's, which has no random effects and no "
+            "covariates in sigma. For log I_n against this one, use sweep."
+        )
     covariates = [name for name in second.xi if name != "intercept"]
     true = Model(
         second.drift,

@@ -221,7 +221,7 @@ def spline(size: int = 4, *, knots: Sequence[float] | None = None) -> Drift:
 
 
 def basis(functions: Sequence[Callable[[jax.Array], Any]], name: str = "basis") -> Drift:
-    """sum_k beta_k functions[k](x), for JAX functions of one state."""
+    """sum_k beta_k f_k(x), where the `functions` f_k are JAX functions of one state."""
     check_count(len(functions), "The number of basis functions", 1, MAX_SIZE)
     stacked = families.Stacked(tuple(functions))
     return _from_features(name, len(functions), Partial(stacked), stacked)

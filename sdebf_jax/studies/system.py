@@ -97,12 +97,9 @@ def build_system(
     xi, shifts = truth.coefficients(design.names)
     effects = []
     for (role, name), sd in truth.spreads(design.names).items():
-        index = {"xi": (INTERCEPT, *design.names), "shifts": design.names}.get(role, ("",)).index(
-            name
-        )
-        effects.append(
-            RandomEffect(key(f"random {role} {name}".strip()), np.array(sd), role, index)
-        )
+        entries = {"xi": (INTERCEPT, *design.names), "shifts": design.names}.get(role, ("",))
+        stream = key(f"random {role} {name}".strip())
+        effects.append(RandomEffect(stream, np.array(sd), role, entries.index(name)))
     slopes, readings = truth.sigma_slopes(design.names), None
     if design.observe_every > 1 or design.measurement_error:
         every = np.uint32(design.observe_every * (1 + halved))

@@ -114,6 +114,13 @@ def test_log_i_n_against_a_known_truth():
     assert found.log_value == pytest.approx(wrong - truth, abs=1e-3)
 
 
+@pytest.mark.parametrize("hidden", [{"random": {"level": 0.5}}, {"sigma_covariates": {"z0": 0.3}}])
+def test_a_truth_that_the_papers_likelihood_lacks_is_refused(hidden):
+    truth = sb.Truth("linear", [0.5, -1], **hidden)
+    with pytest.raises(ValueError, match="use sweep"):
+        sb.bayes_factor(oracles.paths(4, 30, [1, 0.6]).panel(), sb.Model(), truth)
+
+
 @pytest.mark.parametrize(
     ("state", "message"), [([1.0, 1.0, 1.0, 1.0], "never changes"), ([0.0, 1.0, 3.0], "exactly")]
 )
