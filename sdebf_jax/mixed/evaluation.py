@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -47,19 +48,10 @@ class Evaluator:
         self.batch = batch_size(numbers, cpu, most=max(GPU_LANES // teams.width, FEWEST_DRAWS))
         data = teams.steps, teams.bounds, teams.count, self._seated(self.anchors), nodes
         states = family.readings.block.x
-        reach = np.array([states.min(), states.max()]) + REACH * np.ptp(
-            family.readings.states
-        ) * np.array([-1, 1])
-        self.likelihood = jax.device_put(
-            Mixed(
-                family.placed.b,
-                family.setting.shape,
-                family.setting.origin,
-                *data,
-                family.form,
-                reach,
-            )
-        )
+        margin = REACH * np.ptp(family.readings.states)
+        reach = np.array([states.min() - margin, states.max() + margin])
+        b, shape, origin = family.placed.b, family.setting.shape, family.setting.origin
+        self.likelihood = jax.device_put(Mixed(b, shape, origin, *data, family.form, reach))
 
     def anchored(self, anchors: Anchors) -> "Evaluator":
         """With other anchors, and the same data on the device."""
@@ -94,12 +86,14 @@ class Evaluator:
         """At each individual's own `thetas` (n, d): arrays (n, ...), and innovations (2, m)."""
         *each, seen = jax.device_get(_expand(self.likelihood, self.teams.seated(thetas, thetas[0])))
         step, lane = self.teams.ends
-        return Expansion(*map(self.teams.unseated, each), seen[step, :, lane].T)
+        return Expansion._make([*map(self.teams.unseated, each), seen[step, :, lane].T])
 
     def _seated(self, anchors: Anchors) -> Anchors:
         return Anchors(*map(self.teams.seated, anchors))
 
-    def _batches(self, thetas: np.ndarray, reduce: Any) -> np.ndarray:
+    def _batches(
+        self, thetas: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         def one(start: int) -> np.ndarray:
             rows = np.minimum(np.arange(start, start + self.batch), len(thetas) - 1)
             with np.errstate(invalid="ignore", over="ignore"):

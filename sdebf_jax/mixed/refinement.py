@@ -44,7 +44,7 @@ class Correction(NamedTuple):
         return Correction(self.value + other.value, *errors)
 
 
-class Limits(NamedTuple):
+class Stopping(NamedTuple):
     """When a correction stops."""
 
     goal: float  # its error, in nats
@@ -72,7 +72,7 @@ class Refiner:
         self._known: dict[tuple[str, Effort], Ladder] = {}
 
     def corrected(
-        self, evaluator: Evaluator, draws: Weighted, limits: Limits, rng: np.random.Generator
+        self, evaluator: Evaluator, draws: Weighted, limits: Stopping, rng: np.random.Generator
     ) -> tuple[Correction, Weighted]:
         """The whole correction, and the draws weighted for the first rungs."""
         total = Correction()
@@ -101,7 +101,7 @@ def first_rung(evaluator: Evaluator, axis: str) -> Evaluator | None:
 
 @np.errstate(all="ignore")
 def compare(
-    coarse: Evaluator, fine: Evaluator, draws: Weighted, limits: Limits, rng: np.random.Generator
+    coarse: Evaluator, fine: Evaluator, draws: Weighted, limits: Stopping, rng: np.random.Generator
 ) -> tuple[Correction, Weighted]:
     """From as many probes as the limits ask for. The draws come back weighted for `fine`."""
     probes = resampled(draws.weights, MOST_PROBES, rng)
@@ -167,7 +167,7 @@ def scatter(logs: np.ndarray) -> float:
 
 @np.errstate(all="ignore")
 def _remainder(
-    base: Evaluator, axis: str, change: float, probes: np.ndarray, limits: Limits
+    base: Evaluator, axis: str, change: float, probes: np.ndarray, limits: Stopping
 ) -> Correction:
     """What the likelihoods beyond the first rung add, which itself added `change`.
 

@@ -39,8 +39,9 @@ class Proposal(NamedTuple):
         old, count = self.mixture, len(self.mixture.share)
         centre, covariance = np.zeros((count, len(free))), np.tile(np.eye(len(free)), (count, 1, 1))
         centre[:, self.free] = old.centre
-        covariance[np.ix_(range(count), self.free, self.free)] = old.root @ old.root.mT
-        root = np.linalg.cholesky(covariance[np.ix_(range(count), free, free)])
+        each = np.arange(count)
+        covariance[np.ix_(each, self.free, self.free)] = old.root @ old.root.mT
+        root = np.linalg.cholesky(covariance[np.ix_(each, free, free)])
         return Proposal(Mixture(old.share, centre[:, free], root, old.freedom, None), free)
 
 

@@ -21,7 +21,7 @@ from sdebf_jax.mixed.family import Family
 from sdebf_jax.mixed.laws import Logistic
 from sdebf_jax.mixed.linking import MOST_SHARED, Pivot, link
 from sdebf_jax.mixed.mode import Mode, Point, find_mode
-from sdebf_jax.mixed.refinement import MINOR, Correction, Limits, Refiner, Weighted
+from sdebf_jax.mixed.refinement import MINOR, Correction, Refiner, Stopping, Weighted
 from sdebf_jax.mixed.sampling import Proposal
 from sdebf_jax.mixed.starts import SAME, starts
 from sdebf_jax.mixed.stated import MixedPrior, Stated
@@ -103,7 +103,7 @@ class Scorer:
     def __init__(self, family: Family, prior: priors.Prior, seed: int) -> None:
         self.family, self.prior, self.seed = family, prior, seed
         self.laws: Logistic = family.laws(prior)
-        self._scored: dict[tuple[bytes, Any], Scored] = {}
+        self._scored: dict[tuple[bytes, methods.Method | None], Scored] = {}
         self._modes: dict[bytes, Mode] = {}
 
     @functools.cached_property
@@ -253,10 +253,8 @@ class Scorer:
     ) -> Scored | None:
         """By its ratio to the pivot, if that is accurate enough."""
         own = approximate(pivot.approximation.moved(free), self.laws)
-        goal, most = (
-            max(CORRECTION * aim.error, MINOR * pivot.evidence.error),
-            aim.most(own.mode.evaluator),
-        )
+        goal = max(CORRECTION * aim.error, MINOR * pivot.evidence.error)
+        most = aim.most(own.mode.evaluator)
         found = link(pivot, self._density(peak, own, stated, rng), free, goal, most, self.seed)
         # Sampled alone it would have about the pivot's error, for much more work.
         if found is None or found.evidence.error > LINKED * max(aim.error, pivot.evidence.error):
@@ -267,7 +265,7 @@ class Scorer:
         """A finer likelihood, if the present one has too different a shape over the posterior."""
         evaluator, count = own.mode.evaluator, own.mode.evaluator.batch
         thetas = own.transport(rng.standard_normal((count, own.mode.free.sum())))[0]
-        probes, once = Weighted(thetas, np.full(count, 1 / count)), Limits(math.inf, 0)
+        probes, once = Weighted(thetas, np.full(count, 1 / count)), Stopping(math.inf, 0)
         for axis in refinement.AXES:
             rung = refinement.first_rung(evaluator, axis)
             if rung and (draws := aim.most(rung)) >= sampling.FIRST // 2:
@@ -302,10 +300,8 @@ class Scorer:
     ) -> Scored:
         """By an estimator that knows nothing of the filter."""
         peak = self.peaks[0]
-        own, prior = (
-            self._refitted(peak.nearest, free),
-            MixedPrior.of(self.family, free, self.laws, stated),
-        )
+        own = self._refitted(peak.nearest, free)
+        prior = MixedPrior.of(self.family, free, self.laws, stated)
         likelihood, rng = own.mode.evaluator.likelihood, generator(jax.random.fold_in(key, 2))
         if isinstance(method, methods.Quadrature):
             raise ValueError(
@@ -333,7 +329,7 @@ class Scorer:
         evidence, thetas, weights, aim = found
         if not np.isfinite(evidence.value):
             return found, Correction()
-        limits = Limits(CORRECTION * aim.error, aim.budget(evaluator), float(evidence.error))
+        limits = Stopping(CORRECTION * aim.error, aim.budget(evaluator), float(evidence.error))
         total, draws = peak.refiner.corrected(evaluator, Weighted(thetas, weights), limits, rng)
         value, error = evidence.value + total.value, math.hypot(evidence.error, total.error)
         return Scored(evidence._replace(value=value, error=error), *draws, aim), total

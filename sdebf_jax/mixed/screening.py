@@ -70,10 +70,8 @@ def _searched(evidences: Evidences, space: Space, rng: np.random.Generator) -> P
     known = np.unique(np.vstack([first.models, *near]), axis=0)
     every = np.vstack([known, late.reshape(-1, count)])
     models, which = np.unique(every, axis=0, return_inverse=True)
-    pool, visited = (
-        _pool(evidences, space, models),
-        np.bincount(which[len(known) :], None, len(models)),
-    )
+    pool = _pool(evidences, space, models)
+    visited = np.bincount(which[len(known) :], None, len(models))
     new = ~np.isin(np.arange(len(models)), which[: len(known)])
     per_visit = log_sum(pool.log_mass[~new]) - math.log(max(visited[~new].sum(), 1))
     pool.log_weight[new] = per_visit + np.log(visited[new]) - pool.log_evidence[new]

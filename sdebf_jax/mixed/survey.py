@@ -7,7 +7,6 @@ scored against the true likelihood, and each of the rest takes the correction of
 import dataclasses
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -32,7 +31,7 @@ ASIDE = 5.0  # nats of a term's Bayes factor, beyond which models that differ in
 
 
 @dataclasses.dataclass(eq=False)
-class Work:
+class Surveyor:
     """One drift's space, and which models of its pool have been scored."""
 
     scorer: Scorer
@@ -95,17 +94,19 @@ class Work:
         scores = results.stack([evidence(j) for j in listed])
         pool = pool._replace(log_evidence=pool.log_evidence - null.value)
         lacking, total = ~pool.models, log_sum(pool.log_mass)
-        masses = (pool.models, lacking, lacking & lacking[:, partners(self.space.terms)])
-        drift = float(np.exp(pool.log_mass - total) @ errors) if math.isfinite(total) else 0.0
+        neither = lacking & lacking[:, partners(self.space.terms)]
+        unscored = float(np.exp(pool.log_mass - total) @ errors) if math.isfinite(total) else 0.0
         whole = len(listed) == 2 ** len(self.space)
         return Survey(
             pool.models[listed],
             scores,
             total,
-            *(_masses(pool, which) for which in masses),
+            _masses(pool, pool.models),
+            _masses(pool, lacking),
+            _masses(pool, neither),
             method="exact" if whole else "search" if searched else "enumeration",
-            error=math.hypot(pool.error, drift / 4),
-            total_error=math.hypot(drift, closest),
+            error=math.hypot(pool.error, unscored / 4),
+            total_error=math.hypot(unscored, closest),
             shared_error=math.hypot(closest, null.error),
         )
 
@@ -136,33 +137,37 @@ def survey(
             "default prior and method."
         )
 
-    def begin(pair: tuple[Scorer, Space]) -> Work:
+    def begin(pair: tuple[Scorer, Space]) -> Surveyor:
         pool = screen(pair[0].screened, pair[1], strategy, settings.seed)
         advance(0.3 / len(spaces))
-        return Work(*pair, pool)
+        return Surveyor(*pair, pool)
 
-    works = list(in_threads(for_threads(begin), zip(scorers, spaces, strict=True)))
+    surveyors = list(in_threads(for_threads(begin), zip(scorers, spaces, strict=True)))
     left = 0.7
     for _ in range(MAX_ROUNDS):
-        wanted = _wanted(works, settings.top, strategy == "exact")
+        wanted = _wanted(surveyors, settings.top, strategy == "exact")
         if not (count := sum(map(len, wanted))):
             break
 
         done = functools.partial(advance, 0.8 * left / count)
-        jobs = [
-            functools.partial(work.score, aims, settings.method, done)
-            for work, aims in zip(works, wanted, strict=True)
+        jobs: list[Callable[[], object]] = [
+            functools.partial(one.score, aims, settings.method, done)
+            for one, aims in zip(surveyors, wanted, strict=True)
         ]
-        list(in_threads(for_threads(operator.call), [null, *jobs]))
+        list(in_threads(for_threads(_run), [null, *jobs]))
         left *= 0.2
     advance(left)
     limit = {"auto": ENUMERATED, "search": 0}.get(strategy, math.inf)
-    return [work.survey(null(), len(work.space) > limit) for work in works]
+    return [one.survey(null(), len(one.space) > limit) for one in surveyors]
 
 
-def _wanted(works: Sequence[Work], top: int, every: bool) -> list[dict[int, Aim]]:
+def _run(job: Callable[[], object]) -> object:
+    return job()
+
+
+def _wanted(surveyors: Sequence[Surveyor], top: int, every: bool) -> list[dict[int, Aim]]:
     """For each drift, the models that are yet to be scored as well as they should, best first."""
-    pools = [work.corrected()[0] for work in works]
+    pools = [one.corrected()[0] for one in surveyors]
     masses = np.sort(np.concatenate([pool.log_mass for pool in pools]))[::-1]
     listed = -np.inf if every else masses[min(top, len(masses)) - 1]
     closely = max(log_sum(masses) + math.log(MATTERS), masses[min(MOST_CLOSELY, len(masses)) - 1])
@@ -170,11 +175,11 @@ def _wanted(works: Sequence[Work], top: int, every: bool) -> list[dict[int, Aim]
     # The models that matter share a budget, beside that of each drift's best.
     shared = CLOSELY._replace(work=CLOSELY.work * min(FULL_SHARES / np.sum(masses >= closely), 1))
     found = []
-    for work, pool in zip(works, pools, strict=True):
+    for surveyor, pool in zip(surveyors, pools, strict=True):
         mass, chosen = pool.log_mass, pool.log_mass >= listed
         chosen[mass.argmax()] = True
         if mass.max() == masses[0]:  # the best model that lacks each covariate sets its odds
-            for lacking in (~pool.models & ~pool.models[:, partners(work.space.terms)]).T:
+            for lacking in (~pool.models & ~pool.models[:, partners(surveyor.space.terms)]).T:
                 chosen[np.where(lacking, mass, -np.inf).argmax()] = True
         order = np.flatnonzero(chosen)[np.argsort(-mass[chosen], kind="stable")].tolist()
         aims = {j: shared if mass[j] >= closely else ROUGHLY for j in order}
@@ -182,7 +187,7 @@ def _wanted(works: Sequence[Work], top: int, every: bool) -> list[dict[int, Aim]
             aims[order[0]] = (
                 CLOSELY if mass.max() == masses[0] else CLOSELY._replace(work=CLOSELY.work / 2)
             )
-        had = {j: aim.error for j, aim in work.aims.items()}
+        had = {j: aim.error for j, aim in surveyor.aims.items()}
         found.append({j: aim for j, aim in aims.items() if aim.error < had.get(j, math.inf)})
     return found
 

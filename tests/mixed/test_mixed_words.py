@@ -7,6 +7,7 @@ import pytest
 
 import sdebf_jax as sb
 from sdebf_jax.analysis.allowed import allowed
+from sdebf_jax.report.recipe import recipe
 
 NUMBER = r"(-?[\d.]+)"
 
@@ -57,6 +58,15 @@ def test_a_start_that_falls_back_is_stated(mixed_panel):
 @pytest.mark.parametrize("name", ["fitted", "individuals", "residuals", "residuals_in_time"])
 def test_plots_follow_the_filter(mixed_ranking, name):
     assert mixed_ranking.plot(name).axes[0].has_data()
+
+
+@pytest.mark.slow
+def test_the_recipe_keeps_the_allowances_of_prepared_data(mixed_panel):
+    prepared = sb.prepare(mixed_panel, sb.Model(random="level", start="first"))
+    names = {"panel": mixed_panel}
+    exec(recipe(sb.select(prepared, drifts="linear", draws=256)), names)
+    found = names["ranking"].allowances
+    assert (found["random"], found["start"]) == ({"level": "auto"}, "first")
 
 
 @pytest.mark.slow
