@@ -12,13 +12,14 @@ import sys
 import jax
 
 import benchmarks
-from benchmarks.harness import JOBS, Scale, measure
+from benchmarks.harness import JOBS, SLOW, Peer, Scale, Timing, measure
 from benchmarks.wide import CASES
 from sdebf_jax.runtime import DEVICES, device
 from sdebf_jax.threads import cores
 
 SIZES = (0.1, 1.0, 10.0)
-WIDE_HEADER = f"{'seconds: first (warm)':<24}{'small':>18}{'usual':>18}{'ten times':>18}  peak MiB"
+HEADER = ("Job", "Input", "Ours", "Compile", "Peak MiB", "Peer", "Its time", "Ratio", "Target")
+WIDE_HEADER = ("Case", "A tenth", "Usual", "Ten times", "Peak MiB")
 
 
 def peak_memory() -> float:
@@ -28,44 +29,72 @@ def peak_memory() -> float:
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def figure(value: float) -> str:
+    """To three digits, with no exponent."""
+    return f"{float(f'{value:.3g}'):,.12g}"
+
+
+def duration(seconds: float) -> str:
+    return f"{figure(1000 * seconds)} ms" if seconds < 0.1 else f"{figure(seconds)} s"
+
+
+def cells(*texts: str, last: bool = False) -> None:
+    """Print part of a row of a Markdown table, so that a run that is cut short loses nothing."""
+    print(*(f"| {text} " for text in texts), sep="", end="|\n" if last else "", flush=True)
+
+
 def run_case(name: str, scale: Scale) -> bool:
     """Print a case's times at growing sizes. Each size is a data set of a new shape."""
-    print(f"{name:<24}", end="")
+    cells(f"`{name}`")
     for size in SIZES:
         timing = measure(CASES[name](size * scale.size), 1)
-        print(f"{f'{timing.first:.3g} ({timing.warm:.3g})':>18}", end="", flush=True)
-    print(f"{peak_memory():>10.0f}")
+        cells(f"{figure(timing.first)} ({figure(timing.warm)})")
+    cells(f"{peak_memory():,.0f}", last=True)
     return True
 
 
 def run_job(name: str, scale: Scale) -> bool:
-    """Print one job's figures, and return whether every peer gave our answer."""
+    """Print a row for each of a job's peers, and return whether all of them gave our answer."""
     contest = JOBS[name](scale)
-    ours = measure(contest.ours, 0 if scale.quick else contest.repeats)
-    rate = f", {contest.work / ours.warm:.3g} {contest.unit}/s" if contest.work else ""
-    print(f"{name}: {contest.description}")
-    print(
-        f"  {'sdebf_jax':<28}{ours.warm:>10.4g} s   "
-        f"compile {max(ours.first - ours.warm, 0):.2f} s, peak {peak_memory():.0f} MiB{rate}",
-        flush=True,
-    )
-    agreed = True
+    repeats = 0 if scale.quick else contest.repeats
+    ours = measure(contest.ours, repeats)
+    rate = f"; {contest.work / ours.warm:.3g} {contest.unit}/s" if contest.work and repeats else ""
+    compiling = f"{max(ours.first - ours.warm, 0):.1f} s" if repeats else ""
+    cells(f"`{name}`", contest.description + rate, duration(ours.warm), compiling)
+    cells(f"{peak_memory():,.0f}")
+    if not contest.peers:
+        cells("", "", "", "", last=True)
+    agreed = []
     for label, peer in contest.peers.items():
-        try:
-            call = peer.prepare()
-        except ImportError as error:
-            print(f"  {label:<28}skipped: {error.name} is not installed")
-            continue
-        theirs = measure(call, 0 if scale.quick else peer.repeats)
-        same = bool(peer.agree(ours.answer, theirs.answer))
-        seconds = peer.seconds(theirs.answer) if peer.seconds else theirs.warm / peer.work
-        ratio = seconds / ours.warm
-        verdict = "met" if ratio >= peer.target else "MISSED"
-        speed = "" if scale.quick else f"{ratio:,.2f}x, target {peer.target:,.4g}x {verdict}, "
-        answer = "same answer" if same else "DIFFERENT ANSWER"
-        print(f"  {label:<28}{seconds:>10.4g} s   {speed}{answer}", flush=True)
-        agreed &= same
-    return agreed
+        if agreed:
+            own = ("The first run", duration(ours.first)) if peer.against_first else ("", "")
+            cells("", *own, "", "")
+        cells(label)
+        agreed.append(run_peer(peer, ours, scale))
+    return all(agreed)
+
+
+def run_peer(peer: Peer, ours: Timing, scale: Scale) -> bool:
+    """End a row with the peer's time, the ratio and the target. False if its answer differs."""
+    try:
+        call = peer.prepare()
+    except ImportError as error:
+        cells(f"skipped: {error.name} is not installed", "", "", last=True)
+        return True
+    theirs = measure(call, 0 if scale.quick else peer.repeats)
+    same = bool(peer.agree(ours.answer, theirs.answer))
+    seconds = peer.seconds(theirs.answer) if peer.seconds else theirs.warm / peer.work
+    ratio = seconds / (ours.first if peer.against_first else ours.warm)
+    shown, target = (
+        figure(value) if peer.target >= 1 else f"1/{figure(1 / value)}"
+        for value in (ratio, peer.target)
+    )
+    if scale.quick or not same:
+        shown = "same answer" if same else "DIFFERENT ANSWER"
+    elif not ratio >= peer.target:
+        shown = f"**{shown}**"
+    cells(duration(seconds), shown, target, last=True)
+    return same
 
 
 def main() -> int:
@@ -91,13 +120,15 @@ def main() -> int:
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the jobs need the card too
     kind = jax.devices()[0].device_kind
-    print(f"jax {jax.__version__}, {kind}, {cores()} cores, {platform.machine()}", flush=True)
-    if arguments.wide:
-        print(WIDE_HEADER, flush=True)
+    print(f"jax {jax.__version__}, {kind}, {cores()} cores, {platform.machine()}\n")
+    header = WIDE_HEADER if arguments.wide else HEADER
+    cells(*header, last=True)
+    print("|---" * len(header) + "|", flush=True)
     flags = [f"--{flag}" for flag in ("quick", "wide") if getattr(arguments, flag)]
     flags.append(f"--device={arguments.device}")
     start = [sys.executable, "-m", "benchmarks", f"--size={arguments.size}", *flags]
-    runs = [subprocess.run([*start, name], check=False) for name in arguments.jobs or known]
+    names = arguments.jobs or [name for name in known if not (arguments.quick and name in SLOW)]
+    runs = [subprocess.run([*start, name], check=False) for name in names]
     return int(any(done.returncode for done in runs))
 
 

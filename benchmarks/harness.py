@@ -5,8 +5,11 @@ in every module of this folder.
 """
 
 import dataclasses
+import os
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -33,6 +36,7 @@ class Peer:
     repeats: int = 3
     work: float = 1.0  # the share of the job that the timed call does, for peers too slow for all
     seconds: Callable[[Any], float] | None = None  # from the answer, for peers that time themselves
+    against_first: bool = False  # whether to compare with our first run, and not a warm one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,16 +60,27 @@ class Timing:
 
 Job = Callable[[Scale], Contest]
 JOBS: dict[str, Job] = {}
+SLOW: set[str] = set()  # the jobs that --quick leaves out, unless they are named
 
 
-def job(name: str) -> Callable[[Job], Job]:
+def job(name: str, slow: bool = False) -> Callable[[Job], Job]:
     """Register a job under `name`."""
 
     def register(build: Job) -> Job:
         JOBS[name] = build
+        if slow:
+            SLOW.add(name)
         return build
 
     return register
+
+
+def sdebf(arguments: Iterable[Any], cache: str) -> bytes:
+    """What the command prints, in a new process that keeps its compiled kernels in `cache`."""
+    settings = os.environ | {"XDG_CACHE_HOME": cache, "SDEBF_NO_CACHE": ""}
+    settings.pop("JAX_COMPILATION_CACHE_DIR", None)
+    line = [sys.executable, "-m", "sdebf_jax", *map(str, arguments)]
+    return subprocess.run(line, env=settings, capture_output=True, check=True).stdout
 
 
 def measure(call: Callable[[], Any], repeats: int) -> Timing:

@@ -1,16 +1,21 @@
 """Whole selections: a million subsets, and the command from start to finish."""
 
+import functools
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import sdebf_jax as sb
-from benchmarks.harness import Contest, Peer, Scale, job
+from benchmarks.harness import Contest, Peer, Scale, job, sdebf
+
+CERTAIN = 0.99  # the least inclusion probability of a covariate that clearly acts
+BRIEFLY = ("--drift", "linear", "--random", "level", "--draws", "256")  # for --quick
 
 
 @job("subsets")
@@ -42,26 +47,21 @@ def subsets(scale: Scale) -> Contest:
     )
 
 
+def imports() -> object:
+    return subprocess.run([sys.executable, "-c", "import jax, pandas; jax.devices()"], check=True)
+
+
+def selecting(*arguments: Any) -> Callable[[], dict]:
+    """`sdebf select` as a whole process. Only the first call finds no compiled kernels."""
+    cache = tempfile.TemporaryDirectory()
+    return lambda: json.loads(sdebf(["select", "--json", *arguments], cache.name))
+
+
 def start_up(cached: bool, limit: float) -> Contest:
-    kept = tempfile.TemporaryDirectory()
-
-    def ours() -> dict:
-        with tempfile.TemporaryDirectory() as empty:
-            cache = {"XDG_CACHE_HOME": kept.name if cached else empty, "SDEBF_NO_CACHE": ""}
-            command = [sys.executable, "-m", "sdebf_jax", "select", "--plain", "--json"]
-            done = subprocess.run(command, env=os.environ | cache, capture_output=True, check=True)
-        return json.loads(done.stdout)
-
-    def imports() -> object:
-        return subprocess.run(
-            [sys.executable, "-c", "import jax, pandas; jax.devices()"], check=True
-        )
-
+    ours = selecting("--plain") if cached else lambda: selecting("--plain")()
     peer = Peer(lambda: imports, lambda result, _: len(result["models"]) == 16, 1 / limit, 5)
     state = "compiled kernels cached" if cached else "first run"
-    return Contest(
-        f"`sdebf select --plain`, whole process, {state}", ours, {"import jax, pandas": peer}, 3
-    )
+    return Contest(f"`sdebf select --plain`, {state}", ours, {"The imports": peer}, 3)
 
 
 @job("command")
@@ -72,3 +72,46 @@ def command(scale: Scale) -> Contest:
 @job("command-first")
 def first_command(scale: Scale) -> Contest:
     return start_up(cached=False, limit=8)
+
+
+@job("command-default", slow=True)
+def default_command(scale: Scale) -> Contest:
+    """One first run and one with compiled kernels cached, which have a row each."""
+
+    def agree(result: dict, _: object) -> bool:
+        return result["inclusion"]["night"] > CERTAIN
+
+    peers = {
+        "The imports": Peer(lambda: imports, agree, 1 / 8, 2),
+        "The imports, again": Peer(lambda: imports, agree, 1 / 25, 2, against_first=True),
+    }
+    ours = selecting(*(BRIEFLY if scale.quick else ()))
+    return Contest("`sdebf select`, compiled kernels cached", ours, peers, 1)
+
+
+@job("command-large", slow=True)
+def large_command(scale: Scale) -> Contest:
+    """Of two covariates, one is each individual's constant and multiplies the drift."""
+    dose, walk = sb.CovariateSDE(z0=sb.Uniform(-1, 1), sigma=0), sb.CovariateSDE((0, -1))
+    covariates = {"dose": dose, "z": walk}
+    design = sb.Design(
+        99, horizon=20, x0=sb.Uniform(-2, 2), covariates=covariates, measurement_error=0.2
+    )
+    truth = sb.Truth("linear", [0.5, -1], {"dose": 0.6}, random={"level": 0.5})
+    frame = sb.simulate(design, truth, scale(10_000, quick=40), seed=0).to_frame()
+    folder = tempfile.TemporaryDirectory()  # removed when the calls below are
+
+    def path() -> Path:
+        return Path(folder.name, "panel.csv")
+
+    def select(*flags: str) -> dict:
+        return selecting(path(), "--covariates", ",".join(covariates), *flags)()
+
+    def agree(*results: dict) -> bool:
+        return all(result["inclusion"]["dose"] > CERTAIN for result in results)
+
+    frame.drop(columns="sigma").round(5).to_csv(path(), index=False)
+    ours = functools.partial(select, *(BRIEFLY if scale.quick else ()))
+    peer = Peer(lambda: functools.partial(select, "--plain"), agree, 1 / 15, repeats=0)
+    description = f"`sdebf select`, {len(frame):,} rows, 2 covariates, first run"
+    return Contest(description, ours, {"Ours, `--plain`": peer}, 0)

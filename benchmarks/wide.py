@@ -3,10 +3,8 @@
 A case takes a size, of which 1 is usual, builds its input and returns the call to time.
 """
 
+import dataclasses
 import functools
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,8 +12,10 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 import sdebf_jax as sb
+from benchmarks.harness import sdebf
 
 Call = Callable[[], Any]
 Case = Callable[[float], Call]
@@ -26,6 +26,12 @@ TANH = "tanh(b0 + b1*x)"
 PROCESS, SHARED = sb.CovariateSDE((0, -1)), sb.CovariateSDE((0, -1), shared=True)
 TRUTH = sb.Truth("linear", [0.5, -1.0], {"z0": 0.5})
 MODEL = sb.Model("linear", NAMES)
+VARIED = sb.Truth("linear", [0.5, -1.0], {"z0": 0.5}, random={"level": 0.5})
+ERROR = 0.05  # tau, in the cases with allowances
+GRID = {
+    "truth.beta[0]": np.linspace(0.1, 1, 10).tolist(),
+    "truth.beta[1]": np.linspace(-2, -0.2, 10).tolist(),
+}
 
 
 def design(steps: int = 100, names: tuple[str, ...] = NAMES, **more: Any) -> sb.Design:
@@ -131,13 +137,18 @@ def table(folder: Path, size: float) -> Path:
     return folder / "panel.csv"
 
 
-def study(folder: Path, size: float) -> Path:
+def study(folder: Path, size: float, more: str = "") -> Path:
     (folder / "study.toml").write_text(
         f"n = [10, {round(1000 * size)}]\n[design]\nsteps = 100\n[covariates.z]\ndrift = [0, -1]\n"
         '[truth]\ndrift = "linear"\nbeta = [0.5, -1]\nxi = { z = 0.5 }\n'
-        '[[models]]\ncovariates = ["z"]\n[[models]]\n'
+        '[[models]]\ncovariates = ["z"]\n[[models]]\n' + more
     )
     return folder / "study.toml"
+
+
+def grid_study(folder: Path, size: float) -> Path:
+    keys = "".join(f'"{key}" = {values}\n' for key, values in GRID.items())
+    return study(folder, size / 5, f"[grid]\n{keys}")
 
 
 @functools.cache
@@ -149,11 +160,7 @@ def command(arguments: Callable[[Path, float], list[Any]]) -> Case:
     """A whole process. Only its very first run finds no compiled kernels."""
 
     def prepare(folder: Path, size: float) -> Call:
-        line = [sys.executable, "-m", "sdebf_jax", *map(str, arguments(folder, size))]
-        settings = os.environ | {"XDG_CACHE_HOME": _cache().name, "SDEBF_NO_CACHE": ""}
-        return functools.partial(
-            subprocess.run, line, env=settings, capture_output=True, check=True
-        )
+        return functools.partial(sdebf, arguments(folder, size), _cache().name)
 
     return in_folder(prepare)
 
@@ -164,6 +171,36 @@ def evidence_of(drift: str, **options: Any) -> Case:
 
 def select_all(data: sb.Panel) -> dict[str, Any]:
     return sb.select(data, list(data.covariates)).to_dict()
+
+
+def gridded(plan: sb.Design, truth: sb.Truth, model: sb.Model, replicates: int) -> Case:
+    def build(size: float) -> Call:
+        n = max(round(100 * size), 2)
+        options = {"grid": GRID, "replicates": replicates, "delta_paths": 10 * n, "progress": False}
+        return functools.partial(sb.sweep, plan, truth, [model], [n], **options)
+
+    return build
+
+
+def imperfect(size: float, shape: Shape) -> pd.DataFrame:
+    """A tenth of the plain cases' rows, with random levels, error and no known sigma."""
+    plan, n = shape(size / 10)
+    plan = dataclasses.replace(plan, measurement_error=ERROR)
+    return sb.simulate(plan, VARIED, n, seed=1).to_frame().drop(columns="sigma")
+
+
+def allowing(call: Callable[[sb.Panel], Any], shape: Shape = usual) -> Case:
+    return lambda size: functools.partial(call, sb.read_panel(imperfect(size, shape)))
+
+
+def allowing_command(shape: Shape, *flags: str) -> Case:
+    def arguments(folder: Path, size: float) -> list[Any]:
+        frame = imperfect(size, shape)
+        frame.to_csv(folder / "panel.csv", index=False)
+        names = ",".join(frame.columns.intersection(MANY))
+        return ["select", folder / "panel.csv", "--covariates", names, *flags]
+
+    return command(arguments)
 
 
 WITH = ["--plain", "--covariates", ",".join(NAMES)]
@@ -216,4 +253,17 @@ CASES: dict[str, Case] = {
         ]
     ),
     "command/paper": command(lambda _, size: ["paper", "--replicates", round(10 * size)]),
+    "grid": gridded(design(), TRUTH, MODEL, replicates=10),
+    "command/grid": command(lambda *place: ["sweep", grid_study(*place)]),
+    **{f"mixed/{name}": allowing(select_all, shape) for name, shape in SHAPES.items()},
+    "mixed/curved": allowing(lambda data: sb.select(data, NAMES, TANH).to_dict()),
+    "mixed/fit": allowing(lambda data: sb.fit(data, MODEL).to_dict()),
+    "mixed/grid": gridded(
+        design(observe_every=10, measurement_error=ERROR),
+        VARIED,
+        sb.Model("linear", random="level", measurement_error="auto", transition="exact"),
+        replicates=2,
+    ),
+    **{f"mixed-command/{name}": allowing_command(shape) for name, shape in SHAPES.items()},
+    "mixed-command/curved": allowing_command(usual, "--drift", TANH),
 }
