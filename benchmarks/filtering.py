@@ -37,8 +37,8 @@ class Data:
     y: np.ndarray
 
     @classmethod
-    def simulated(cls, scale: Scale) -> "Data":
-        rng, shape = np.random.default_rng(0), (scale(80, quick=16), 8 if scale.quick else 61)
+    def simulated(cls, n: int, m: int) -> "Data":
+        rng, shape = np.random.default_rng(0), (n, m)
         dt, x = rng.uniform(0.15, 0.85, shape), rng.normal(0, TRUTH.within**0.5, shape)
         for j, kept in enumerate(np.exp(-TRUTH.rate * dt.T[1:]), 1):
             x[:, j] = kept * x[:, j - 1] + np.sqrt(1 - kept**2) * x[:, j]
@@ -64,8 +64,12 @@ class Data:
         return prepared.scorer_of(MODEL).mode(prepared.subset(MODEL))
 
 
+def usual(scale: Scale) -> Data:
+    return Data.simulated(scale(80, quick=16), 8 if scale.quick else 61)
+
+
 def thetas_of(family: Family, law: Stationary) -> np.ndarray:
-    """(count, D): our parameters for stationary laws (count,). Our m is the level times the rate."""
+    """(count, D): our parameters for stationary laws (count,). Our m is rate times level."""
     thetas, states = np.tile(family.held, (len(law.rate), 1)), family.readings.states
     beta, rest, total = family.at.beta, family.at.nuisance, law.between + law.within
     thetas[:, beta[0]] = law.rate * (law.mean - states.mean())
@@ -79,7 +83,7 @@ def thetas_of(family: Family, law: Stationary) -> np.ndarray:
 
 @job("filter")
 def likelihoods(scale: Scale) -> Contest:
-    data, count = Data.simulated(scale), 8 if scale.quick else 4096
+    data, count = usual(scale), 8 if scale.quick else 4096
     few = max(count // 64, peers.BATCH)  # dynamax's time is scaled up from these
     draws = np.array(TRUTH) * np.random.default_rng(1).lognormal(0, 0.2, (count, len(TRUTH)))
     with float64():
@@ -104,7 +108,7 @@ def likelihoods(scale: Scale) -> Contest:
 
 @job("filter-mle")
 def maximum_likelihood(scale: Scale) -> Contest:
-    data = Data.simulated(scale)
+    data = usual(scale)
 
     @float64()
     def ours() -> Mode:
@@ -125,7 +129,9 @@ def maximum_likelihood(scale: Scale) -> Contest:
 
 @job("filter-evidence")
 def evidence(scale: Scale) -> Contest:
-    data, method = Data.simulated(scale), sb.methods.SMC(512 if scale.quick else 1024)
+    """On a smaller panel, where SMC can afford enough particles for its bias to be small."""
+    data = Data.simulated(scale(32, quick=4), 6 if scale.quick else 12)
+    method = sb.methods.SMC(1600 if scale.quick else 4096)
 
     @float64()
     def ours() -> LogEvidence:

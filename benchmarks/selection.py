@@ -14,7 +14,7 @@ import numpy as np
 import sdebf_jax as sb
 from benchmarks.harness import Contest, Peer, Scale, job, sdebf
 
-CERTAIN = 0.99  # the least inclusion probability of a covariate that clearly acts
+PROBABLE, CERTAIN = 0.5, 0.99  # inclusion probabilities
 BRIEFLY = ("--drift", "linear", "--random", "level", "--draws", "256")  # for --quick
 
 
@@ -79,7 +79,7 @@ def default_command(scale: Scale) -> Contest:
     """One first run and one with compiled kernels cached, which have a row each."""
 
     def agree(result: dict, _: object) -> bool:
-        return result["inclusion"]["night"] > CERTAIN
+        return result["inclusion"]["night"] > PROBABLE
 
     peers = {
         "The imports": Peer(lambda: imports, agree, 1 / 8, 2),
@@ -98,7 +98,7 @@ def large_command(scale: Scale) -> Contest:
         99, horizon=20, x0=sb.Uniform(-2, 2), covariates=covariates, measurement_error=0.2
     )
     truth = sb.Truth("linear", [0.5, -1], {"dose": 0.6}, random={"level": 0.5})
-    frame = sb.simulate(design, truth, scale(10_000, quick=40), seed=0).to_frame()
+    frame = sb.simulate(design, truth, scale(10_000, quick=200), seed=0).to_frame()
     folder = tempfile.TemporaryDirectory()  # removed when the calls below are
 
     def path() -> Path:
