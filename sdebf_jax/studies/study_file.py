@@ -96,7 +96,7 @@ def _parse(source: bytes) -> Study:
         base = None
     cells = []
     for at in settings:
-        with grid.naming(shown := grid.plain(at)):
+        with grid.naming(shown := grid.as_json(at)):
             study = _study(grid.with_settings(tables, at), source)
         base = base or study
         cells.append(grid.Cell(shown, study.design, study.truth))
