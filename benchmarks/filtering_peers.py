@@ -30,9 +30,10 @@ library(nlme)
 given <- as.numeric(commandArgs(TRUE))
 panel <- read.table(file("stdin"), col.names = c("id", "t", "y"))
 errors <- corExp(given[1:2], form = ~ t | id, nugget = TRUE)
+control <- list(apVar = FALSE, msMaxIter = 500)
 seconds <- Inf
 for (run in seq_len(given[3])) seconds <- min(seconds, system.time(
-  fit <- lme(y ~ 1, panel, ~ 1 | id, errors, method = "ML", control = list(apVar = FALSE))
+  fit <- lme(y ~ 1, panel, ~ 1 | id, errors, method = "ML", control = control)
 )[["elapsed"]])
 found <- coef(fit$modelStruct$corStruct, unconstrained = FALSE)
 shares <- c(1 - found[["nugget"]], found[["nugget"]])
