@@ -18,7 +18,8 @@ from scripts.untidy_panels import EFFECTS, KINDS, Kind, Process
 from sdebf_jax.mixed.described import Described
 
 FOUND = 0.95  # an inclusion probability
-DRAWS = 256  # for each evidence. The default gives a smaller error, for several times the work.
+# For each evidence, and for an interval. The default takes several times as many, and as long.
+DRAWS, INTERVAL_DRAWS = 256, 1024
 # The stated prior from which models are drawn.
 EFFECT_SD, RATE, RATE_SD, CONSTANT_SD = 0.3, 1.0, 0.25, 0.5
 BINS = (0, 0.15, 0.3, 0.6, 0.95, 1)
@@ -39,15 +40,17 @@ def generator(name: str, number: int) -> np.random.Generator:
     return np.random.default_rng([zlib.crc32(name.encode()), number])
 
 
-def run(kind: Kind, rng: np.random.Generator, draws: int | None = DRAWS) -> Run:
+def run(kind: Kind, rng: np.random.Generator) -> Run:
     """The interval is that of the most probable model that has the quantity."""
     panel, names, (drift, quantity, truth) = kind.panel(rng), kind.idle + kind.real, kind.truth
-    ranking = sb.select(panel, names, draws=draws, top=1)
+    ranking = sb.select(panel, names, draws=DRAWS, top=1)
     likely = [term for term, chance in ranking.term_inclusion.items() if chance > 0.5]
     likely += [f"shift:{name}" for name in kind.real]
     shifts = [term.removeprefix("shift:") for term in likely if term.startswith("shift:")]
     model = sb.Model(drift, [term for term in likely if term in names], shifts=shifts)
-    estimate = Described(ranking.prepared, model, ranking.settings.method).quantities[quantity]
+    estimate = Described(ranking.prepared, model, sb.methods.Auto(INTERVAL_DRAWS)).quantities[
+        quantity
+    ]
     try:
         plain = sb.select(panel, names, plain=True)
         theirs = plain.quantities.get(quantity)

@@ -199,7 +199,7 @@ class Family:
         setting, placed, units, at = self.setting, self.placed, self.setting.units, self.at
         rest, count = at.nuisance, self.form.size + len(self.spreads)
         held, always = np.zeros(count), np.zeros(count, bool)
-        laws = Logistic(np.zeros(count), np.ones(count), np.zeros(count, bool))
+        laws = Logistic(np.zeros(count), np.ones(count), *np.zeros((2, count), bool))
 
         def coefficient(index: Any, scale: Any, free: Any = True, centre: float = 0.0) -> None:
             always[index], laws.scale[index] = free, scale
@@ -236,6 +236,8 @@ class Family:
         variance(rest.level_variance, LEVEL * placed.size, level)
         for index, spread in zip(rest.spreads, self.spreads, strict=True):
             variance(index, spread.scale, spread.sd)
+            laws.spiked[index] = spread.entry == rest.own_level
+        laws.spiked[rest.level_variance] = True
 
         firsts, free = self.readings.firsts, setting.free_start
         first = self.readings.block.x[firsts]

@@ -124,7 +124,7 @@ def find_mode(
 
     Standard deviations are taken in logarithms, so the mode keeps away from zero.
     """
-    family, laws = evaluator.family, laws.take(free)
+    family, laws = evaluator.family, laws.take(free).smooth()
     weight = np.ones(free.sum()) if powers is None else powers[free]
     theta, eta = np.where(free, start.theta, family.held), start.eta
     reach = REACH * np.array([spread.scale for spread in family.spreads])
