@@ -53,11 +53,7 @@ class Ranking(Displayed, Probabilities):
     @functools.cached_property
     @float64()
     def quantities(self) -> dict[str, Estimate]:
-        """The best model in the user's terms, with 95% intervals.
-
-        A linear drift has "rate", "level" and "half_life" at the covariates' means, and with shifts
-        "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
-        """
+        """The best model in the user's terms, with 95% intervals, as in `Fit.quantities`."""
         return quantities(as_plain(self.prepared), self._fitted)
 
     @property

@@ -60,7 +60,13 @@ def agrees(found, expected, limit):
 
 
 @pytest.mark.parametrize(
-    "method", [methods.Auto(), methods.Importance(), methods.PriorDraws(), methods.SMC(2**12)]
+    "method",
+    [
+        methods.Auto(),
+        methods.Importance(),
+        methods.PriorDraws(),
+        pytest.param(methods.SMC(2**12), marks=pytest.mark.slow),
+    ],
 )
 @float64()
 def test_a_new_likelihood_and_prior_need_no_change_to_any_estimator(method):

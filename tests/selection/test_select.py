@@ -42,7 +42,12 @@ def test_forced_terms(model_prior, masses):
 
 
 @pytest.mark.parametrize(
-    "drift", ["linear", pytest.param("spline:4", marks=pytest.mark.slow), "tanh(b0 + b1*x)"]
+    "drift",
+    [
+        "linear",
+        pytest.param("spline:4", marks=pytest.mark.slow),
+        pytest.param("tanh(b0 + b1*x)", marks=pytest.mark.slow),
+    ],
 )
 def test_the_default_prior_ignores_units(drift):
     other = oracles.Paths(DATA.time * 1e-10, DATA.x * 100, DATA.z * 1000)

@@ -10,6 +10,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "simulation.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_examples_run():
     names = {}
     for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):

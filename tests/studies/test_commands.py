@@ -119,6 +119,7 @@ def test_two_processes_and_four_devices_share_a_grid(tmp_path, start):
         assert np.array(found) == pytest.approx(np.array(expected), abs=1e-8)
 
 
+@pytest.mark.slow
 def test_kill_inside_one_long_replicate(tmp_path, start):
     study = write(tmp_path, n=20_000_000, replicates=1)
     process = start(study, "--out", tmp_path / "run", "--chunk", 10)

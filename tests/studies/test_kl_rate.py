@@ -188,7 +188,7 @@ def test_a_state_far_from_zero():
     assert limit.delta == 0 and limit.closest.beta == pytest.approx(truth.beta, rel=1e-6)
 
 
-@pytest.mark.parametrize("prior", ["default", "uniform:-3,3"])
+@pytest.mark.parametrize("prior", ["default", pytest.param("uniform:-3,3", marks=pytest.mark.slow)])
 def test_a_non_linear_drift_against_scipy(prior):
     """With one step, K is a mean over the listed starts."""
     x = np.linspace(-2, 2, 9)
