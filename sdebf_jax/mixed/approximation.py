@@ -120,7 +120,8 @@ class Approximation:
         """Points theta (count, D) from `normals` (count, free), and the map's log Jacobians.
 
         Standard normals give about the posterior. The variances come first, with their own
-        marginals and a normal copula, and the coefficients are normal given them. The Jacobian is
+        marginals and a normal copula, and the coefficients are normal given them, and as
+        wide as those variances make them. The Jacobian is
         that of the coefficients and the log standard deviations.
         """
         free, mean = self.mode.free, self.normal[0]
@@ -133,11 +134,21 @@ class Approximation:
 
         theta = np.tile(self.mode.point.theta, (len(normals), 1))
         theta[:, free & self.laws.squared] = np.exp(2 * log_sd.clip(-300, 300))
-        given = self.coordinates(theta)[:, free][:, outer] - mean[outer]
-        inner = mean[~outer] + given @ regression + normals[:, ~outer] @ root.T
-        theta[:, free & ~self.laws.squared] += inner
+        u = self.coordinates(theta)[:, free][:, outer]
+        widening = u @ self._dependence.T / 2
+        spread = (normals[:, ~outer] * np.exp(widening)) @ root.T
+        theta[:, free & ~self.laws.squared] += (
+            mean[~outer] + (u - mean[outer]) @ regression + spread
+        )
         volume = sum(np.log(np.diagonal(L)).sum() for L in (copula, root))
-        return theta, volume + np.log(slopes).sum(axis=1)
+        return theta, volume + np.log(slopes).sum(axis=1) + widening.sum(axis=1)
+
+    @functools.cached_property
+    def _dependence(self) -> np.ndarray:
+        """`mode.dependence` of the free coefficients on the free variances."""
+        mode, squared = self.mode, self.laws.squared
+        found = modes.dependence(mode.family, mode.point.theta, mode.free, mode.information)
+        return found[np.ix_(mode.free & ~squared, mode.free & squared)]
 
     @functools.cached_property
     def _factors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

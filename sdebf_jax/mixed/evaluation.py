@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ FEWEST_DRAWS, MOST_DRAWS = 16, 64  # in one call on a CPU, where narrow teams wo
 LANE_NUMBERS = 16  # that one individual holds in one draw, for each parameter
 REACH = 1.0  # ranges of the readings, by which a prediction may lie beyond them
 MOST_HALVINGS = 5
+FACTORISING = 10  # products in an individual's factorisation that cost as much as a step
 COSTLIER, STARTING = 2, 3  # a step that is linearised, and an individual's start, in exact steps
 
 
@@ -42,7 +44,7 @@ class Evaluator:
         nodes = rules.nodes(family.live, effort.rule, teams)
         # The cost of one draw, in steps of the exact filter.
         steps = teams.work * (COSTLIER if family.approximate else 1) + STARTING * n
-        self.work = steps * (2 * nodes.count if r else 1)
+        self.work = steps * (2 * nodes.count if r else 1) + n * r**3 // FACTORISING
         cpu = min(max(CPU_LANES // teams.width, FEWEST_DRAWS), MOST_DRAWS)
         numbers = teams.width * (LANE_NUMBERS * len(family) + len(teams.bounds))
         self.batch = batch_size(numbers, cpu, most=max(GPU_LANES // teams.width, FEWEST_DRAWS))
@@ -58,6 +60,12 @@ class Evaluator:
         other, seated = copy.copy(self), jax.device_put(self._seated(anchors))
         other.anchors, other._finer = anchors, {}
         other.likelihood = dataclasses.replace(self.likelihood, anchors=seated)
+        return other
+
+    def sampled(self, share: float) -> "Evaluator":
+        """Of the first teams alone, about this share of them. The others add nothing."""
+        other, teams = copy.copy(self), jax.device_put(math.ceil(share * self.teams.count))
+        other.likelihood = dataclasses.replace(self.likelihood, teams=teams)
         return other
 
     def finer(self, axis: str) -> "Evaluator | None":

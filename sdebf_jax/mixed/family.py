@@ -243,8 +243,7 @@ class Family:
         first = self.readings.block.x[firsts]
         sd = float(first.std()) if free else 1.0
         coefficient(rest.start[0], sd, free, float(first.mean()))
-        differ = np.ptp(self.readings.g[:, firsts], axis=1) > 0
-        coefficient(rest.start[1:], EFFECT * sd, differ & free)
+        coefficient(rest.start[1:], EFFECT * sd, self.readings.start_columns & free)
         variance(rest.start_variance, WHOLE * sd, None if free else 0.0)
         if self.affine:  # the part of m that goes with the start is as large as the rest
             scale = WHOLE if self.form.known_level else LEVEL * placed.size / sd

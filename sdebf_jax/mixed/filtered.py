@@ -18,6 +18,7 @@ from sdebf_jax.inference.probabilities import Probabilities, Settings, Tolerance
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.kernels.interfaces import LogEvidence
 from sdebf_jax.mixed.family import Family
+from sdebf_jax.mixed.responses import thinned
 from sdebf_jax.mixed.scoring import CLOSELY, Aim, Scored, Scorer
 from sdebf_jax.mixed.setting import Setting
 from sdebf_jax.mixed.stated import bare_summary
@@ -69,6 +70,11 @@ class Filtered(Comparable):
             chosen = dataclasses.replace(setting, diffusion=diffusions.get(name))
             return cls(increments, setting.roles, transforms, chosen, tuple(drifts))
 
+        # The responses are chosen first, under a constant sigma if the diffusion is yet open.
+        first = diffusions.constant() if setting.diffusion.name == "auto" else setting.diffusion
+        drift = next((one for one in drifts if one.size > 1), drifts[0])
+        omitted = thinned(dataclasses.replace(setting, diffusion=first), drift).omitted
+        setting = dataclasses.replace(setting, omitted=omitted)
         if setting.diffusion.name != "auto":
             return cls(increments, setting.roles, transforms, setting, tuple(drifts))
         if setting.readings.states.min() <= 0:
@@ -164,6 +170,12 @@ class Filtered(Comparable):
         if (count := len(self.setting.readings.states)) < FEW_READINGS:
             message = f"With only {count} readings, the prior has much to do with every result."
             found.append(Notice("few_increments", message))
+        if omitted := len(self.setting.omitted):
+            message = (
+                f"To bound the work, the {omitted} responses that differ least between individuals "
+                "are taken to be the same for all. Add a covariate's with random='auto,NAME'."
+            )
+            found.append(Notice("shared_responses", message))
         columns = np.vstack([np.ones(g.shape[1]), g])
         return found + redundancy(columns @ columns.T, self.increments.names)
 

@@ -22,6 +22,7 @@ FRACTIONS = 2.0 ** np.arange(1, -7, -0.5)  # of a scoring step, which the line s
 REACH = 2.0  # prior scales, by which an individual's effects may move in one round
 TO_BOUND = 0.9  # of the way to zero, that a variance may go in one step
 NEWTON_STEPS = 40
+WARMING, WARMING_PASSES = 8e4, 2  # filter steps of one draw, and passes over the whole panel
 WIDEST_BLUR = 5.0  # prior scales
 FINER, MOMENT = 3, 5e7  # rungs, and filter steps
 
@@ -42,7 +43,7 @@ class Mode:
         point: The mode.
         free: (D,) bool: the entries of theta that the model frees.
         value: The log likelihood.
-        gradient: (D,), with the tilt of `_lost_freedom` at a posterior's mode.
+        gradient: (D,), with the tilt of `dependence` at a posterior's mode.
         information: (D, D).
         converged: Whether another round would gain little.
     """
@@ -127,8 +128,7 @@ def find_mode(
     family, laws = evaluator.family, laws.take(free).smooth()
     weight = np.ones(free.sum()) if powers is None else powers[free]
     theta, eta = np.where(free, start.theta, family.held), start.eta
-    reach = REACH * np.array([spread.scale for spread in family.spreads])
-    damping, moved, found = np.ones((len(eta), 1)), np.zeros_like(eta), None
+    damping, moved, found, reach = np.ones((len(eta), 1)), np.zeros_like(eta), None, _reach(family)
     for _ in range(MAX_ROUNDS):
         pooled = pool(evaluator, Point(theta, eta))
         evaluator, information = evaluator.anchored(pooled.anchors), pooled.information(family)
@@ -141,7 +141,7 @@ def find_mode(
         if not np.isfinite(scores).all():
             return found
         v0 = blur(family, theta, information)
-        lost = _lost_freedom(family, theta, free, information) * (powers is None)
+        lost = dependence(family, theta, free, information).sum(axis=0) * (powers is None)
         value = float(values.sum())
         gradient = scores.sum(axis=0) + np.where(lost > 0, lost / (2 * (theta + v0)), 0)
         curvature = information[np.ix_(free, free)]
@@ -165,13 +165,36 @@ def find_mode(
             return dataclasses.replace(found, converged=gain < STALLED * SETTLED)
         theta = trials[heights.argmax()] if rise > 0 else theta
 
-        move = effects(family, pooled.anchors, theta)[0] - eta
-        move /= np.abs(move / reach).max(axis=1, keepdims=True, initial=1)
+        move = _within(effects(family, pooled.anchors, theta)[0] - eta, reach)
         back = np.sum(move * moved / reach**2, axis=1, keepdims=True) < 0
         damping = np.where(back, damping / 1.5, np.minimum(1.5 * damping, 1))
         moved = damping * move
         eta = eta + moved
     return found
+
+
+@np.errstate(all="ignore")
+def warm_start(evaluator: Evaluator, start: Point, free: np.ndarray, laws: Logistic) -> Point:
+    """For a large panel, the mode of a part of it, with everybody's own effects fitted there."""
+    share = max(WARMING / evaluator.work, 1 / evaluator.teams.count)
+    mode = find_mode(evaluator.sampled(share), start, free, laws) if share < 1 / 3 else None
+    if mode is None:
+        return start
+    theta, eta = mode.point
+    for _ in range(WARMING_PASSES if eta.size else 0):
+        move = np.nan_to_num(pool(evaluator, Point(theta, eta)).eta - eta, posinf=0, neginf=0)
+        eta = eta + _within(move, _reach(mode.family))
+    return Point(theta, eta)
+
+
+def _reach(family: Family) -> np.ndarray:
+    """(r,): how far an individual's effects may move in one round."""
+    return REACH * np.array([spread.scale for spread in family.spreads])
+
+
+def _within(move: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Each individual's move (n, r), shortened to be within reach."""
+    return move / np.abs(move / reach).max(axis=1, keepdims=True, initial=1)
 
 
 def blur(family: Family, theta: np.ndarray, information: np.ndarray) -> np.ndarray:
@@ -186,25 +209,26 @@ def blur(family: Family, theta: np.ndarray, information: np.ndarray) -> np.ndarr
     return np.where(family.squared, np.clip(whole - theta, 1e-3 * theta, widest), 0)
 
 
-def _lost_freedom(
+def dependence(
     family: Family, theta: np.ndarray, free: np.ndarray, information: np.ndarray
 ) -> np.ndarray:
-    """(D,): about how many degrees of freedom the coefficients take from each variance.
+    """(D, D): about the power of (v + v_0) of variance j in the variance of coefficient i.
 
-    Integrating them out tilts a variance's likelihood by (v + v_0)^(lost / 2), as in restricted
-    maximum likelihood. Without that, a few readings would put the mode at a perfect fit.
+    A column's sum is the degrees of freedom that v loses. Integrating the coefficients out tilts
+    its likelihood by (v + v_0)^(lost / 2), as in restricted maximum likelihood. Without that, a few
+    readings would put the mode at a perfect fit.
     """
-    at, fitted = family.at, free & ~family.squared
+    at, rest, fitted = family.at, family.at.nuisance, free & ~family.squared
     own = information[np.ix_(fitted, fitted)]
     precision = family.default_laws.take(fitted).slope_and_precision(theta[fitted])[1]
-    taken, lost = np.zeros((2, len(theta)))
+    source = np.full(len(theta), -1)  # the variance that limits what is known of each coefficient
+    source[: at.beta[-1] + 1] = rest.variance if free[rest.variance] else rest.error
+    if free[rest.level_variance]:
+        source[[at.beta[0], *at.shifts[1:][~family.readings.varies_in_time]]] = rest.level_variance
+    source[rest.start] = rest.start_variance
+    taken = np.zeros(len(theta))
     taken[fitted] = np.diagonal(solve(own + np.diag(precision), own)).clip(0, 1)
-    between = taken[at.shifts[1:]] @ ~family.readings.varies_in_time + taken[at.beta[0]]
-    noise = at.nuisance.variance if free[at.nuisance.variance] else at.nuisance.error
-    lost[noise] = taken[: at.beta[-1] + 1].sum()
-    lost[at.nuisance.level_variance] = between
-    lost[at.nuisance.start_variance] = taken[at.nuisance.start].sum()
-    return lost * free
+    return taken[:, None] * (np.equal.outer(source, np.arange(len(theta))) & free[None])
 
 
 def differences(

@@ -17,6 +17,7 @@ FREE_PADDING = 256  # steps in all, up to which padding costs less than compilin
 CPU_WIDTHS, GPU_WIDTHS = (64, 16, 4, 1), (4096, 256, 16, 1)
 FEWEST_WIDE_TEAMS = 32  # below which the widest teams gain too little to be compiled
 FEWEST_STEPS, FEWEST_TEAMS = 2**14, 8  # that there is room for, so that small panels share code
+START_SLOPES, CLEAR_SLOPE = 4, 2.5  # columns, and standard errors
 EXPLAINED = 1e-6  # first readings that vary less than this share of the states' sd are known
 
 
@@ -107,10 +108,23 @@ class Readings:
         return (self.g != self.g[:, self.firsts][:, self.owner]).any(axis=1)
 
     @functools.cached_property
+    def start_columns(self) -> np.ndarray:
+        """(p,) bool: those on which the start's mean depends.
+
+        Of many, they are the few that go most with the first readings, and any that clearly do.
+        Slopes for the rest would only fit noise, and through the start the own levels too.
+        """
+        first, g = self.block.x[self.firsts], self.g[:, self.firsts]
+        differ, g = np.ptp(g, axis=1) > 0, g - g.mean(axis=1, keepdims=True)
+        errors = np.linalg.norm(g, axis=1) * first.std()
+        z = np.divide(np.abs(g @ first), errors, out=np.zeros(len(g)), where=differ & (errors > 0))
+        return differ & ((np.argsort(np.argsort(-z)) < START_SLOPES) | (z > CLEAR_SLOPE))
+
+    @functools.cached_property
     def start_is_known(self) -> bool:
         """Whether the covariates fix the first readings, whose density would then be infinite."""
         first = self.block.x[self.firsts]
-        columns = np.column_stack([np.ones(len(self)), self.g[:, self.firsts].T])
+        columns = np.column_stack([np.ones(len(self)), self.g[self.start_columns][:, self.firsts].T])
         rest = first - columns @ np.linalg.lstsq(columns, first)[0]
         return bool(rest.std() <= EXPLAINED * self.units.spread)
 

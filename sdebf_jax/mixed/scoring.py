@@ -20,7 +20,7 @@ from sdebf_jax.mixed.evaluation import Effort, Evaluator
 from sdebf_jax.mixed.family import Family
 from sdebf_jax.mixed.laws import Logistic
 from sdebf_jax.mixed.linking import MOST_SHARED, Pivot, link
-from sdebf_jax.mixed.mode import Mode, Point, find_mode
+from sdebf_jax.mixed.mode import Mode, Point, find_mode, warm_start
 from sdebf_jax.mixed.refinement import MINOR, Correction, Refiner, Stopping, Weighted
 from sdebf_jax.mixed.sampling import Proposal
 from sdebf_jax.mixed.starts import SAME, starts
@@ -195,7 +195,8 @@ class Scorer:
         for share in (1.0, 0.3, 0.0):
             theta = start.theta.copy()
             theta[self.family.at.beta] *= share
-            if mode := find_mode(evaluator, start._replace(theta=theta), free, self.laws):
+            near = warm_start(evaluator, start._replace(theta=theta), free, self.laws)
+            if mode := find_mode(evaluator, near, free, self.laws):
                 return mode
         return None
 

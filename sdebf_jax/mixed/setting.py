@@ -40,6 +40,7 @@ class Setting:
         diffusion: The family, which is not "auto".
         units: The sizes on which the default prior rests.
         stated: Whether the user states the coefficients' prior. It takes the columns as they are.
+        omitted: The `implied_responses` for which there is no room.
     """
 
     readings: Readings
@@ -48,6 +49,7 @@ class Setting:
     diffusion: Diffusion
     units: Units
     stated: bool = False
+    omitted: frozenset[tuple[bool, int]] = frozenset()
 
     @property
     def origin(self) -> np.ndarray:
@@ -67,22 +69,36 @@ class Setting:
         return {name: sd for name, sd in found.items() if sd != 0}
 
     @functools.cached_property
+    def implied_responses(self) -> set[tuple[bool, int]]:
+        """The role and the column of each that "auto" stands for, and that is not also named."""
+        if AUTO not in dict(self.allowances.random) or len(self.readings) < 2:
+            return set()
+        varying = np.concatenate(self.roles) & self.readings.varies_in_time[None]
+        return {(bool(role), int(j)) for role, j in np.argwhere(varying) if j not in self._named}
+
+    @functools.cached_property
     def responses(self) -> tuple[Response, ...]:
         """Each is in the roles that its covariate has, or in both if that is no candidate."""
-        increments, stated = self.readings.increments, dict(self.allowances.random)
         roles = np.concatenate(self.roles)
-        sds: dict[int, float | None] = {}
-        if AUTO in stated and len(self.readings) > 1:
-            sds = dict.fromkeys(np.flatnonzero(self.readings.varies_in_time & roles.any(axis=0)))
-        for name in stated.keys() - {AUTO, *OWN}:
-            lines = increments.groups[find(name, increments.groups, "covariate")]
-            sds |= dict.fromkeys(lines, stated[name])
-        return tuple(
-            Response(shift, int(column), sds[column])
+        named = [
+            Response(shift, column, sd)
             for shift in (False, True)
-            for column in sorted(sds)
-            if sds[column] != 0 and (roles[int(shift), column] or not roles[:, column].any())
-        )
+            for column, sd in self._named.items()
+            if sd != 0 and (roles[int(shift), column] or not roles[:, column].any())
+        ]
+        implied = [Response(*pair, None) for pair in self.implied_responses - self.omitted]
+        return tuple(sorted(named + implied, key=lambda one: (one.shift, one.column)))
+
+    @functools.cached_property
+    def _named(self) -> dict[int, float | None]:
+        """The columns whose responses the user names, with any known sd."""
+        groups = self.readings.increments.groups
+        return {
+            column: sd
+            for name, sd in self.allowances.random
+            if name not in (AUTO, *OWN)
+            for column in groups[find(name, groups, "covariate")]
+        }
 
     @functools.cached_property
     def sigma_columns(self) -> np.ndarray:
