@@ -42,6 +42,11 @@ class Logistic(NamedTuple):
         halved = np.where(self.squared, math.log(2), 0)
         return np.where(self.spiked, both, _logistic(u)) - np.log(self.scale) + halved
 
+    def in_spike(self, theta: np.ndarray) -> np.ndarray:
+        """(...,): the probability that each spiked variance of theta (..., d) is in its spike."""
+        u = (self.root(theta) / self.scale)[..., self.spiked]
+        return np.prod(expit(_logistic(u / SPIKE) - math.log(SPIKE) - _logistic(u)), axis=-1)
+
     def smooth(self) -> "Logistic":
         """Without the spikes, for a search that should end amid the posterior and not in one."""
         return self._replace(spiked=np.zeros_like(self.spiked))

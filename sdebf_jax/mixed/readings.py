@@ -117,14 +117,16 @@ class Readings:
         first, g = self.block.x[self.firsts], self.g[:, self.firsts]
         differ, g = np.ptp(g, axis=1) > 0, g - g.mean(axis=1, keepdims=True)
         errors = np.linalg.norm(g, axis=1) * first.std()
-        z = np.divide(np.abs(g @ first), errors, out=np.zeros(len(g)), where=differ & (errors > 0))
+        z = np.divide(abs(g @ first), errors, out=np.zeros(len(g)), where=differ & (errors > 0))
         return differ & ((np.argsort(np.argsort(-z)) < START_SLOPES) | (z > CLEAR_SLOPE))
 
     @functools.cached_property
     def start_is_known(self) -> bool:
         """Whether the covariates fix the first readings, whose density would then be infinite."""
         first = self.block.x[self.firsts]
-        columns = np.column_stack([np.ones(len(self)), self.g[self.start_columns][:, self.firsts].T])
+        columns = np.column_stack(
+            [np.ones(len(self)), self.g[self.start_columns][:, self.firsts].T]
+        )
         rest = first - columns @ np.linalg.lstsq(columns, first)[0]
         return bool(rest.std() <= EXPLAINED * self.units.spread)
 
