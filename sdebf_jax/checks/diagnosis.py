@@ -25,7 +25,11 @@ if TYPE_CHECKING:
     from sdebf_jax.mixed.described import Described
 
 FEWEST = 20  # increments beyond the number of coefficients
-NUMERICAL: dict[str, Level] = {"unreliable": "fail", "not_converged": "caution"}
+NUMERICAL: dict[str, Level] = {
+    "unreliable": "fail",
+    "not_converged": "caution",
+    "imprecise": "caution",
+}
 CHECKS = {
     "autocorrelation": time_checks.autocorrelation,
     "heavy_tails": noise_checks.tails,

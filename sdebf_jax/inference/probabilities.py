@@ -31,6 +31,8 @@ class Tolerances(NamedTuple):
     matters: float = 0.0  # the probability that unreliable models may hold together
     enumeration: float = 0.005  # the error of an inclusion probability
     search: float = 0.02
+    harmless: float = 0.0  # that error, below which the probabilities stand although evidences fail
+    ess: float = 20.0  # the effective draws that such an error needs to be believed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -259,11 +261,19 @@ def _notices(
     found = []
     doubtful = [row for row in rows if not row.reliable]
     if doubtful and sum(row.probability for row in doubtful) >= tolerances.matters:
-        message = (
-            f"The evidence of {len(doubtful)} of {len(rows)} models is unreliable, and so are the "
-            f"probabilities. {advice(doubtful[0].method)}"
-        )
-        found.append(Notice("unreliable", message))
+        if error < tolerances.harmless and doubtful[0].ess >= tolerances.ess:
+            message = (
+                f"The leading evidences have errors of {doubtful[0].error:.1g} nats. Most of that "
+                f"is common to them, so the probabilities are within {error:.1g}. The intervals "
+                "are rough; for better ones, name fewer random effects or a simpler drift."
+            )
+            found.append(Notice("imprecise", message))
+        else:
+            message = (
+                f"The evidence of {len(doubtful)} of {len(rows)} models is unreliable, and so are "
+                f"the probabilities. {advice(doubtful[0].method)}"
+            )
+            found.append(Notice("unreliable", message))
     limit = tolerances.search if strategy == "search" else tolerances.enumeration
     if strategy != "exact" and not error <= limit:
         message = (

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
+import sdebf_jax as sb
+from sdebf_jax.inference.probabilities import Ranked, _notices
 from sdebf_jax.inference.spaces.space import Space, Term, log_model_prior
+from sdebf_jax.mixed.filtered import TOLERANCES
 from sdebf_jax.mixed.screening import screen
 
 FACTORS = np.linspace(-4, 4, 30)  # each term's log Bayes factor, whatever the others do
@@ -30,3 +33,12 @@ def test_a_pool_stands_for_its_space(count, tolerance):
 def test_too_many_terms_to_enumerate_are_refused():
     with pytest.raises(ValueError, match="at most 20 terms"):
         screen(lambda subsets: subsets.multipliers @ FACTORS, space_of(30), "enumeration", 0)
+
+
+@pytest.mark.parametrize(
+    ("error", "ess", "code"),
+    [(0.02, 100, "imprecise"), (0.3, 100, "unreliable"), (0.02, 3, "unreliable")],
+)
+def test_a_large_error_fails_a_ranking_unless_its_probabilities_stand(error, ess, code):
+    row = Ranked(sb.Model(), 10.0, 0.7, False, "importance", ess, 0.0, 1.0)
+    assert [one.code for one in _notices([row], error, "exact", TOLERANCES)] == [code]
