@@ -120,9 +120,8 @@ class Approximation:
         """Points theta (count, D) from `normals` (count, free), and the map's log Jacobians.
 
         Standard normals give about the posterior. The variances come first, with their own
-        marginals and a normal copula, and the coefficients are normal given them, and as
-        wide as those variances make them. The Jacobian is
-        that of the coefficients and the log standard deviations.
+        marginals and a normal copula, and the coefficients are normal given them, and as wide as
+        they make them. The Jacobian is that of the coefficients and the log standard deviations.
         """
         free, mean = self.mode.free, self.normal[0]
         outer, (copula, regression, root) = self.laws.squared[free], self._factors
@@ -155,10 +154,8 @@ class Approximation:
         """The root of the copula's correlation, and the coefficients' regression and root."""
         outer, covariance = self.laws.squared[self.mode.free], self.normal[1]
         # The covariates' terms come last, so that models which differ in them agree in the rest.
-        sd, order = (
-            np.sqrt(np.diagonal(covariance)),
-            np.r_[np.flatnonzero(outer), np.flatnonzero(~outer)[::-1]],
-        )
+        order = np.append(np.flatnonzero(outer), np.flatnonzero(~outer)[::-1])
+        sd = np.sqrt(np.diagonal(covariance))
         correlation = (covariance / np.outer(sd, sd))[np.ix_(order, order)]
         L, count = np.linalg.cholesky(correlation + 1e-12 * np.eye(len(sd))), outer.sum()
         copula = L[:count, :count]
@@ -193,7 +190,7 @@ def approximate(mode: Mode, laws: Logistic, share: float = 1.0) -> Approximation
     for _ in range(SWEEPS):
         mean, covariance = _normal(gradient, information, sites, free)
         spread = np.diagonal(covariance)
-        cavity = (
+        cavity = (  # the precision and the slope of each marginal without its site
             np.maximum(1 / spread - sites.precision[free], 0),
             mean / spread - sites.slope[free],
         )
@@ -218,10 +215,8 @@ def approximate(mode: Mode, laws: Logistic, share: float = 1.0) -> Approximation
     sites.constant[free] = mass - (slope**2 / precision + np.log(2 * math.pi / precision)) / 2
     marginals = np.zeros((len(theta), len(KNOTS)))
     for j, index in zip(np.flatnonzero(own.squared), np.flatnonzero(free & squared), strict=True):
-        below, edges = (
-            np.append(0, np.cumsum(weights[j])),
-            np.linspace(low[j], high[j], len(GRID) + 1),
-        )
+        below = np.append(0, np.cumsum(weights[j]))
+        edges = np.linspace(low[j], high[j], len(GRID) + 1)
         marginals[index] = np.log(np.interp(special.ndtr(KNOTS), below, edges))
     return Approximation(mode, laws, blur, gradient, information, sites, marginals)
 
