@@ -21,7 +21,7 @@ from sdebf_jax.runtime import float64
 
 DRAWS = 4000  # resampled, for quantiles
 FEWEST_WEIGHTED = 1024  # draws behind them, where the data are small enough for that
-PLAUSIBLE = 0.1  # a posterior probability
+PLAUSIBLE = 0.05  # a posterior probability
 FAINT = 1e-5  # the power of the prior that keeps a maximum of the likelihood finite
 NATS = 1e-5  # that one more round may promise at a maximum
 
@@ -83,10 +83,9 @@ class Described:
         Short paths leave that open, and the rate depends on it. So where both are plausible, the
         interval does not rest on the prior's odds between them.
         """
-        free = self.family.free(self.data.subset(self.model))[0]
-        chances = self.family.default_laws.take(free).in_spike(self.draws[:, free])
-        alike = np.random.default_rng(self.seed).random(len(chances)) < chances
-        cases = [case for case in (alike, ~alike) if case.mean() >= PLAUSIBLE]
+        odds = self.family.default_laws.spike_odds(self.draws)
+        alike = np.random.default_rng(self.seed).logistic(size=len(odds)) < odds.sum(axis=1)
+        cases = [case for case in (alike, ~alike) if odds.size and case.mean() >= PLAUSIBLE]
         found = {}
         for name, (draws, value) in self.estimated(quantities.quantities).items():
             parts = [draws, *(draws[case] for case in cases)]

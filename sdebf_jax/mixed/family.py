@@ -236,8 +236,8 @@ class Family:
         variance(rest.level_variance, LEVEL * placed.size, level)
         for index, spread in zip(rest.spreads, self.spreads, strict=True):
             variance(index, spread.scale, spread.sd)
-            laws.spiked[index] = spread.entry == rest.own_level
-        laws.spiked[rest.level_variance] = True
+            laws.spiked[index] = spread.entry == rest.own_level and spread.sd is None
+        laws.spiked[rest.level_variance] = level is None
 
         firsts, free = self.readings.firsts, setting.free_start
         first = self.readings.block.x[firsts]
@@ -251,4 +251,5 @@ class Family:
         else:
             scale = RELATIVE if placed.level == "sized" else LEVEL * units.spread
             coefficient(rest.link, scale / sd, free and setting.own.get("level", 0) is None)
+        laws.spiked[rest.link] = always[rest.link] and laws.spiked.any()
         return held, always, laws
