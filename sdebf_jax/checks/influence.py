@@ -23,7 +23,7 @@ from sdebf_jax.inference.sigma.estimation import Estimation
 
 Claims = dict[str, float]  # the log odds of each conclusion, by what it is the probability of
 
-MOVE = 0.4  # in a probability that crosses one half: a caution
+MOVE = 0.4  # in a probability: a caution
 SWING = 7.0  # in its log odds: a failure
 LEVERAGE = 0.95  # of the information on some combination of the coefficients
 DELETIONS = 2  # of observations, and of individuals, for which the analysis is repeated
@@ -71,11 +71,12 @@ def decisive(
 
 
 def _compared(case: Case, before: Claims, after: Claims) -> Check | None:
-    """The finding, if a probability crosses one half by much when the case is left out."""
+    """The finding, if without the case a probability crosses one half, or its odds collapse."""
     flips = [
         (abs(expit(odds) - expit(after[claim])), abs(odds - after[claim]), claim)
         for claim, odds in before.items()
-        if claim in after and (odds > 0) != (after[claim] > 0)
+        if claim in after
+        and ((odds > 0) != (after[claim] > 0) or abs(odds - after[claim]) >= SWING)
     ]
     if not flips or max(flips)[0] < MOVE:
         return None
