@@ -18,6 +18,7 @@ CPU_WIDTHS, GPU_WIDTHS = (64, 16, 4, 1), (4096, 256, 16, 1)
 FEWEST_WIDE_TEAMS = 32  # below which the widest teams gain too little to be compiled
 FEWEST_STEPS, FEWEST_TEAMS = 2**14, 8  # that there is room for, so that small panels share code
 START_SLOPES, CLEAR_SLOPE = 4, 2.5  # columns, and standard errors
+FORGOTTEN = 0.8  # 1 less the correlation of two readings that hardly depend on each other
 EXPLAINED = 1e-6  # first readings that vary less than this share of the states' sd are known
 
 
@@ -148,6 +149,8 @@ class Readings:
         every, lasts = np.arange(len(self.rows)), self.firsts + counts - 1
         reach = np.sqrt(counts // 4).astype(int)
         dx, dt = moves(every, np.minimum(every + reach[self.owner], lasts[self.owner]))
+        if np.mean(dx**2) > 2 * FORGOTTEN * within**2:  # so long a stretch hides a fast rate
+            dx, dt = block.dx, block.dt
         pull = (dx @ dx) / dt.sum() / (2 * within)
         dx, dt = moves(self.firsts, lasts)
         speed = math.sqrt((dx @ dx) / (dt @ dt))
