@@ -38,7 +38,8 @@ def raised(data, model=MODEL):
 def test_a_clean_panel_passes_everywhere(mixed_ranking, mixed_fit):
     evidence = sb.evidence(mixed_ranking.prepared, mixed_ranking.best, draws=256)
     for diagnosis in (mixed_ranking.diagnosis, mixed_fit.diagnosis, evidence.diagnosis):
-        assert {notice.code for notice in diagnosis.warnings} <= {"imprecise"}  # by so few draws
+        codes = {notice.code for notice in diagnosis.warnings}
+        assert codes <= {"imprecise", "unreliable"}  # numerical ones, by so few draws
         assert diagnosis["cycle"].level == diagnosis["influence"].level == "ok"
         assert diagnosis["individual_levels"].level == "skipped"
 
