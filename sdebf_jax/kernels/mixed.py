@@ -365,7 +365,7 @@ def _inverse_root(A: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def _at(steps: jax.Array, j: jax.Array) -> FilterStep:
     """Step j of one individual's (steps, 5 + p)."""
-    dt, time, sigma, y, ending, *g = kept(steps[j])
+    dt, time, sigma, y, ending, *g = kept([steps[j, field] for field in range(steps.shape[1])])
     return FilterStep(dt, time, sigma, y, ending, g)
 
 

@@ -146,7 +146,8 @@ class Approximation:
     def _dependence(self) -> np.ndarray:
         """`mode.dependence` of the free coefficients on the free variances."""
         mode, squared = self.mode, self.laws.squared
-        found = modes.dependence(mode.family, mode.point.theta, mode.free, mode.information)
+        at = mode.point.theta, mode.free, mode.information, mode.erosion
+        found = modes.dependence(mode.family, *at)
         return found[np.ix_(mode.free & ~squared, mode.free & squared)]
 
     @functools.cached_property

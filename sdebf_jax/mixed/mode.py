@@ -45,6 +45,7 @@ class Mode:
         value: The log likelihood.
         gradient: (D,), with the tilt of `dependence` at a posterior's mode.
         information: (D, D).
+        erosion: `Pooled.erosion`.
         converged: Whether another round would gain little.
     """
 
@@ -54,6 +55,7 @@ class Mode:
     value: float
     gradient: np.ndarray
     information: np.ndarray
+    erosion: np.ndarray
     converged: bool
 
     @property
@@ -88,6 +90,12 @@ class Pooled(NamedTuple):
         left = C[:, :, own] - C[:, :, own] @ pulled[:, :, own]
         found[d:, d:] = np.tensordot(weights, left**2, 1) / 2
         return (found + found.T) / 2
+
+    def erosion(self, family: Family) -> np.ndarray:
+        """(r, d, d): minus the derivative of that information in each effect's variance."""
+        C = self.anchors.C
+        left = (C - C[:, :, list(family.form.own)] @ self.covariance @ C).swapaxes(0, 1)
+        return left.mT @ left
 
 
 def pool(evaluator: Evaluator, point: Point) -> Pooled:
@@ -140,8 +148,8 @@ def find_mode(
         values, scores = differences(evaluator, theta, information)
         if not np.isfinite(scores).all():
             return found
-        v0 = blur(family, theta, information)
-        lost = dependence(family, theta, free, information).sum(axis=0) * (powers is None)
+        v0, erosion = blur(family, theta, information), pooled.erosion(family)
+        lost = dependence(family, theta, free, information, erosion).sum(axis=0) * (powers is None)
         value = float(values.sum())
         gradient = scores.sum(axis=0) + np.where(lost > 0, lost / (2 * (theta + v0)), 0)
         curvature = information[np.ix_(free, free)]
@@ -151,7 +159,8 @@ def find_mode(
         lagging = np.einsum("na,nab,nb->", lag, pooled.anchors.C[:, :, list(family.form.own)], lag)
         in_place = lagging / len(eta) < max(tolerance, SETTLED / STALLED)
         settled = gain < tolerance and in_place
-        found = Mode(evaluator, Point(theta, eta), free, value, gradient, information, settled)
+        here = Point(theta, eta)
+        found = Mode(evaluator, here, free, value, gradient, information, erosion, settled)
         if settled:
             break
 
@@ -210,7 +219,11 @@ def blur(family: Family, theta: np.ndarray, information: np.ndarray) -> np.ndarr
 
 
 def dependence(
-    family: Family, theta: np.ndarray, free: np.ndarray, information: np.ndarray
+    family: Family,
+    theta: np.ndarray,
+    free: np.ndarray,
+    information: np.ndarray,
+    erosion: np.ndarray,
 ) -> np.ndarray:
     """(D, D): about the power of (v + v_0) of variance j in the variance of coefficient i.
 
@@ -226,9 +239,15 @@ def dependence(
     if free[rest.level_variance]:
         source[[at.beta[0], *at.shifts[1:][~family.readings.varies_in_time]]] = rest.level_variance
     source[rest.start] = rest.start_variance
-    taken = np.zeros(len(theta))
-    taken[fitted] = np.diagonal(solve(own + np.diag(precision), own)).clip(0, 1)
-    return taken[:, None] * (np.equal.outer(source, np.arange(len(theta))) & free[None])
+    covariance, index = solve(own + np.diag(precision), np.eye(len(own))), np.flatnonzero(fitted)
+    # The random effects' part is exact. What the data leave beyond it goes to that one variance.
+    slopes = np.einsum("ij,aji->ia", covariance, erosion[:, index][:, :, index])
+    left = np.sum(covariance * own, axis=1) - slopes @ theta[rest.spreads]
+    found = np.zeros((len(theta), len(theta)))
+    found[index] = left[:, None] * np.equal.outer(source[index], np.arange(len(theta)))
+    blurred = (theta + blur(family, theta, information))[rest.spreads]
+    found[np.ix_(index, rest.spreads)] = slopes * blurred
+    return found.clip(0, 1) * free[None]
 
 
 def differences(

@@ -4,21 +4,23 @@ The normals are those of `Approximation.transport`, so the first proposal is nea
 is not, it is refitted, and the next model of the same drift inherits the result.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from sdebf_jax.inference.estimators import importance
 from sdebf_jax.inference.estimators.mixture import Mixture
 from sdebf_jax.inference.estimators.results import Sample
+from sdebf_jax.mixed import adapting
 
-FEWEST, FIRST, LARGEST_PILOT = 64, 512, 8192  # draws
-EFFICIENT = 0.15  # the effective share of the draws, beyond which refitting gains too little
+FEWEST, FIRST, LARGEST_PILOT = 64, 256, 2048  # draws
+EFFICIENT, FAIR = 0.5, 0.2  # effective shares of the draws: enough at first, and after refitting
+REFITS = 3  # of one component, before there are more
 UNEVEN = 0.15  # the least variance that weights of mean 1 are taken to have
-TO_SPLIT = 4  # effective draws for each parameter of a component, from which it is split
 PILOT_SHARE = 0.4  # of the budget
-EM_STEPS = 4
 HARMLESS = 0.05  # the share of the weight that one draw may have
 
 
@@ -58,30 +60,35 @@ def sample(
     The estimate comes from the last proposal's draws alone.
     """
 
-    def run(mixture: Mixture, most: int, trial: int, efficient: float) -> Sample:
-        """Give up after `trial` draws, unless that share of them is effective."""
-
-        def abandon(drawn: Sample) -> bool:
-            return len(drawn.weights) == trial and drawn.evidence.ess < efficient * trial
-
-        limits = goal, most, least, max(goal, HARMLESS), abandon
-        drawn = importance.integrate(lambda z: (log_density(z), z), mixture, rng, *limits)
-        # The replicates' scatter misses a heavy tail, which could hold as much again as its top.
-        return drawn.amended(error=math.hypot(drawn.evidence.error, drawn.weights.max() / 2))
-
     # Where the goal is close, a few draws could seem to meet it by chance.
     least = min(max(least, 2 ** math.ceil(math.log2(UNEVEN / goal**2))), most)
-    mixture, trial, spent = proposal.mixture, max(FIRST, 2 ** math.ceil(math.log2(least))), 0
-    while True:
-        patient = spent + trial > PILOT_SHARE * most or trial > LARGEST_PILOT
-        drawn = run(mixture, most - spent, trial, 0 if patient else EFFICIENT)
-        met = drawn.sound and drawn.evidence.error <= goal
-        if patient or met or len(drawn.weights) != trial or not np.isfinite(drawn.evidence.value):
-            return drawn, Proposal(mixture, proposal.free)
-        # Clipping keeps one lucky draw from capturing the whole fit.
-        weights = np.minimum(drawn.weights, np.sort(drawn.weights)[-math.isqrt(trial) // 4])
-        if spent and drawn.evidence.ess > TO_SPLIT * mixture.dimension * len(mixture.share):
-            mixture = mixture.split()
-        for _ in range(EM_STEPS if weights.any() else 0):
-            mixture = mixture.refitted(drawn.points, weights)
-        spent, trial = spent + trial, 2 * trial
+    mixture, pilots, size = proposal.mixture, [], FIRST
+    while least >= FIRST and _drawn(pilots) + size <= PILOT_SHARE * most:
+        pilots.append(_pilot(log_density, mixture, rng, size))
+        efficiency = 1 / np.sum(softmax(pilots[-1].log_weights) ** 2) / size
+        late, every = len(pilots) > REFITS, functools.reduce(adapting.Heights.joined, pilots)
+        if late and not efficiency > FAIR:
+            mixture = adapting.refitted(adapting.widened(mixture, every), every)
+        mixture, size = adapting.refitted(mixture, every), _drawn(pilots)
+        needed = max((1 / efficiency - 1) / goal**2, least)
+        enough = FAIR if len(pilots) >= REFITS else EFFICIENT
+        if not efficiency < enough or needed < 2 * size or size > LARGEST_PILOT:
+            break
+    limits = goal, most - _drawn(pilots), least, max(goal, HARMLESS)
+    drawn = importance.integrate(lambda z: (log_density(z), z), mixture, rng, *limits)
+    # The replicates' scatter misses a heavy tail, which could hold as much again as its top.
+    error = math.hypot(drawn.evidence.error, drawn.weights.max() / 2)
+    return drawn.amended(error=error), Proposal(mixture, proposal.free)
+
+
+def _pilot(
+    log_density: importance.LogDensity, mixture: Mixture, rng: np.random.Generator, count: int
+) -> adapting.Heights:
+    guarded = mixture.guarded()
+    points = guarded.draw(rng.random((count, mixture.dimension + 2)))
+    heights = log_density(points)
+    return adapting.Heights(points, heights, heights - guarded.log_density(points))
+
+
+def _drawn(pilots: list[adapting.Heights]) -> int:
+    return sum(len(pilot.points) for pilot in pilots)

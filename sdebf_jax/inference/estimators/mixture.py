@@ -83,6 +83,10 @@ class Mixture:
         parts = np.array([part[0] for part in self._components(points)])
         return np.logaddexp.reduce(parts, axis=0)
 
+    def log_owned(self, points: np.ndarray) -> np.ndarray:
+        """(c, count): the log of each component's share of the density at each point."""
+        return special.log_softmax([part[0] for part in self._components(points)], axis=0)
+
     def refitted(self, points: np.ndarray, weights: np.ndarray) -> "Mixture":
         """An EM step towards weighted points. A component that few points inform moves little."""
         d, parts = self.dimension, list(self._components(points))
