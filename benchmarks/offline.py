@@ -127,9 +127,10 @@ def streamed(kernel: Kernel, design: sb.Design, *drifts: str, n: int = 10**7) ->
     def choose(task: Any, plan_for: Callable[..., Any], _: Any) -> None:
         plan = plan_for(kernel)
         mesh = jax.sharding.Mesh(np.array([card()]), (devices._AXIS,))
-        with mock.patch.object(kernel_choice, "local_call", lambda *given: given):
-            function, task, settings, _ = kernel_choice.caller(task, kernel, plan, [])  # type: ignore
-        share = jax.tree.map(lambda a: a[None], planning.idle_share(plan))
+        with mock.patch.object(kernel_choice, "local_call") as local_call:
+            kernel_choice.caller(task, kernel, plan, [])
+        function, task, settings, _ = local_call.call_args.args
+        share = jax.tree.map(lambda a: a[None], planning.idle_share(plan).spans)
         compiled = compile_for_card(devices._sharded(function, mesh, settings), task, share)
         raise Compiled(compiled, plan.members * plan.groups * STEPS, plan.members)
 

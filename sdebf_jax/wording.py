@@ -1,8 +1,9 @@
 """Users' names and counts, as messages and tables quote them."""
 
+import contextlib
 import difflib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 
 def fold(name: object) -> str:
@@ -79,3 +80,14 @@ def counted(count: int, noun: str) -> str:
 def printable(value: object) -> str:
     """Text that cannot break a line or steer the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
+
+
+@contextlib.contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put this place, if there is one, in front of the message of any `ValueError`."""
+    try:
+        yield
+    except ValueError as error:
+        if not place:
+            raise
+        raise ValueError(f"{place}: {error}") from None

@@ -44,7 +44,7 @@ class Basis(NamedTuple):
     def footprint(self, q: int) -> Footprint:
         """With q covariates, the intercept included."""
         k = len(self.mixing)
-        return Footprint(q * k + k * (k + 1) // 2, moment_count(q, k), (q + q * q) * k * k)
+        return Footprint(q * k + k * (k + 1) // 2, moment_count(q, k), q * k * (1 + q * k))
 
     def recombined(self, sums: Statistics, change: np.ndarray) -> Statistics:
         """The statistics for the covariates `change @ (1, g)`, with `change` (q, q).

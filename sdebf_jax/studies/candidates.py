@@ -57,7 +57,7 @@ def point_model(theta: Truth, names: Sequence[str], name: str | None = None) -> 
     )
 
 
-def checked(design: Design, models: Candidate | Sequence[Candidate]) -> tuple[Model, ...]:
+def checked_models(design: Design, models: Candidate | Sequence[Candidate]) -> tuple[Model, ...]:
     """The models, if they can be compared on this design."""
     listed = [models] if isinstance(models, Candidate | Drift) else list(models)
     stated = [point_model(m, design.names) if isinstance(m, Truth) else m for m in listed]
@@ -145,10 +145,11 @@ class Candidates:
                     f"A model's transform of {name!r} is not finite on all its values."
                 )
         filtered = {}
-        for i in (i for i, model in enumerate(models) if is_filtered(model)):
-            from sdebf_jax.studies.filtering import Filtering  # plain studies need not import it
+        for i, model in enumerate(models):
+            if is_filtered(model):
+                from sdebf_jax.studies.filtering import Filtering  # which plain studies never load
 
-            filtered[i] = Filtering(design, truth, models[i], seed)
+                filtered[i] = Filtering(design, truth, model, seed)
         return dataclasses.replace(placed, exact=is_exact(design, truth), filtered=filtered)
 
     @classmethod

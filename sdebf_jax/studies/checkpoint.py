@@ -42,7 +42,7 @@ METHOD_KEYS: dict[type, str] = {
     methods.Quadrature: "Quadrature()",
     methods.SMC: "SMC(draws={0.draws!r})",
 }
-# An evidence's label is its estimator's, or `_EXPLODED`, or `_FAILED` and the reason.
+# An evidence's label is its estimator's, or `_EXPLODED`, or `FAILED` and the reason.
 _ESTIMATORS = {
     Estimator.NONE: "none",
     Estimator.EXACT: "exact",
@@ -52,12 +52,12 @@ _ESTIMATORS = {
     Estimator.PRIOR: "prior",
     Estimator.APPROXIMATION: "approximation",
 }
-_EXPLODED, _FAILED = "exploded", "failed: "
+_EXPLODED, FAILED = "exploded", "failed: "
 _FRAME, _SCORES = "frame", "scores of models {} by {}"
 _CLOSEST = "closest "  # only a study of models with allowances has such sections
 _SCORING = re.compile(_SCORES.format(r"(\[\d+(?:, \d+)*\])", "(.*)"), re.DOTALL)
 
-FAILURES = (Status.UNDEFINED_DRIFT, Status.COLLINEAR_DRIFT, Status.REFUSED)
+_FAILURES = (Status.UNDEFINED_DRIFT, Status.COLLINEAR_DRIFT, Status.REFUSED)
 
 
 class Scoring(NamedTuple):
@@ -100,8 +100,8 @@ class Checkpoint:
         held = (self.evidences[scoring].key for scoring in self.scorings(method))
         return functools.reduce(np.intersect1d, held)
 
-    def reason(self, scoring: Scoring, status: int) -> str:
-        """Why evidences whose status is one of `FAILURES` could not be computed."""
+    def _reason(self, scoring: Scoring, status: int) -> str:
+        """Why evidences whose status is one of `_FAILURES` could not be computed."""
         drift = self.candidates.models[scoring.models[0]].drift.name
         return results.failure(status, drift) or self.refusals.get(scoring, "")
 
@@ -110,8 +110,8 @@ class Checkpoint:
         text = np.empty(found.status.shape, object)
         for estimator, label in _ESTIMATORS.items():
             text[found.estimator == estimator] = label
-        for status in FAILURES:
-            text[found.status == status] = _FAILED + self.reason(scoring, status)
+        for status in _FAILURES:
+            text[found.status == status] = FAILED + self._reason(scoring, status)
         text[found.status == Status.EXPLODED] = _EXPLODED
         return text
 
@@ -167,7 +167,7 @@ class Checkpoint:
         status = np.where(reliable, Status.OK, Status.INACCURATE)
         found = results.estimate(value, error, ess, status, Estimator.NONE)
         estimators = {label: estimator for estimator, label in _ESTIMATORS.items()}
-        statuses = {_FAILED + self.reason(scoring, status): status for status in FAILURES}
+        statuses = {FAILED + self._reason(scoring, status): status for status in _FAILURES}
         statuses[_EXPLODED] = Status.EXPLODED
         for label in np.unique(labels.astype(bytes)):
             where, text = labels == label, label.decode()
@@ -177,7 +177,7 @@ class Checkpoint:
                 found.status[where] = statuses[text]
             else:
                 found.status[where] = Status.REFUSED
-                self.refusals[scoring] = text.removeprefix(_FAILED)
+                self.refusals[scoring] = text.removeprefix(FAILED)
         self.evidences[scoring] = Ledger(key, found)
 
 

@@ -1,5 +1,6 @@
 """The pieces in which a stream's sums arrive, and how they add up."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,16 @@ class Chunk(NamedTuple):
     def individuals(self) -> int:
         """The number of paths simulated."""
         return int(np.sum(self.spans.stop - self.spans.start))
+
+
+def added_up(chunks: Iterable[Chunk], rows: int) -> Sums:
+    """The sums of each of so many spans."""
+    totals = None
+    for chunk in chunks:
+        totals = add(totals, chunk, rows)
+    if totals is None:
+        raise ValueError("The spans hold no individuals.")
+    return totals
 
 
 def add(totals: Sums | None, chunk: Chunk, rows: int) -> Sums:

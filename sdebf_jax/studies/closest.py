@@ -18,7 +18,6 @@ from jax.tree_util import Partial
 from sdebf_jax.fitting.normalisation import normalised
 from sdebf_jax.inference import maximum
 from sdebf_jax.inference.fitted import Fitted, Quantity, Regression
-from sdebf_jax.inference.joint import coefficient_names
 from sdebf_jax.inference.least_squares import RANK_TOLERANCE, inverse_roots
 from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.maximise import Bounds, Ending
@@ -29,16 +28,17 @@ from sdebf_jax.model.design import INTERCEPT, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.candidates import Candidates
-from sdebf_jax.studies.support import support
+from sdebf_jax.studies.rates import jackknife_weights
+from sdebf_jax.studies.support import supports
 
-NATS = 1e6  # the statistics are scaled so that the zero drift's divergence is this
+ZERO_DRIFT = 1e6  # nats: the statistics are scaled so that this is the zero drift's divergence
 LEAST_DIVERGENCE = 1e-9  # that the zero drift is taken to have, if it is the truth
 ROUNDING = 1e-11  # a divergence below this share of the zero drift's is zero
 ROUGHEST = 1e-3  # the largest share that a table's error may excuse
 CAUTION = 3.0  # multiplies the estimate of a table's error
 RARE = 1e-4  # share of the data in the tails, where a drift need not be defined
 BOUNDED_STARTS = 96  # for a drift that is linear in beta, in a box
-FEW = 4  # of them, at which its dimension is counted
+RANK_POINTS = 4  # of those starts, at which its dimension is counted
 RUNAWAY = 30.0  # times the usual size of the coefficients, for a drift of the same size
 NEARLY_FLAT = 1e-6  # an eigenvalue of the information, as a correlation matrix
 
@@ -103,8 +103,8 @@ def closest(
         individuals: The size of every batch.
     """
     count = len(sums.log_likelihood)
-    kept = np.vstack([np.ones(count), 1 - np.eye(count)])
-    unit = max(abs(float(sums.log_likelihood.mean())) / individuals, LEAST_DIVERGENCE) / NATS
+    kept = jackknife_weights(count)
+    unit = max(abs(float(sums.log_likelihood.mean())) / individuals, LEAST_DIVERGENCE) / ZERO_DRIFT
     weights = kept / kept.sum(axis=1, keepdims=True) / (individuals * unit)
     summaries = candidates.summary(model, sums, np.ones(count + 1))
     means = jax.tree.map(lambda field: np.tensordot(weights, field, 1), summaries.statistics)
@@ -125,15 +125,17 @@ def closest(
     ]
     divergence = weights @ sums.log_likelihood - [fitted.log_likelihood for fitted in fits]
     error = CAUTION * float(np.abs(best.table_errors()).sum())
-    tolerance = ROUNDING * NATS + min(error, ROUGHEST * NATS)
+    tolerance = ROUNDING * ZERO_DRIFT + min(error, ROUGHEST * ZERO_DRIFT)
     if (rest := abs(divergence[0])) <= tolerance:
-        divergence, error = np.zeros(count + 1), rest if rest > ROUNDING * NATS else 0.0
+        divergence, error = np.zeros(count + 1), rest if rest > ROUNDING * ZERO_DRIFT else 0.0
 
     generic = _generic_points(search)
     dimension = max(_rank(point, bounds) for point in generic)
     # Where the infimum lies at infinity, the coefficients run away along a nearly flat valley.
-    usual = np.median([_extravagance(point) for point in generic])
-    runaway = _extravagance(best) > RUNAWAY * usual and _rank(best, bounds, NEARLY_FLAT) < dimension
+    usual = np.median([_coefficient_size(point) for point in generic])
+    runaway = (
+        _coefficient_size(best) > RUNAWAY * usual and _rank(best, bounds, NEARLY_FLAT) < dimension
+    )
     settled = not runaway and ends.status[0] != Ending.STILL_RISING
     moves = np.array([fitted.theta for fitted in fits]) - best.theta
     return Closest(
@@ -141,7 +143,7 @@ def closest(
         *_coefficients(candidates, model, best, moves),
         numerical_error=error * unit,
         dimension=dimension,
-        regular=bool(settled and _rank(_snapped(best, bounds, tolerance), bounds) >= dimension),
+        regular=bool(settled and _rank(_with_zeros(best, bounds, tolerance), bounds) >= dimension),
         settled=bool(settled),
         box=search.box,
     )
@@ -155,28 +157,19 @@ def _search(regression: Regression, prior: priors.Prior, truth: Truth) -> _Searc
         bounds = _default_bounds(regression)
         return _Search(regression, maximum.starts_for(regression, 0, bounds), bounds)
 
-    rng, names = np.random.default_rng(0), coefficient_names(summary)
     count = BOUNDED_STARTS if isinstance(placed, Basis) else maximum.CANDIDATES
-    used = {
-        "xi": np.append(True, subset.multipliers),
-        "shift": np.append(False, subset.shifts),
-        "beta": np.ones(size, bool),
-    }
-    xi, shifts, beta = blocks = [
-        support([prior.law(names[block][j], block) for j in np.flatnonzero(mask)], count, rng)
-        for block, mask in used.items()
-    ]
+    xi, _, beta = blocks = supports(prior, summary, subset, np.ones(size, bool), count)
     box, bounds = all(block.box for block in blocks), None
     if not all(block.unbounded for block in blocks):
-        bounds = Bounds(
-            Params(xi.low, shifts.low, beta.low), Params(xi.high, shifts.high, beta.high)
-        )
+        bounds = Bounds(Params(*(b.low for b in blocks)), Params(*(b.high for b in blocks)))
     elif isinstance(placed, Basis):
         return _Search(regression, maximum.starts_for(regression, 0), None, box)
     if len(truth.beta) == size:
         beta.points[0] = np.clip(truth.beta, beta.low, beta.high)
     if not xi.unbounded:
-        layout = layout._replace(multipliers=summary.loadings()[used["xi"]])
+        layout = layout._replace(
+            multipliers=summary.loadings()[np.append(True, subset.multipliers)]
+        )
     if not isinstance(placed, Basis):
         regression = _defined_in_tails(regression.in_frame(0.0, 1.0))
     elif not beta.unbounded:
@@ -203,10 +196,8 @@ def _defined_in_tails(regression: Regression) -> Regression:
     """With b zero where it is undefined in the tails, since a table's cells reach past the data."""
     if regression.b is None:
         return regression
-    weight, edges = (
-        regression.summary.statistics.V[:, 0, 0, 0],
-        regression.summary.curve.grid.edges,
-    )
+    weight = regression.summary.statistics.V[:, 0, 0, 0]  # (cells,): the time spent in each
+    edges = regression.summary.curve.grid.edges
     common = np.flatnonzero(weight >= RARE * weight.sum())
     ends = edges[common[0]], edges[common[-1] + 1]
     return regression._replace(b=Partial(_zero_if_undefined, regression.b, *ends))
@@ -223,7 +214,7 @@ def _zero_if_undefined(
 def _generic_points(search: _Search) -> list[Fitted]:
     """The starts' shapes with arbitrary linear coefficients, at which no rank is lost by chance."""
     rng, points = np.random.default_rng(0), []
-    for beta in search.starts.beta[: FEW if search.regression.b is None else None]:
+    for beta in search.starts.beta[: RANK_POINTS if search.regression.b is None else None]:
         xi, shifts = (
             rng.standard_normal(b.shape[1]) for b in (search.starts.xi, search.starts.shifts)
         )
@@ -245,7 +236,7 @@ def _rank(point: Fitted, bounds: Bounds | None, tolerance: float = RANK_TOLERANC
     return int(inverse_roots(point.information[np.ix_(moving, moving)], tolerance)[1].sum())
 
 
-def _extravagance(point: Fitted) -> float:
+def _coefficient_size(point: Fitted) -> float:
     """The size of the coefficients, for each unit of the size of the drift that they give."""
     xi, shifts, beta, _ = point.params
     linear = np.concatenate([xi, shifts, 0 * beta])
@@ -253,7 +244,7 @@ def _extravagance(point: Fitted) -> float:
     return float(np.linalg.norm(xi) * (1 + np.linalg.norm(beta)) / size) if size else 0.0
 
 
-def _snapped(best: Fitted, bounds: Bounds | None, tolerance: float) -> Fitted:
+def _with_zeros(best: Fitted, bounds: Bounds | None, tolerance: float) -> Fitted:
     """`best`, with zeros wherever they cost no likelihood: there the rank is least."""
     height, M, S = best.log_likelihood, len(best.params.xi), len(best.params.shifts)
     for index in (slice(M), *range(M, len(best.theta))):

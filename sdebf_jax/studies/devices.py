@@ -156,22 +156,16 @@ def distribute(
 @functools.lru_cache(maxsize=32)
 def _sharded(kernel: Callable[..., Any], mesh: Mesh, settings: tuple[Any, ...]) -> Any:
     # Devices never talk to each other, so concurrent calls cannot deadlock.
-    def on_one_device(common: Any, share: Any) -> Any:
+    def on_device(common: Any, share: Any) -> Any:
         # XLA crashes if this reads an empty input (jax 0.11.2), as a design without covariates has.
         common = jax.tree.map(lambda a: a if a.size else jnp.zeros(a.shape, a.dtype), common)
         return jax.tree.map(lambda a: a[None], kernel(common, _row(share, 0), *settings))
 
     split = PartitionSpec(_AXIS)
-    return jax.jit(
-        jax.shard_map(
-            on_one_device,
-            mesh=mesh,
-            in_specs=(PartitionSpec(), split),
-            out_specs=split,
-            check_vma=False,
-        ),
-        compiler_options=compiler_options(),
+    mapped = jax.shard_map(
+        on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
     )
+    return jax.jit(mapped, compiler_options=compiler_options())
 
 
 def _from_all_processes(results: Iterable[Any]) -> Iterator[Any]:

@@ -23,7 +23,6 @@ from sdebf_jax.strict_json import strict_json
 from sdebf_jax.studies.checkpoint import Checkpoint
 from sdebf_jax.studies.grid_result import GridSweep
 from sdebf_jax.studies.identity import difference
-from sdebf_jax.studies.ledger import Ledger
 from sdebf_jax.studies.result import Sweep
 
 FORMAT_VERSION = 1
@@ -55,7 +54,7 @@ class Folder:
         """Open `folder` for a study from `identity.describe`, or refuse."""
         self.path, self._study, self._source, self._force = folder, study, source, force
         self.notices: list[Notice] = []
-        self._saved: list[Ledger] = []
+        self._saved: list[object] = []
         self._due = time.monotonic() + CHECKPOINT_SECONDS
         folder.mkdir(parents=True, exist_ok=True)
         self._lock = _locked(folder, force)
@@ -100,7 +99,7 @@ class Folder:
         self._write_manifest()
         if stored and not mark_of(stored):
             self._write_state(stored)
-        self._saved = _ledgers(checkpoint)
+        self._saved = _contents(checkpoint)
         self._keep_source()
 
     def record_run(self, run: dict[str, Any]) -> None:
@@ -120,10 +119,10 @@ class Folder:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Write the checkpoint, if it has anything new."""
-        start, ledgers = time.monotonic(), _ledgers(checkpoint)
-        if list(map(id, ledgers)) != list(map(id, self._saved)):
+        start, contents = time.monotonic(), _contents(checkpoint)
+        if list(map(id, contents)) != list(map(id, self._saved)):
             self._write_state(checkpoint.to_bytes())
-            self._saved = ledgers
+            self._saved = contents
         now = time.monotonic()
         self._due = now + max(CHECKPOINT_SECONDS, (now - start) / CHECKPOINT_SHARE)
 
@@ -256,8 +255,9 @@ def not_its_checkpoint(folder: Path, reason: str = "") -> ValueError:
     )
 
 
-def _ledgers(checkpoint: Checkpoint) -> list[Ledger]:
-    return [*checkpoint.sums.values(), *checkpoint.evidences.values()]
+def _contents(checkpoint: Checkpoint) -> list[object]:
+    """Objects that are replaced, or added to, whenever the checkpoint gains something."""
+    return [*checkpoint.sums.values(), *checkpoint.evidences.values(), *checkpoint.closest.values()]
 
 
 def _is_whole(checkpoint: bytes) -> bool:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdebf_jax.model.design import Design, Truth, Uniform
-from sdebf_jax.wording import find
+from sdebf_jax.wording import find, located
 
 MAX_CELLS = 4096
 HORIZON = "design.horizon"
@@ -106,15 +106,9 @@ def label(at: Mapping[str, Any]) -> str:
     return ", ".join(f"{key} = {text(value):.60}" for key, value in at.items())
 
 
-@contextlib.contextmanager
-def naming(at: Mapping[str, Any]) -> Iterator[None]:
+def naming(at: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
     """Say in which cell a mistake lies."""
-    try:
-        yield
-    except ValueError as error:
-        if not at:
-            raise
-        raise ValueError(f"In the grid's cell {label(at)}: {error}") from None
+    return located(f"In the grid's cell {label(at)}" if at else "")
 
 
 def _axes(grid: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, list[Any]]]:

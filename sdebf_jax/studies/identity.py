@@ -10,7 +10,7 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -95,7 +95,8 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | bool):
         return value
     if isinstance(value, Drift):
-        return {"name": value.name, "function": _drift_values(value)}
+        values = _probed(lambda: _at(value, jax.numpy.asarray(_POINTS), _some_beta(value)))
+        return {"name": value.name, "function": values}
     if isinstance(value, priors.Distribution):
         return _probed(lambda: value.sample(jax.random.key(0, impl="threefry2x32"), (16,)))
     if callable(value):
@@ -119,10 +120,6 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value]
 
 
-def _drift_values(drift: Drift) -> dict[str, Any]:
-    return _probed(lambda: _at(drift, jax.numpy.asarray(_POINTS), _some_beta(drift)))
-
-
 def _at(drift: Drift, x: Any, beta: np.ndarray, span: tuple[float, float] = (0.1, 10.0)) -> Any:
     """b at the states x. A timed drift meets them at times scattered over `span`."""
     t = span[0] + (span[1] - span[0]) * (np.arange(len(x)) * math.sqrt(2) % 1)
@@ -136,8 +133,11 @@ def _some_beta(drift: Drift) -> np.ndarray:
 
 def _probed(values: Callable[[], Any]) -> dict[str, Any]:
     with jax.numpy_rank_promotion("allow"):
-        found = np.ravel(np.asarray(values(), float)).tolist()
-    return {_PROBED: [value if math.isfinite(value) else None for value in found]}
+        return {_PROBED: _with_nulls(values())}
+
+
+def _with_nulls(values: Any) -> list[float | None]:
+    return [v if math.isfinite(v) else None for v in np.asarray(values, float).ravel().tolist()]
 
 
 class Function(NamedTuple):
@@ -184,7 +184,7 @@ def portray(
     portrait = {}
     for place, function in functions.items():
         points = _points(arguments[function.covariate])
-        values = [v if math.isfinite(v) else None for v in _values(function, points).tolist()]
+        values = _with_nulls(_values(function, points))
         portrait[place] = {"formula": function.formula, "points": points.tolist(), "values": values}
     return portrait
 
@@ -227,10 +227,8 @@ def _family(drift: Drift, span: tuple[float, float]) -> Callable[[Any], Any]:
     def evaluate(x: Any) -> Any:
         beta = _some_beta(drift)
         values = [_at(drift, x, beta, span), _at(drift, x, -2 * beta[::-1], span)]
-        if not (drift.linear or drift.timed) and isinstance(
-            curve := drift.place(np.asarray(x)), Curve
-        ):
-            values.append(curve.standard(x, beta))
+        if not (drift.linear or drift.timed):
+            values.append(cast(Curve, drift.place(np.asarray(x))).standard(x, beta))
         return np.concatenate(values)
 
     return evaluate

@@ -57,12 +57,8 @@ def caller(
     # XLA stops an accelerator to test a loop on every turn, unless the count is compiled in.
     if kernel is not Kernel.PLAIN or task.cohorts:
         task = task._replace(system=dataclasses.replace(task.system, steps=None))
-    return local_call(reduce_share, task, (plan.members, plan.groups, kernel), devices)
-
-
-def reduce_share(task: StreamTask, share: Share, *settings: Any) -> Sums:
-    """`reduce_spans` for a share."""
-    return reduce_spans(task, share.spans, *settings)
+    call = local_call(reduce_spans, task, (plan.members, plan.groups, kernel), devices)
+    return lambda shares: call([share.spans for share in shares])
 
 
 def _fault(task: StreamTask, plan: Plan, devices: Sequence[Any]) -> str:

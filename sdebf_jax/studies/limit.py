@@ -16,7 +16,7 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.progress import stage
 from sdebf_jax.runtime import accelerated
-from sdebf_jax.studies.candidates import Candidates, as_recorded, checked, is_filtered
+from sdebf_jax.studies.candidates import Candidates, as_recorded, checked_models, is_filtered
 from sdebf_jax.studies.closest import Closest, closest
 from sdebf_jax.studies.processes import exchange
 from sdebf_jax.studies.rates import jackknife_error
@@ -102,7 +102,7 @@ class Limit(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, for JSON."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[:-1]}
+        return {name: value for name, value in vars(self).items() if name != "jackknife"}
 
 
 def kl_rate(
@@ -153,16 +153,18 @@ def kl_rate(
     """
     if isinstance(model, list | tuple):
         raise ValueError("kl_rate takes one model. Call it for each, or use sweep.")
-    design = as_recorded(design, models := checked(design, model))
+    design = as_recorded(design, models := checked_models(design, model))
     candidates = Candidates.place(design, truth, models, seed)
-    simulator = Simulator(design, truth, seed, chunk, devices, progress)
-    size = batch_size(design, usual_paths(design) if paths is None else paths)
-    spans = segments(range(BATCHES), [size])
+    simulator = Simulator(
+        design, truth, seed, chunk, devices, progress and jax.process_index() == 0
+    )
     if candidates.filtered:
         size = sample_size(candidates, 0, design, paths)
         found = [on_sample(candidates, 0, simulator, kind, size) for kind in kinds(step_check)]
         (limit,) = limits(candidates, truth, [], size, {0: found})
     else:
+        size = paths_per_batch(design, usual_paths(design) if paths is None else paths)
+        spans = segments(range(BATCHES), [size])
         runs = [simulator.sums(candidates, kind, spans) for kind in kinds(step_check)]
         (limit,) = limits(candidates, truth, runs, size, {})
     if math.isnan(limit.delta):
@@ -174,7 +176,7 @@ def usual_paths(design: Design) -> int:
     return min(max(50_000_000 // design.steps, 2 * BATCHES), 100_000)
 
 
-def batch_size(design: Design, paths: int) -> int:
+def paths_per_batch(design: Design, paths: int) -> int:
     """The individuals in each of the jackknife's batches, for `paths` or more in all."""
     cycle = _cycle(design)
     return cycle * -(-check_count(paths, "paths", 1) // (BATCHES * cycle))
@@ -186,10 +188,10 @@ def kinds(step_check: bool) -> tuple[str, ...]:
 
 
 def sample_size(candidates: Candidates, model: int, design: Design, paths: int | None) -> int:
-    """`batch_size` for the model with allowances at this position, if memory holds its sample."""
+    """`paths_per_batch` for the model with allowances at this position, if memory holds its sample."""
     filtering, readings = candidates.filtered[model], count_rows(design, BATCHES) // BATCHES
     usual = max(min(_SAMPLE_READINGS // readings, filtering.most_individuals // 2), 1)
-    size = batch_size(design, usual if paths is None else paths)
+    size = paths_per_batch(design, usual if paths is None else paths)
     filtering.refuse_if_too_large(BATCHES * size, "the number of paths for delta")
     return size
 
@@ -241,9 +243,8 @@ def limits(
             each = [Closest.unknown(model, BATCHES)]
         else:
             each = [closest(candidates, model, truth, sums, size) for sums in runs]
-        found.append(
-            _limit(model, each, exploded, each[0].paths or BATCHES * size, candidates.exact)
-        )
+        paths = each[0].paths or BATCHES * size
+        found.append(_limit(model, each, exploded, paths, candidates.exact))
     return found
 
 
@@ -291,7 +292,7 @@ def _limit(model: Model, found: list[Closest], exploded: int, paths: int, exact:
 
 
 def _corrected(values: np.ndarray) -> tuple[float, float]:
-    """The jackknife's estimate and error, from the whole sample's value and the others."""
+    """The jackknife's estimate and error, from (1 + batches,) values laid out as in `Closest`."""
     bias = (len(values) - 2) * (values[1:].mean() - values[0])
     return float(values[0] - bias), float(jackknife_error(values[1:]))
 

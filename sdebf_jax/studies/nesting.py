@@ -5,9 +5,8 @@ horizon and hand over its sums so far. They are rewritten in each cell's own bas
 that every cell gets what a simulation of its own would give, to rounding.
 """
 
-import contextlib
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,10 +16,11 @@ from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.bases import Basis, evaluate
 from sdebf_jax.runtime import float64, on_cpu
 from sdebf_jax.studies.candidates import Candidates
-from sdebf_jax.studies.checkpoint import Checkpoint
-from sdebf_jax.studies.folder import Folder
+from sdebf_jax.studies.chunks import Chunk
+from sdebf_jax.studies.extending import Recipient, deliver
 from sdebf_jax.studies.ledger import Ledger, NewSums
 from sdebf_jax.studies.processes import exchange
+from sdebf_jax.studies.resuming import OpenPart
 from sdebf_jax.studies.simulator import Simulator
 from sdebf_jax.studies.system import build_system
 
@@ -28,14 +28,6 @@ _WORST_CONDITION = 100.0  # of a change of basis, whose square multiplies the ro
 _ROUNDING = 1e-12  # relative: a basis that misses another by more spans other functions
 
 Rewrite = Callable[[Sums], Sums]
-
-
-class OpenPart(NamedTuple):
-    """A part of a sweep, ready to be extended."""
-
-    simulator: Simulator
-    checkpoint: Checkpoint
-    folder: Folder | None
 
 
 def extend_nested(
@@ -86,29 +78,18 @@ def _can_stop(simulator: Simulator) -> bool:
 
 
 def _simulate(served: list[tuple[OpenPart, NewSums, Rewrite]], kind: str) -> None:
-    """The last part is the longest. All are saved together, so that they can resume together."""
+    """Simulate the last part, which is the longest, and stop on the way for each of the others."""
 
-    def keep() -> None:
-        for part, new, _ in served:
-            if len((ledger := new.ledger()).key):
-                part.checkpoint.sums[kind] = ledger
+    def at_stop(k: int, rewrite: Rewrite, chunk: Chunk) -> Chunk:
+        return chunk._replace(sums=rewrite(jax.tree.map(lambda a: a[:, k], chunk.sums)))
 
-    (simulator, checkpoint, folder), wanted, _ = served[-1]
+    (simulator, checkpoint, _), wanted, _ = served[-1]
     stops = [part.simulator.design.steps for part, _, _ in served]
-    chunks = simulator.chunks(checkpoint.candidates, kind, wanted.spans, stops)
-    with contextlib.closing(chunks):
-        try:
-            for chunk in chunks:
-                for k, (_, new, rewrite) in enumerate(served):
-                    sums = jax.tree.map(lambda a, k=k: a[:, k], chunk.sums)
-                    new.add(chunk._replace(sums=rewrite(sums)))
-                if folder and folder.save_is_due():
-                    keep()
-                    for part, _, _ in served:
-                        if part.folder:
-                            part.folder.save(part.checkpoint)
-        finally:
-            keep()
+    recipients = [
+        Recipient(part, new, functools.partial(at_stop, k, rewrite))
+        for k, (part, new, rewrite) in enumerate(served)
+    ]
+    deliver(simulator.chunks(checkpoint.candidates, kind, wanted.spans, stops), kind, recipients)
 
 
 @float64()

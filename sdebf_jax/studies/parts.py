@@ -96,9 +96,8 @@ def _study(cell: Cell, seed: int) -> dict[str, Any]:
 
 def _holds(manifest: dict[str, Any], study: dict[str, Any]) -> bool:
     """Whether a part is of this cell. What it records of the covariates follows from its models."""
-    stored = manifest | {
-        "design": manifest["design"] | {"recorded": study["design"].get("recorded")}
-    }
+    design = manifest["design"] | {"recorded": study["design"].get("recorded")}
+    stored = manifest | {"design": design}
     return not any(difference(stored[key], study[key]) for key in _STUDY)
 
 
@@ -117,7 +116,8 @@ def _manifests(out: Path | None, *patterns: str) -> dict[str, dict[str, Any]]:
         for path in (path for pattern in patterns for path in sorted(out.glob(pattern))):
             try:
                 manifest = json.loads(path.read_bytes())
-                if {model["name"] for model in manifest["models"]} and manifest["design"] | {}:
+                names = {model["name"] for model in manifest["models"]}
+                if names and isinstance(manifest["design"], dict):
                     study = {key: manifest[key] for key in (*_STUDY, "models")}
                     found[path.parent.relative_to(out).as_posix()] = study
             except (OSError, ValueError, KeyError, TypeError, RecursionError):

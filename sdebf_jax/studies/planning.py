@@ -11,7 +11,7 @@ import numpy as np
 
 from sdebf_jax.kernels.fused import THREADS
 from sdebf_jax.kernels.sde import System
-from sdebf_jax.kernels.spans import Cohorts, Kernel, Spans
+from sdebf_jax.kernels.spans import Cohorts, Kernel, Spans, Sums
 from sdebf_jax.kernels.true_density import SigmaRule
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.runtime import bucket
@@ -62,10 +62,8 @@ def plan(
 
     On a CPU the compiled sizes depend on the spans only when paths are very long.
     """
-    q, steps = 1 + len(system.covariates), system.grid.steps
-    footprints = [drift.footprint(q) for drift in placed]
-    per_span = 4 + sum(each.per_data_set for each in footprints)  # `Sums` has 4 more fields
-    per_group = sum(each.per_group for each in footprints)
+    p, steps = len(system.covariates), system.grid.steps
+    per_span, per_group = sum_numbers(placed, p), sum(d.footprint(1 + p).per_group for d in placed)
     per_step = _step_numbers(system, placed, rule)
 
     counts, long = spans.stop - spans.start, steps.max() > _LONG
@@ -90,18 +88,27 @@ def plan(
         _SPANS_PER_GROUP * groups, room.memory // (_COPIES * _BYTES * per_span), _MOST_SPANS
     )
 
-    work = step_cost(system, placed, rule) * groups * members  # of a block, at each step
+    block = max(per_step // _PLAIN_STEP, 1) * groups * members  # its work at each step
     # Calls take turns at the interpreter's lock, so the more there are the longer each should be.
-    job = step_cost(system, placed, rule) * float(counts.sum()) * steps.mean()
-    longer = np.clip(job / (_ROUNDS * room.calls * room.path_steps), 1, max(room.calls / 2, 1))
-    blocks = max(longer * room.path_steps / work, steps.max() + _SET_UP) // (steps.mean() + _SET_UP)
+    rounds = work(system, placed, spans, rule) / (room.calls * room.path_steps)
+    longer = np.clip(rounds / _ROUNDS, 1, max(room.calls / 2, 1))
+    turns = max(longer * room.path_steps / block, steps.max() + _SET_UP)  # steps of a block
+    blocks = turns // (steps.mean() + _SET_UP)
     limit = groups * int(blocks) if chunk is None else -(-chunk // members)
     return Plan(members, groups, max(width, 1), limit)
 
 
-def step_cost(system: System, placed: Sequence[Basis | Curve], rule: SigmaRule | None) -> int:
-    """Roughly how many plain path-steps one step costs."""
-    return max(_step_numbers(system, placed, rule) // _PLAIN_STEP, 1)
+def work(
+    system: System, placed: Sequence[Basis | Curve], spans: Spans, rule: SigmaRule | None
+) -> float:
+    """Roughly what the whole stream costs, in plain path-steps."""
+    each = max(_step_numbers(system, placed, rule) // _PLAIN_STEP, 1)
+    return each * float(np.sum(spans.stop - spans.start)) * system.grid.steps.mean()
+
+
+def sum_numbers(placed: Sequence[Basis | Curve], p: int) -> int:
+    """The numbers in one row of `Sums`, with p covariates."""
+    return len(Sums._fields) - 1 + sum(drift.footprint(1 + p).per_data_set for drift in placed)
 
 
 def _step_numbers(system: System, placed: Sequence[Basis | Curve], rule: SigmaRule | None) -> int:

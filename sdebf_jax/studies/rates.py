@@ -86,6 +86,11 @@ def finite_mean(values: np.ndarray) -> np.ndarray:
     return np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)
 
 
+def jackknife_weights(count: int) -> np.ndarray:
+    """(1 + count, count): ones for all the samples, and then with each left out in turn."""
+    return np.vstack([np.ones(count), 1 - np.eye(count)])
+
+
 def jackknife_error(left_out: np.ndarray) -> np.ndarray:
     """The standard error of a statistic, from its values with each sample left out in turn."""
     return np.sqrt(len(left_out) - 1) * np.std(left_out, axis=0)

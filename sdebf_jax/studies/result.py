@@ -11,6 +11,7 @@ from sdebf_jax.display import Displayed, views
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import rates
 from sdebf_jax.studies.accuracy import Accuracy, EstimatorUse, accuracy
+from sdebf_jax.studies.checkpoint import FAILED
 from sdebf_jax.studies.limit import Limit
 from sdebf_jax.studies.rates import Estimate, Rates
 from sdebf_jax.wording import find
@@ -54,6 +55,17 @@ class Trajectories:
     def delta_error(self) -> float:
         return self.limit.delta_error
 
+    @property
+    def doubtful(self) -> np.ndarray:
+        """Where there is a value, but not a reliable one."""
+        return np.isfinite(self.log_in) & ~self.reliable
+
+    def failures(self) -> tuple[np.ndarray, str]:
+        """Where the model could not be scored though no path exploded, and the first reason."""
+        failed = np.zeros(self.log_in.shape, bool)
+        failed[~self.reliable] = [label.startswith(FAILED) for label in self.method[~self.reliable]]
+        return failed, self.method[failed][0].removeprefix(FAILED) if failed.any() else ""
+
     @functools.cached_property
     def trusted(self) -> np.ndarray:
         """`log_in` as every rate uses it: NaN if unreliable, or if over a tenth at its n are."""
@@ -63,9 +75,8 @@ class Trajectories:
     def rates(self) -> Rates:
         """The measured limit and rate, with intervals."""
         delta = np.full(len(self.n), self.delta)
-        return rates.convergence(
-            self.trusted, self.n, delta, self.delta_error, self.limit.dimension
-        )
+        d = self.limit.dimension
+        return rates.convergence(self.trusted, self.n, delta, self.delta_error, d)
 
 
 class Comparison(NamedTuple):

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -25,6 +25,18 @@ from sdebf_jax.studies.processes import exchange, from_first_process, refusing_t
 from sdebf_jax.studies.simulator import Simulator
 
 
+class OpenPart(NamedTuple):
+    """A part of a sweep, ready to be extended."""
+
+    simulator: Simulator
+    checkpoint: Checkpoint
+    folder: Folder | None  # only process 0 has one
+
+    def save(self) -> None:
+        if self.folder:
+            self.folder.save(self.checkpoint)
+
+
 @contextlib.contextmanager
 def resumed(
     simulator: Simulator,
@@ -33,8 +45,8 @@ def resumed(
     source: bytes | None,
     force: bool,
     settings: dict[str, Any],
-) -> Iterator[tuple[Checkpoint, Folder | None]]:
-    """The checkpoint to continue from and, in process 0, the folder. A failure saves it there.
+) -> Iterator[OpenPart]:
+    """A part with all that its folder holds. If the block fails, what it has added is saved.
 
     Args:
         simulator: The study's design, truth and seed.
@@ -45,7 +57,7 @@ def resumed(
         settings: What else the processes must agree on.
     """
     if out is None and jax.process_count() == 1:
-        yield Checkpoint(candidates), None
+        yield OpenPart(simulator, Checkpoint(candidates), None)
         return
     design, truth, seed = simulator.design, simulator.truth, simulator.seed
     study = describe(design, truth, candidates.models, seed)
@@ -78,12 +90,12 @@ def resumed(
                 if unmarked and not audit.results_agree(checkpoint, path / TABLE):
                     raise not_its_checkpoint(path, f": {TABLE} has other values")
                 folder.claim(portrait, stored, checkpoint)
+        part = OpenPart(simulator, checkpoint, folder)
         try:
-            yield checkpoint, folder
+            yield part
         except BaseException:
-            if folder:
-                with contextlib.suppress(OSError):  # the first error is the one to report
-                    folder.save(checkpoint)
+            with contextlib.suppress(OSError):  # the first error is the one to report
+                part.save()
             raise
 
 

@@ -8,21 +8,19 @@ import jax
 import numpy as np
 
 from sdebf_jax.inference.estimators import methods, results
-from sdebf_jax.kernels.table import ORDER
-from sdebf_jax.model.bases import Basis
 from sdebf_jax.model.design import Design
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import limit
 from sdebf_jax.studies.accuracy import EstimatorUse
 from sdebf_jax.studies.candidates import Candidates
-from sdebf_jax.studies.checkpoint import FAILURES, Checkpoint
+from sdebf_jax.studies.checkpoint import Checkpoint
 from sdebf_jax.studies.extending import extend_evidences, extend_sums, seconds
-from sdebf_jax.studies.folder import Folder
 from sdebf_jax.studies.ledger import Ledger, keys, unpack
-from sdebf_jax.studies.nesting import OpenPart, extend_nested
+from sdebf_jax.studies.nesting import extend_nested
+from sdebf_jax.studies.planning import sum_numbers
 from sdebf_jax.studies.result import Trajectories, tidy
-from sdebf_jax.studies.simulator import Simulator
-from sdebf_jax.studies.sweep_warnings import Failures, sweep_warnings
+from sdebf_jax.studies.resuming import OpenPart
+from sdebf_jax.studies.sweep_warnings import sweep_warnings
 
 MAX_BYTES = 2**31  # of the sums and evidences of all replicates and n
 _MOST_DELTA_PATHS = 10**9  # by default
@@ -38,25 +36,20 @@ class SweepRequest:
     method: methods.Method
     delta_paths: int | None
     step_check: bool
-    timed: bool  # whether to measure what each model's evidence costs
+    compare_estimators: bool  # whether to measure what each model's evidence costs
 
-    def batch_size(self, design: Design) -> int:
+    def paths_per_batch(self, design: Design) -> int:
         """The individuals in each batch for delta."""
         tenth = int(self.replicates) * int(self.n[-1]) // 10
         usual = min(max(limit.usual_paths(design), tenth), _MOST_DELTA_PATHS)
-        return limit.batch_size(design, self.delta_paths or usual)
+        return limit.paths_per_batch(design, self.delta_paths or usual)
 
     def refuse_if_too_large(self, candidates: Candidates, evidences: int) -> None:
         """The sums of one part are held at a time, with this many evidences for each data set."""
         for i, filtering in candidates.filtered.items():
             filtering.refuse_if_too_large(int(self.n[-1]), "the largest n")
             limit.sample_size(candidates, i, filtering.design, self.delta_paths)
-        q, numbers = 1 + len(candidates.names), 4 + _PER_EVIDENCE * evidences
-        for drift in candidates.placed:
-            if isinstance(drift, Basis):
-                numbers += q * len(drift.mixing) * (1 + q * len(drift.mixing))
-            else:
-                numbers += len(drift.grid.edges) * ORDER * q * (1 + q)
+        numbers = sum_numbers(candidates.placed, len(candidates.names)) + _PER_EVIDENCE * evidences
         if (size := 8 * numbers * int(self.replicates) * len(self.n)) > MAX_BYTES:
             raise ValueError(
                 f"{self.replicates:,} replicates at {len(self.n):,} values of n need "
@@ -69,75 +62,66 @@ class Findings(NamedTuple):
     """One part's share of a `Sweep`."""
 
     models: tuple[Trajectories, ...]
-    failures: list[Failures]
     exploded: np.ndarray
     warnings: list[Notice]
     table: Any  # if a folder has it, a data frame of all that any run has finished
-    ran_on: dict[str, str]  # the device and the kernel, if they are known
+    ran_on: dict[str, Any]  # "device" and "kernel", if they are known
 
 
 def run(request: SweepRequest, family: Sequence[OpenPart]) -> Iterator[Findings]:
     """Bring parts up to date that differ only in their horizons, at a fixed step."""
-    batches = [[request.batch_size(part.simulator.design)] for part in family]
+    batches = [[request.paths_per_batch(part.simulator.design)] for part in family]
     for kind in limit.kinds(request.step_check):
         extend_nested(family, kind, limit.BATCHES, batches)
     extend_nested(family, "data", request.replicates, [request.n.tolist()] * len(family))
-    return (_finish(request, *part) for part in family)
+    return (_finish(request, part) for part in family)
 
 
-def _finish(
-    request: SweepRequest, simulator: Simulator, checkpoint: Checkpoint, folder: Folder | None
-) -> Findings:
+def _finish(request: SweepRequest, part: OpenPart) -> Findings:
     """Compute what the checkpoint lacks, and save it in the folder."""
-    n, replicates, method = request.n, request.replicates, request.method
-    size, kinds, runs = request.batch_size(simulator.design), limit.kinds(request.step_check), []
-    for kind in kinds:
-        batches = extend_sums(checkpoint, folder, simulator, kind, limit.BATCHES, [size])
-        runs.append(jax.tree.map(lambda a: a[:, 0], batches))
-    sampled = {
-        i: [_on_sample(request, simulator, checkpoint, i, kind) for kind in kinds]
-        for i in checkpoint.candidates.filtered
-    }
-    limits = limit.limits(checkpoint.candidates, simulator.truth, runs, size, sampled)
-
-    sums = extend_sums(checkpoint, folder, simulator, "data", replicates, n.tolist())
-    key, table = keys(replicates, n), None
-    extend_evidences(checkpoint, folder, key, method, simulator.seed, simulator.progress)
-    values, failures = _trajectories(checkpoint, key, method, limits, n)
+    (simulator, checkpoint, folder), n, method = part, request.n, request.method
+    limits, key, table = _limits(request, part), keys(request.replicates, n), None
+    sums = extend_sums(part, "data", request.replicates, n.tolist())
+    extend_evidences(part, key, method)
+    values = _trajectories(checkpoint, key, method, limits, n)
     if folder:
-        folder.save(checkpoint)
+        part.save()
         key = checkpoint.scored(method)
-        table = tidy(_trajectories(checkpoint, key, method, limits, n)[0], *unpack(key))
-    if request.timed:
+        table = tidy(_trajectories(checkpoint, key, method, limits, n), *unpack(key))
+    if request.compare_estimators:
         values = tuple(
-            dataclasses.replace(model, estimation=_estimation(request, simulator, checkpoint, i))
+            dataclasses.replace(model, estimation=_estimation(request, part, i))
             for i, model in enumerate(values)
         )
-    warnings = list(sweep_warnings(values, failures, sums, checkpoint.candidates))
+    warnings = list(sweep_warnings(values, sums, checkpoint.candidates))
     ran_on = folder.ran_on(simulator.ran_on) if folder else simulator.ran_on
-    return Findings(values, failures, sums.exploded, warnings, table, ran_on)
+    return Findings(values, sums.exploded, warnings, table, ran_on)
 
 
-def _on_sample(
-    request: SweepRequest, simulator: Simulator, checkpoint: Checkpoint, model: int, kind: str
-) -> str:
-    size = limit.sample_size(checkpoint.candidates, model, simulator.design, request.delta_paths)
-    if (key := limit.sample_key(model, kind, size)) not in checkpoint.closest:
-        checkpoint.closest[key] = limit.on_sample(
-            checkpoint.candidates, model, simulator, kind, size
-        )
-    return checkpoint.closest[key]
+def _limits(request: SweepRequest, part: OpenPart) -> list[limit.Limit]:
+    """Each model's delta, from what the checkpoint holds or is now given."""
+    (simulator, checkpoint, _), kinds = part, limit.kinds(request.step_check)
+    candidates, size = checkpoint.candidates, request.paths_per_batch(simulator.design)
+    batches = (extend_sums(part, kind, limit.BATCHES, [size]) for kind in kinds)
+    runs = [jax.tree.map(lambda a: a[:, 0], sums) for sums in batches]
+
+    def on_sample(model: int, kind: str) -> str:
+        own = limit.sample_size(candidates, model, simulator.design, request.delta_paths)
+        if (key := limit.sample_key(model, kind, own)) not in checkpoint.closest:
+            checkpoint.closest[key] = limit.on_sample(candidates, model, simulator, kind, own)
+        return checkpoint.closest[key]
+
+    sampled = {i: [on_sample(i, kind) for kind in kinds] for i in candidates.filtered}
+    return limit.limits(candidates, simulator.truth, runs, size, sampled)
 
 
-def _estimation(
-    request: SweepRequest, simulator: Simulator, checkpoint: Checkpoint, model: int
-) -> EstimatorUse:
-    own, kinds = checkpoint.candidates.method(model, request.method), methods.METHODS.items()
-    name = next((name for name, kind in kinds if kind is type(own)), repr(own))
-    cost = seconds(checkpoint, model, keys(1, request.n)[0], own, simulator.seed)
-    return EstimatorUse(
-        name, getattr(own, "draws", None), cost, checkpoint.candidates.models[model].name
-    )
+def _estimation(request: SweepRequest, part: OpenPart, model: int) -> EstimatorUse:
+    """With the model itself as its reference, until a cell's parts are joined."""
+    candidates = part.checkpoint.candidates
+    own = candidates.method(model, request.method)
+    name = next((name for name, kind in methods.METHODS.items() if kind is type(own)), repr(own))
+    cost = seconds(part, model, keys(1, request.n)[0], own)
+    return EstimatorUse(name, getattr(own, "draws", None), cost, candidates.models[model].name)
 
 
 def _trajectories(
@@ -145,20 +129,17 @@ def _trajectories(
     key: np.ndarray,
     method: methods.Method,
     limits: list[limit.Limit],
-    grid: np.ndarray,
-) -> tuple[tuple[Trajectories, ...], list[Failures]]:
-    """Each model's values and failures on the data sets under `key`."""
+    n: np.ndarray,
+) -> tuple[Trajectories, ...]:
+    """Each model's values on the data sets under `key`."""
     log_truth = checkpoint.sums["data"].get(key).log_likelihood
     scorings = {i: scoring for scoring in checkpoint.scorings(method) for i in scoring.models}
-    values, failures = [], []
+    values = []
     for i, scoring in sorted(scorings.items()):
         stored, rows = checkpoint.evidences[scoring]
         found = Ledger(stored, results.take(rows, (..., scoring.models.index(i)))).get(key)
         with np.errstate(invalid="ignore"):
             log_in = found.value - log_truth
         labels = checkpoint.labels(scoring, found)
-        values.append(Trajectories(grid, log_in, found.error, found.reliable, labels, limits[i]))
-        failed = np.isin(found.status, FAILURES)
-        reason = checkpoint.reason(scoring, found.status[failed][0]) if failed.any() else ""
-        failures.append(Failures(failed, reason))
-    return tuple(values), failures
+        values.append(Trajectories(n, log_in, found.error, found.reliable, labels, limits[i]))
+    return tuple(values)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from scipy import linalg, optimize
 
-from sdebf_jax.inference.joint import coefficient_names, free_terms
+from sdebf_jax.inference.joint import free_terms
 from sdebf_jax.mixed import quantities, refinement
 from sdebf_jax.mixed.described import NATS, maximum
 from sdebf_jax.mixed.evaluation import Evaluator
@@ -22,8 +22,8 @@ from sdebf_jax.model import priors
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.closest import BOUNDED_STARTS, Closest
 from sdebf_jax.studies.filtering import Filtering
-from sdebf_jax.studies.rates import jackknife_error
-from sdebf_jax.studies.support import joined, support
+from sdebf_jax.studies.rates import jackknife_error, jackknife_weights
+from sdebf_jax.studies.support import joined, supports
 
 VANISHED = 1e-10  # the least variance, as a share of its prior's
 NUDGE = 0.01  # conditional standard errors, by which the gradient is differenced
@@ -85,7 +85,7 @@ def closest(
     H = _curvature(evaluator, theta, fisher + np.diag(scales**-2.0), np.abs(J).sum(axis=1) > 0)
     evaluator, error = _refined(evaluator, theta)
     values, scores = differences(evaluator, theta, fisher)
-    kept = np.vstack([np.ones(count), 1 - np.eye(count)])
+    kept = jackknife_weights(count)
     shares = kept.mean(axis=1)
     gradients = kept @ scores.reshape(count, size, -1).sum(axis=1) / shares[:, None]
     moves = np.array([J @ chart.step(z, J, gradient, H) for gradient in gradients])
@@ -101,10 +101,8 @@ def closest(
     # A direction is identified if the sample says more of it than the prior does.
     tangents = linalg.orth(J / scales[:, None] * np.abs(np.where(z == 0, 1, z)), DAMPING**2)
     seen = np.linalg.eigvalsh(tangents.T @ (fisher * np.outer(scales, scales)) @ tangents)
-    variances, least = (
-        thetas[:, free & family.squared],
-        2 * VANISHED * scales[free & family.squared],
-    )
+    spreads = free & family.squared
+    variances, least = thetas[:, spreads], 2 * VANISHED * scales[spreads]
     return Closest(
         (kept @ log_ratios / shares - gains) / (count * size),
         blocks["xi"],
@@ -132,16 +130,11 @@ def _chart(framed: Framed, mode: Mode) -> _Chart:
 
     if not isinstance(prior, priors.Each):
         return of_entries(mode.free, top)
-    summary, rng = bare_summary(family), np.random.default_rng(0)
-    names, (multipliers, shifts) = coefficient_names(summary), framed.subset.take(0)
-    used = {
-        "xi": np.append(True, multipliers & family.multiplied),
-        "shift": np.append(False, shifts),
-        "beta": free_terms(summary, prior),
-    }
-    laws = ([prior.law(names[b][j], b) for j in np.flatnonzero(on)] for b, on in used.items())
-    given = joined([support(block, BOUNDED_STARTS, rng) for block in laws])
-    if given.unbounded and used["beta"].all():
+    summary, subset = bare_summary(family), framed.subset.take(0)
+    subset = subset._replace(multipliers=subset.multipliers & family.multiplied)
+    terms = free_terms(summary, prior)
+    given = joined(supports(prior, summary, subset, terms, BOUNDED_STARTS))
+    if given.unbounded and terms.all():
         return of_entries(mode.free, top)._replace(box=given.box)
 
     others = np.arange(len(family)) > family.at.beta[-1]

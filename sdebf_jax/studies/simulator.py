@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Generator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from sdebf_jax.kernels.spans import Spans, Sums
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.progress import stage
 from sdebf_jax.studies.candidates import Candidates
-from sdebf_jax.studies.chunks import Chunk, add
+from sdebf_jax.studies.chunks import Chunk, added_up
 from sdebf_jax.studies.stream import stream
 
 # The kinds of simulation, as a checkpoint names them and as progress does: the data sets,
@@ -21,7 +20,7 @@ KINDS = {"data": "simulating", "expected": "delta", "halved": "half step"}
 
 @dataclasses.dataclass(frozen=True)
 class Simulator:
-    """A design and a truth, and how to run them. All but the last are arguments of `sweep`."""
+    """A design and a truth, and how to run them. Only process 0 may show `progress`."""
 
     design: Design
     truth: Truth
@@ -37,8 +36,7 @@ class Simulator:
         """The sums of `spans` for the candidates' drifts, a piece at a time, as by `stream`."""
         if not (paths := int(np.sum(spans.stop - spans.start))):
             return
-        show = self.progress and jax.process_index() == 0
-        with stage(KINDS[kind], paths, "paths", show) as advance:
+        with stage(KINDS[kind], paths, "paths", self.progress) as advance:
             for chunk in stream(
                 self.design,
                 self.truth,
@@ -60,7 +58,4 @@ class Simulator:
 
     def sums(self, candidates: Candidates, kind: str, spans: Spans) -> Sums:
         """All the chunks added up, with one row for each span."""
-        totals: Any = None
-        for chunk in self.chunks(candidates, kind, spans):
-            totals = add(totals, chunk, len(spans.start))
-        return totals
+        return added_up(self.chunks(candidates, kind, spans), len(spans.start))

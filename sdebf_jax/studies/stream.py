@@ -16,7 +16,7 @@ from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.runtime import accelerated, bucket, calls_in_flight, float64, local_devices
 from sdebf_jax.studies import denominator, kernel_choice, planning
-from sdebf_jax.studies.chunks import Chunk, add
+from sdebf_jax.studies.chunks import Chunk, added_up
 from sdebf_jax.studies.devices import Capacity, capacity, distribute
 from sdebf_jax.studies.planning import Share
 from sdebf_jax.studies.processes import from_first_process
@@ -138,12 +138,8 @@ def stream(
     if stops:
         padded = np.pad(np.multiply(stops, 1 + halved), (stages - len(stops), 0))
         task = task._replace(stops=padded.astype(np.uint32))
-    work = float(np.sum(spans.stop - spans.start)) * system.grid.steps.mean()
-    large = work * planning.step_cost(system, distinct, rule) > _WORTH_A_GPU
-    where = (
-        jax.default_device(devices[0]) if devices else accelerated(large or jax.process_count() > 1)
-    )
-    with where, float64():
+    large = planning.work(system, distinct, spans, rule) > _WORTH_A_GPU or jax.process_count() > 1
+    with jax.default_device(devices[0]) if devices else accelerated(large), float64():
         devices = devices or local_devices()
         room = Capacity(*map(int, from_first_process(np.array(capacity()))))
         room = room._replace(memory=room.memory // stages)
@@ -174,12 +170,7 @@ def total(
     >>> sums.log_likelihood.tolist(), sums.exploded.tolist()
     ([0.0, 0.0], [0, 0])
     """
-    totals = None
-    for chunk in stream(design, truth, placed, spans, **options):
-        totals = add(totals, chunk, len(spans.start))
-    if totals is None:
-        raise ValueError("The spans hold no individuals.")
-    return totals
+    return added_up(stream(design, truth, placed, spans, **options), len(spans.start))
 
 
 def _checked(spans: Spans) -> Spans:

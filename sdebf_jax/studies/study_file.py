@@ -1,11 +1,10 @@
 """The study file: a design, a truth, models and a grid, in TOML."""
 
-import contextlib
 import dataclasses
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,9 +16,9 @@ from sdebf_jax.model import allowances, diffusions, drifts, formula, priors
 from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import grid
-from sdebf_jax.studies.candidates import checked, point_model, refuse_paper_prior
+from sdebf_jax.studies.candidates import checked_models, point_model, refuse_paper_prior
 from sdebf_jax.studies.sweep import sweep
-from sdebf_jax.wording import find, fold, some
+from sdebf_jax.wording import find, fold, located, some
 
 EXAMPLES = Path(__file__).with_name("examples")
 MAX_BYTES = 2**26
@@ -70,7 +69,7 @@ def read_study(path: str | os.PathLike[str]) -> Study:
     if file.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a study file.")
     source = file.read_bytes()
-    with _at(str(path)):
+    with located(str(path)):
         if _LONG_KEY.search(source):
             raise ValueError(_TOO_DEEP)
         try:
@@ -111,15 +110,6 @@ def _study(tables: dict[str, Any], source: bytes) -> Study:
         raise ValueError("\n".join(map(_explain, error.errors()[:10]))) from None
 
 
-@contextlib.contextmanager
-def _at(key: str) -> Iterator[None]:
-    """Say where a mistake lies."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
-
-
 def _explain(error: Any) -> str:
     parts = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"] if p not in _FORMS]
     wording = {
@@ -157,7 +147,7 @@ _FORMS = ("<number>", "<list>", "<table>")
 
 
 def _form(value: Any) -> str:
-    return _FORMS[isinstance(value, list) + 2 * isinstance(value, dict)]
+    return {list: "<list>", dict: "<table>"}.get(type(value), "<number>")
 
 
 def _listed(value: Any) -> Any:
@@ -227,17 +217,15 @@ class _Truth(_Point):
     sigma_covariates: dict[str, float] = {}
 
     def truth(self, names: tuple[str, ...]) -> Truth:
-        with _at("truth.drift"):
+        with located("truth.drift"):
             drift = drifts.get(self.drift)
             drift.function()  # a true drift cannot take its knots from data
-        keys = {"xi": (INTERCEPT, *names), "shifts": names, "sigma_covariates": names}
-        for key, known in keys.items():
-            with _at(f"truth.{key}"):
-                for name in getattr(self, key):
-                    find(name, known, "covariate")
-        with _at("truth.beta"):
+        _known("truth.xi", self.xi, (INTERCEPT, *names))
+        _known("truth.shifts", self.shifts, names)
+        _known("truth.sigma_covariates", self.sigma_covariates, names)
+        with located("truth.beta"):
             truth = Truth(drift, **self.given("drift", "random"))
-        with _at("truth.random"):
+        with located("truth.random"):
             truth = dataclasses.replace(truth, random=self.random)
             truth.spreads(names)
         return truth
@@ -271,17 +259,18 @@ class _Model(_Table):
     start: str | None = None
     sigma_covariates: _Names = []
 
-    def models(self, at: str, names: tuple[str, ...]) -> Iterator[Model]:
-        """One for each number of draws."""
-        with _at(f"{at}.transforms"):
-            own = {
-                find(k, names, "covariate"): _function(g, "z") for k, g in self.transforms.items()
-            }
-        with _at(f"{at}.method"):
+    def models(self, key: str, names: tuple[str, ...]) -> Iterator[Model]:
+        """One for each number of draws. `key` is this table's, and `names` are the covariates."""
+        with located(f"{key}.transforms"):
+            functions = [_function(text, "z") for text in self.transforms.values()]
+        own = dict(zip(_known(f"{key}.transforms", self.transforms, names), functions, strict=True))
+        with located(f"{key}.method"):
             method = self.method and find(self.method, methods.METHODS, "method")
-        model = self.model(at, names)
-        with _at(at):
-            model = dataclasses.replace(model, **{key: getattr(self, key) for key in _ALLOWANCES})
+        model = self.model(key, names)
+        with located(key):
+            model = dataclasses.replace(
+                model, **{name: getattr(self, name) for name in _ALLOWANCES}
+            )
         for draws in self.draws or (None,):
             name = f"{self.name}, {draws} draws" if self.name and self.draws[1:] else self.name
             yield dataclasses.replace(
@@ -292,22 +281,20 @@ class _Model(_Table):
                 name=name or (model.name if self.at else ""),
             )
 
-    def model(self, at: str, names: tuple[str, ...]) -> Model:
-        with _at(f"{at}.drift"):
+    def model(self, key: str, names: tuple[str, ...]) -> Model:
+        with located(f"{key}.drift"):
             drift = drifts.get(self.drift)
         if self.at is not None:
-            with _at(f"{at}.at"):
+            with located(f"{key}.at"):
                 if others := self.given("at", "drift", "name", *_ALLOWANCES):
                     raise ValueError(
                         f"It fixes every coefficient, so leave out {some(sorted(others))}."
                     )
                 return point_model(Truth(drift, **self.at.given()), names, self.name)
-        with _at(f"{at}.prior"):
+        with located(f"{key}.prior"):
             refuse_paper_prior(prior := priors.get(self.prior))
-        with _at(f"{at}.covariates"):
-            covariates = [find(name, names, "covariate") for name in self.covariates]
-        with _at(f"{at}.shifts"):
-            shifts = [find(name, names, "covariate") for name in self.shifts]
+        covariates = _known(f"{key}.covariates", self.covariates, names)
+        shifts = _known(f"{key}.shifts", self.shifts, names)
         return Model(drift, covariates, shifts=shifts, prior=prior, name=self.name)
 
 
@@ -330,25 +317,25 @@ class _File(_Table):
     def study(self, source: bytes) -> Study:
         covariates, transforms = {}, {}
         for name, covariate in self.covariates.items():
-            with _at(f"covariates.{name}"):
+            with located(f"covariates.{name}"):
                 covariates[name] = covariate.source()
             if covariate.transform is not None:
-                with _at(f"covariates.{name}.transform"):
+                with located(f"covariates.{name}.transform"):
                     transforms[name] = _function(covariate.transform, "z")
-        with _at("design.diffusion"):
+        with located("design.diffusion"):
             shape = self.design.shape()
-        with _at("design"):
+        with located("design"):
             given = self.design.given("diffusion")
             design = Design(**given, diffusion=shape, covariates=covariates, transforms=transforms)
-        with _at("method"):
+        with located("method"):
             find(self.method, methods.METHODS, "method")
         truth = self.truth.truth(design.names)
         models = tuple(
             one for i, m in enumerate(self.models) for one in m.models(f"models[{i}]", design.names)
         )
         if models:
-            with _at("models"):
-                checked(design, models)
+            with located("models"):
+                checked_models(design, models)
         options = self.given("n", "design", "covariates", "truth", "models")
         options |= {"seed": self.seed, "source": source}
         return Study(design, truth, models, tuple(self.n), options)
@@ -361,3 +348,9 @@ def _function(text: str, variable: str) -> Callable[[Any], Any]:
             f"This is a fixed function of {variable}, so it cannot have b0, b1, ... or t."
         )
     return parsed
+
+
+def _known(key: str, given: Iterable[str], names: tuple[str, ...]) -> list[str]:
+    """The covariates that the file gives under `key`, spelled as in `names`."""
+    with located(key):
+        return [find(name, names, "covariate") for name in given]

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from sdebf_jax.inference.joint import coefficient_names
+from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.model import priors
 
 _FAR = 1e15  # a support that reaches this far counts as unbounded
@@ -23,12 +25,26 @@ class Support(NamedTuple):
         return bool(np.all(np.isinf(self.low) & np.isinf(self.high)))
 
 
-def support(laws: list[priors.Law], count: int, rng: np.random.Generator) -> Support:
+def supports(
+    prior: priors.Each, summary: Summary, subset: Subsets, beta: np.ndarray, count: int
+) -> list[Support]:
+    """The supports of one model's xi, shifts and beta, each with `count` points.
+
+    The model has the intercept, the covariates in `subset`, and the terms where `beta` is true.
+    """
+    rng, names = np.random.default_rng(0), coefficient_names(summary)
+    used = np.append(True, subset.multipliers), np.append(False, subset.shifts), beta
+    return [
+        _of_block([prior.law(names[block][j], block) for j in np.flatnonzero(mask)], count, rng)
+        for block, mask in zip(("xi", "shift", "beta"), used, strict=True)
+    ]
+
+
+def _of_block(laws: list[priors.Law], count: int, rng: np.random.Generator) -> Support:
     """The support of coefficients with these laws. A law on a vector stands for all of them."""
     parts = [Support(np.zeros(0), np.zeros(0), np.zeros((count, 0)))]
     for law in laws:
-        built_in = isinstance(law, priors.Marginal)
-        part = _marginal(law, count, rng) if built_in else _probed(law, count, rng)
+        part = (_marginal if isinstance(law, priors.Marginal) else _probed)(law, count, rng)
         if len(part.low) == len(laws):
             return part
         if len(part.low) > 1:

@@ -18,14 +18,13 @@ from sdebf_jax.model.model import Model
 from sdebf_jax.progress import stage
 from sdebf_jax.studies import parts, running
 from sdebf_jax.studies.accuracy import references
-from sdebf_jax.studies.candidates import Candidates, as_recorded, checked, refuse_paper_prior
+from sdebf_jax.studies.candidates import Candidates, as_recorded, checked_models, refuse_paper_prior
 from sdebf_jax.studies.checkpoint import method_key
 from sdebf_jax.studies.grid import Cell, cell, combinations, naming, shrunk
 from sdebf_jax.studies.grid_result import GridSweep
-from sdebf_jax.studies.nesting import OpenPart
 from sdebf_jax.studies.parts import ROOT, Part
 from sdebf_jax.studies.result import Sweep, check_goal
-from sdebf_jax.studies.resuming import resumed
+from sdebf_jax.studies.resuming import OpenPart, resumed
 from sdebf_jax.studies.running import Findings, SweepRequest
 from sdebf_jax.studies.simulator import Simulator
 
@@ -104,7 +103,7 @@ def sweep(
         cells = shrunk(cells, shrink, sizes.tolist())
     for one in cells:
         with naming(one.at):
-            listed = checked(one.design, models)
+            listed = checked_models(one.design, models)
     for model in listed:
         refuse_paper_prior(model.prior)
     check_count(replicates, "replicates", 1)
@@ -112,9 +111,10 @@ def sweep(
     for name, count in (("delta_paths", delta_paths), ("chunk", chunk)):
         if count is not None:
             check_count(count, name, 1)
-    timed = any(model.method or model.draws for model in listed)
-    request = SweepRequest(sizes, replicates, methods.get(method), delta_paths, step_check, timed)
-    show, several = os.isatty(2) if progress is None else progress, len(cells) > 1
+    named = any(model.method or model.draws for model in listed)
+    request = SweepRequest(sizes, replicates, methods.get(method), delta_paths, step_check, named)
+    show = (os.isatty(2) if progress is None else progress) and jax.process_index() == 0
+    several = len(cells) > 1
     path = None if out is None else Path(out).expanduser()
     agreed = vars(request) | {
         "n": sizes.tolist(),
@@ -133,7 +133,7 @@ def sweep(
         simulator = Simulator(design, truth, seed, chunk, devices, show and not several)
         copy = source if part.place == ROOT else None
         with resumed(simulator, placed, path and path / part.place, copy, force, agreed) as found:
-            yield OpenPart(simulator, *found)
+            yield found
 
     with contextlib.ExitStack() as stack:
         layout = [[Part(one, own, "") for own in parts.alike(one, listed)] for one in cells]
@@ -146,9 +146,8 @@ def sweep(
         if folder:
             plan = [{"at": own[0].cell.at, "parts": [p.place for p in own]} for own in layout]
             folder.record_run({"cells": plan, "fixed_step": fixed_step})
-        shown = show and several and jax.process_index() == 0
         findings: list[list[Findings]] = [[] for _ in cells]
-        with stage("grid", sum(map(len, layout)), "simulations", shown) as advance:
+        with stage("grid", sum(map(len, layout)), "simulations", show and several) as advance:
             for family in parts.families(layout, fixed_step):
                 at = cells[next(iter(family))].at
                 asked = dataclasses.replace(request, n=np.array([at["n"]])) if shrink else request
@@ -180,11 +179,10 @@ def sweep(
 
 def _joined(findings: list[Findings], models: Sequence[Model], seed: int) -> Sweep:
     """One cell's result, from those of its parts."""
-    failures = [failed for part in findings for failed in part.failures]
-    if all(failed.where.all() for failed in failures):
-        raise ValueError(failures[0].reason)
     by_name = {model.name: model for part in findings for model in part.models}
     values = tuple(by_name[model.name] for model in models)
+    if all(one.failures()[0].all() for one in values):
+        raise ValueError(values[0].failures()[1])
     if values[0].estimation:
         names = references(models, [one.reliable for one in values], [one.error for one in values])
         values = tuple(
@@ -194,8 +192,7 @@ def _joined(findings: list[Findings], models: Sequence[Model], seed: int) -> Swe
         )
     exploded = np.max([part.exploded for part in findings], axis=0)
     warnings = dict.fromkeys(notice for part in findings for notice in part.warnings)
-    device, kernel = (findings[-1].ran_on.get(key, "") for key in ("device", "kernel"))
-    return Sweep(values[0].n, values, seed, exploded, tuple(warnings), device=device, kernel=kernel)
+    return Sweep(values[0].n, values, seed, exploded, tuple(warnings), **findings[-1].ran_on)
 
 
 def _sizes(n: Any) -> np.ndarray:

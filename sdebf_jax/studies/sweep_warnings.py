@@ -1,7 +1,6 @@
 """What limits a sweep's results, in words."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,15 +11,8 @@ from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.result import Trajectories
 
 
-class Failures(NamedTuple):
-    """The data sets on which one model could not be scored, though no path exploded."""
-
-    where: np.ndarray  # (replicates, len(n)) bool
-    reason: str  # for the first of them
-
-
 def sweep_warnings(
-    models: Sequence[Trajectories], failures: Sequence[Failures], sums: Sums, candidates: Candidates
+    models: Sequence[Trajectories], sums: Sums, candidates: Candidates
 ) -> Iterator[Notice]:
     """Those about the paths, whose `sums` are (replicates, len(n)), and then each model's."""
     if (spoiled := sums.exploded[:, -1] > 0).any():
@@ -46,7 +38,7 @@ def sweep_warnings(
                 f"{outside:,.0f} steps began beyond the range of states on which the drift "
                 f"{drift.name!r} is tabulated, so its log I_n may be inaccurate.",
             )
-    for candidate, model, failed in zip(candidates.models, models, failures, strict=True):
+    for candidate, model in zip(candidates.models, models, strict=True):
         if shifts := candidates.anchored_shifts(candidate):
             yield Notice(
                 "anchored-shift",
@@ -55,17 +47,18 @@ def sweep_warnings(
                 "zero. Today every shift has an unknown origin; a new folder gives that model.",
             )
         yield from model.limit.warnings
-        yield from _model_warnings(model, failed, sums.exploded == 0)
+        yield from _model_warnings(model, sums.exploded == 0)
     if len(sums.exploded) < 3:
         yield Notice("few-replicates", "Intervals need three or more replicates.")
 
 
-def _model_warnings(model: Trajectories, failures: Failures, sound: np.ndarray) -> Iterator[Notice]:
-    if (failed := failures.where).any():
+def _model_warnings(model: Trajectories, sound: np.ndarray) -> Iterator[Notice]:
+    failed, reason = model.failures()
+    if failed.any():
         yield Notice(
             "not-scored",
             f"Model {model.name!r} could not be scored on {failed.sum():,} of {failed.size:,} data "
-            f"sets, up to n = {model.n[failed.any(axis=0)][-1]:,}. {failures.reason}",
+            f"sets, up to n = {model.n[failed.any(axis=0)][-1]:,}. {reason}",
         )
     if (doubtful := sound & ~failed & ~model.reliable).any():
         yield Notice(

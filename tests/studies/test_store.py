@@ -63,10 +63,10 @@ def meter(monkeypatch):
             Meter.paths += chunk.individuals
             yield chunk
 
-    def gather(pieces, new, ledgers, name, *rest, original=extending._gather):
-        original(counted(pieces) if name == "data" else pieces, new, ledgers, name, *rest)
+    def deliver(pieces, name, recipients, original=extending.deliver):
+        original(counted(pieces) if name == "data" else pieces, name, recipients)
 
-    monkeypatch.setattr(extending, "_gather", gather)
+    monkeypatch.setattr(extending, "deliver", deliver)
     return Meter
 
 
