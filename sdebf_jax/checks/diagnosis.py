@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sdebf_jax.checks import drift_checks, individual_checks, noise_checks, time_checks
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from sdebf_jax.mixed.described import Described
 
-FEWEST = 20  # increments beyond the number of coefficients
+SPARE_INCREMENTS = 20  # that the checks need, beyond two for each coefficient
 NUMERICAL: dict[str, Level] = {
     "unreliable": "fail",
     "not_converged": "caution",
@@ -126,13 +126,12 @@ def diagnose(
     prepared: Prepared, fitted: Fitted, claims: Callable[[Prepared], Claims], subject: str
 ) -> Diagnosis:
     """Run every check. `claims` gives the conclusions that would be drawn from some data."""
-    codes = [*CHECKS, "influence"]
-    if prepared.increments.count < FEWEST + 2 * fitted.parameters:
-        return Diagnosis(tuple(skipped(code, "Too few increments.") for code in codes), subject)
+    if prepared.increments.count < SPARE_INCREMENTS + 2 * fitted.parameters:
+        return _unchecked(CHECKS, "Too few increments.", subject)
     data = ResidualSample(prepared, fitted)
     explained = 2 * fitted.log_likelihood
     if explained >= (1 - EXACT) * prepared.reduction.totals.variation or not data.size:
-        return Diagnosis(tuple(skipped(code, "The fit is exact.") for code in codes), subject)
+        return _unchecked(CHECKS, "The fit is exact.", subject)
     checks = [run(data) for run in CHECKS.values()]
     return Diagnosis((*checks, influence(data, claims(prepared), claims)), subject)
 
@@ -142,15 +141,17 @@ def diagnose_mixed(described: "Described", subject: str) -> Diagnosis:
     """Run every check of a model with allowances."""
     from sdebf_jax.checks import innovations, mixed_influence
 
-    data, codes = innovations.Innovations(described), [*INNOVATION_CHECKS, "influence"]
-    if data.increments.count < FEWEST + 2 * data.parameters:
-        checks = [skipped(code, "Too few increments.") for code in codes]
-    elif not 0 < data.size < math.inf:
-        checks = [skipped(code, "The fit is exact.") for code in codes]
-    else:
-        checks = [run(data) for run in INNOVATION_CHECKS.values()]
-        checks.append(mixed_influence.influence(described))
-    return Diagnosis(tuple(checks), subject)
+    data = innovations.Innovations(described)
+    if data.increments.count < SPARE_INCREMENTS + 2 * data.parameters:
+        return _unchecked(INNOVATION_CHECKS, "Too few increments.", subject)
+    if not 0 < data.size < math.inf:
+        return _unchecked(INNOVATION_CHECKS, "The fit is exact.", subject)
+    checks = [run(data) for run in INNOVATION_CHECKS.values()]
+    return Diagnosis((*checks, mixed_influence.influence(described)), subject)
+
+
+def _unchecked(codes: Iterable[str], why: str, subject: str) -> Diagnosis:
+    return Diagnosis(tuple(skipped(code, why) for code in (*codes, "influence")), subject)
 
 
 def _schwarz(prepared: Prepared, fitted: Fitted) -> Claims:

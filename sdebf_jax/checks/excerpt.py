@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sdebf_jax.data import batches
+from sdebf_jax.data.columns import ramps
 from sdebf_jax.data.increments import Block, Increments
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.residuals import shape
@@ -58,7 +59,7 @@ def _runs(increments: Increments, size: int) -> np.ndarray:
     wanted = size * len(used) / increments.count  # rows, used or not
     draws = int(max(wanted * len(increments.panel) / len(used), FEWEST_DRAWS))
     picks = (np.arange(draws) + np.random.default_rng(0).random(draws)) * (len(used) / draws)
-    chosen, times = np.unique(np.searchsorted(offsets, picks, "right") - 1, return_counts=True)
+    chosen, times = np.unique(increments.panel.owner(picks), return_counts=True)
     starts, stops = offsets[chosen], offsets[chosen + 1]
     # Powers of two keep the runs of individuals that share a time grid at the same times.
     stride = RUN * 2 ** np.round(np.log2((stops - starts) * draws / (times * wanted))).clip(0)
@@ -68,11 +69,6 @@ def _runs(increments: Increments, size: int) -> np.ndarray:
     rows = np.repeat(firsts, lengths) + ramps(lengths)
     rows = rows[used[rows]]
     return rows if len(rows) >= size // 8 else np.flatnonzero(used)[:size]
-
-
-def ramps(counts: np.ndarray) -> np.ndarray:
-    """0, 1, ..., count - 1 for each count in turn."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def _scan(increments: Increments, diffusion: FittedDiffusion) -> tuple[np.ndarray, np.ndarray]:
@@ -85,29 +81,25 @@ def _scan(increments: Increments, diffusion: FittedDiffusion) -> tuple[np.ndarra
 
     def scan(start: int, stop: int) -> None:
         x, unused = panel.state[start:stop], np.flatnonzero(~increments.used[start:stop])
-        first, last = np.searchsorted(panel.offsets, [start, stop - 1], "right") - 1
+        first, last = panel.owner([start, stop - 1])
         edges = np.maximum(panel.offsets[first : last + 1] - start, 0)
+        lengths = np.diff(edges, append=len(x))
         with np.errstate(all="ignore"):
             moves = panel.state[start + 1 : stop + 1] - x
             if diffusion.family == "column" and panel.sigma is not None:
                 moves /= panel.sigma[start:stop]
             elif diffusion.factors is not None:
-                moves /= np.repeat(
-                    diffusion.factors[first : last + 1], np.diff(edges, append=len(x))
-                )
+                moves /= np.repeat(diffusion.factors[first : last + 1], lengths)
             elif diffusion.power or diffusion.family == "function":
                 moves /= shape(diffusion, x)
             moves *= moves
             moves /= panel.time[start + 1 : stop + 1] - panel.time[start:stop]
         moves[unused] = 0
-        counts = np.diff(edges, append=len(x)) - np.diff(
-            np.searchsorted(unused, edges), append=len(unused)
-        )
+        counts = lengths - np.diff(np.searchsorted(unused, edges), append=len(unused))
         parts[start] = first, np.add.reduceat(moves, edges), counts
         extremes.extend([start + moves.argmax(), start + x.argmin(), start + x.argmax()])
 
-    rows = len(panel.time) - 1
-    batches.for_each(scan, [*range(0, rows, batches.ROWS), rows])
+    batches.for_rows(scan, len(panel.time) - 1)
     variation, counts = np.zeros((2, len(panel)))
     for _, (first, sums, lengths) in sorted(parts.items()):
         variation[first : first + len(sums)] += sums

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from sdebf_jax.checks.excerpt import ramps
 from sdebf_jax.checks.remedies import allow
 from sdebf_jax.checks.sample import ALLOWED, Residuals, earlier, inverse_root
 from sdebf_jax.checks.significance import chi_square_bound, normal_bound, weighted_bound
 from sdebf_jax.checks.verdict import Check, Thresholds, graded, skipped
+from sdebf_jax.data.columns import ramps
 
 ERROR_RATIO = Thresholds(1.3, 3.0)
 OWN_LEVEL = Thresholds(0.2, 0.5)

@@ -17,6 +17,7 @@ from sdebf_jax.checks.excerpt import SUSPECTS, largest
 from sdebf_jax.checks.sample import ResidualSample, inverse_root
 from sdebf_jax.checks.significance import chi_square_bound
 from sdebf_jax.checks.verdict import LEVELS, Check, Level, skipped
+from sdebf_jax.data.observations import Observations
 from sdebf_jax.inference.prepared import Prepared
 from sdebf_jax.inference.residuals import pieces
 from sdebf_jax.inference.sigma.estimation import Estimation
@@ -31,12 +32,23 @@ FEWEST_INDIVIDUALS, FEWEST_OBSERVATIONS = 3, 30  # with fewer, each one rightly 
 FEWEST_FOR_LEVERAGE = 8
 
 
-class Case(NamedTuple):
-    """An individual or an observation, as rows `start:stop`, and what leaving it out would do."""
+class Rows(NamedTuple):
+    """An individual or an observation, as the panel's rows `start:stop`."""
 
     name: str
     start: int
     stop: int
+
+
+def whole_path(panel: Observations, individual: int) -> Rows:
+    start, stop = panel.offsets[individual : individual + 2].tolist()
+    return Rows(f"individual {str(panel.ids[individual])!r}", start, stop)
+
+
+class Case(NamedTuple):
+    """What leaving out some rows would do, to first order."""
+
+    rows: Rows
     shift: float  # of the estimates, in standard errors
     outlying: bool  # whether that shift is too large for chance
     alone: bool  # in informing some coefficient
@@ -47,11 +59,11 @@ def influence(data: ResidualSample, claims: Claims, redo: Callable[[Prepared], C
     if not data.design.size:
         return skipped("influence", "There is no fitted drift.")
     kinds = _observations(data), _individuals(data, claims)
-    return decisive(kinds, claims, lambda case: redo(_without(data.prepared, case)))
+    return decisive(kinds, claims, lambda rows: redo(_without(data.prepared, rows)))
 
 
 def decisive(
-    kinds: Iterable[Iterable[Case]], claims: Claims, without: Callable[[Case], Claims]
+    kinds: Iterable[Iterable[Case]], claims: Claims, without: Callable[[Rows], Claims]
 ) -> Check:
     """The worst change in the `claims`, from leaving out the chief suspects of each kind."""
     worst = Check("influence", "ok", 0.0, "No one individual or observation decides the result.")
@@ -59,9 +71,9 @@ def decisive(
         suspects = [case for case in cases if (case.outlying and case.shift >= 1) or case.alone]
         for case in sorted(suspects, key=lambda case: (not case.alone, -case.shift))[:DELETIONS]:
             try:
-                found = _compared(case, claims, without(case))
+                found = _compared(case.rows, claims, without(case.rows))
             except ValueError:  # nothing can be fitted to the rest
-                finding = f"The model cannot be fitted without {case.name}."
+                finding = f"The model cannot be fitted without {case.rows.name}."
                 found = Check("influence", "caution", 1.0, finding, "Check it, or get more data.")
             if found is not None and LEVELS.index(found.level) > LEVELS.index(worst.level):
                 worst = found
@@ -70,8 +82,8 @@ def decisive(
     return worst
 
 
-def _compared(case: Case, before: Claims, after: Claims) -> Check | None:
-    """The finding, if without the case a probability crosses one half, or its odds collapse."""
+def _compared(rows: Rows, before: Claims, after: Claims) -> Check | None:
+    """The finding, if without the rows a probability crosses one half, or its odds collapse."""
     flips = [
         (abs(expit(odds) - expit(after[claim])), abs(odds - after[claim]), claim)
         for claim, odds in before.items()
@@ -82,7 +94,7 @@ def _compared(case: Case, before: Claims, after: Claims) -> Check | None:
         return None
     move, swing, claim = max(flips)
     finding = (
-        f"Without {case.name}, the probability of {claim} goes from "
+        f"Without {rows.name}, the probability of {claim} goes from "
         f"{expit(before[claim]):.2f} to {expit(after[claim]):.2f}."
     )
     remedy = "Look at it for an error. If it is sound, report the result with and without it."
@@ -90,9 +102,9 @@ def _compared(case: Case, before: Claims, after: Claims) -> Check | None:
     return Check("influence", level, float(move), finding, remedy)
 
 
-def _without(prepared: Prepared, case: Case) -> Prepared:
+def _without(prepared: Prepared, rows: Rows) -> Prepared:
     """The rest of the data, with only the diffusion's scale estimated again."""
-    increments, diffusion = prepared.increments.without(case.start, case.stop), prepared.noise
+    increments, diffusion = prepared.increments.without(rows.start, rows.stop), prepared.noise
     drifts = [summary.drift for summary in prepared.reduction.summaries]
     rest = Estimation(increments, drifts, prepared.largest)
     if diffusion.scale_estimated:
@@ -113,12 +125,12 @@ def _observations(data: ResidualSample) -> Iterator[Case]:
     leverage = np.minimum(np.sum((root.T @ design) ** 2, axis=0), 1 - 1e-9)
     cook = z**2 * leverage / (1 - leverage) ** 2
     places = {cook.argmax(), leverage.argmax(), np.abs(z).argmax()}
-    offsets = data.increments.panel.offsets
+    panel = data.increments.panel
     for row in sorted(rows[list(places)].tolist()):
-        owner = np.searchsorted(offsets, row, "right") - 1
-        start, stop = max(row - 1, offsets[owner]), min(row + 2, offsets[owner + 1])
-        name = f"the increments around {data.increments.describe(row)}"
-        yield _case(data, name, start, stop, data.increments.count)
+        own = whole_path(panel, panel.owner(row))
+        name = f"the increments around {panel.describe(row)}"
+        near = Rows(name, max(row - 1, own.start), min(row + 2, own.stop))
+        yield _case(data, near, data.increments.count)
 
 
 def _individuals(data: ResidualSample, claims: Claims) -> Iterator[Case]:
@@ -135,12 +147,11 @@ def _individuals(data: ResidualSample, claims: Claims) -> Iterator[Case]:
         _, extra = data.at_extremes
         reach = np.abs(extra) / np.sqrt(np.diagonal(data.information) + 1e-300)[:, None]
         rows = data.extremes[largest(reach.max(axis=0), SUSPECTS)]
-        chosen.append(np.searchsorted(panel.offsets, rows, "right") - 1)
+        chosen.append(panel.owner(rows))
         if _could_hide(data, claims):
             chosen.append(np.arange(len(panel)))
     for i in np.unique(np.concatenate(chosen)):
-        name = f"individual {str(panel.ids[i])!r}"
-        yield _case(data, name, panel.offsets[i], panel.offsets[i + 1], count)
+        yield _case(data, whole_path(panel, i), count)
 
 
 def _could_hide(data: ResidualSample, claims: Claims) -> bool:
@@ -156,9 +167,9 @@ def _could_hide(data: ResidualSample, claims: Claims) -> bool:
     return needed < 8 * math.sqrt(2 * total / count) and needed < 50 * data.weight
 
 
-def _case(data: ResidualSample, name: str, start: int, stop: int, among: int) -> Case:
-    """The deletion diagnostics of rows `start:stop`, which are one `among` so many like them."""
-    size = len(data.design)
+def _case(data: ResidualSample, rows: Rows, among: int) -> Case:
+    """The deletion diagnostics of these rows, which are one `among` so many like them."""
+    size, (_, start, stop) = len(data.design), rows
     score, own, count = np.zeros(size), np.zeros((size, size)), 0
     for block in pieces(data.increments, start, stop):
         design = data.regressors(block)
@@ -167,18 +178,10 @@ def _case(data: ResidualSample, name: str, start: int, stop: int, among: int) ->
     inside = data.design[:, slice(*np.searchsorted(data.rows, [start, stop]))]
     weight = (data.increments.count - count) / max(len(data.rows) - inside.shape[1], 1)
     total = weight * (data.information - inside @ inside.T) + own
-    return deletion(name, start, stop, score, own, total, among)
+    return deletion(rows, score, own, total, among)
 
 
-def deletion(
-    name: str,
-    start: int,
-    stop: int,
-    score: np.ndarray,
-    own: np.ndarray,
-    total: np.ndarray,
-    among: int,
-) -> Case:
+def deletion(rows: Rows, score: np.ndarray, own: np.ndarray, total: np.ndarray, among: int) -> Case:
     """A case with this `score` (d,), and its `own` part (d, d) of the `total` information."""
     root = inverse_root(total)
     # Along each axis the case holds a share h of the information, and its score has variance
@@ -193,4 +196,4 @@ def deletion(
     outlying = tested.any() and statistic > chi_square_bound(tested.sum(), tries)
     alone = among >= FEWEST_FOR_LEVERAGE and shares.max(initial=0) > LEVERAGE
     shift = math.sqrt(np.sum(moved / (1 - shares[tested])))
-    return Case(name, int(start), int(stop), shift, bool(outlying), bool(alone))
+    return Case(rows, shift, bool(outlying), bool(alone))

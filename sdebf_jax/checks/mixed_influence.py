@@ -5,7 +5,14 @@ import math
 import numpy as np
 
 from sdebf_jax.checks.excerpt import SUSPECTS, largest
-from sdebf_jax.checks.influence import FEWEST_INDIVIDUALS, Case, Claims, decisive, deletion
+from sdebf_jax.checks.influence import (
+    FEWEST_INDIVIDUALS,
+    Claims,
+    Rows,
+    decisive,
+    deletion,
+    whole_path,
+)
 from sdebf_jax.checks.mixed_partition import Quadratics
 from sdebf_jax.checks.sample import inverse_root
 from sdebf_jax.checks.verdict import Check, skipped
@@ -30,15 +37,13 @@ def influence(described: Described) -> Check:
     parts = Quadratics(scorer.mode(subset))
     free, read = np.vstack([parts.mode.free, *lacking.values()]), readings.block.individual
 
-    def claims(case: Case | None) -> Claims:
+    def claims(without: Rows | None) -> Claims:
         weights = np.ones(count)
-        if case is not None:
-            weights[readings.owner[np.searchsorted(readings.rows, case.start)]] = 0
+        if without is not None:
+            weights[readings.owner[np.searchsorted(readings.rows, without.start)]] = 0
         # The prior is for one sd of each column, which may owe most of that to the case.
-        spread, scale = (
-            readings.g[:, weights[readings.owner] > 0].std(axis=1),
-            scorer.laws.scale.copy(),
-        )
+        spread = readings.g[:, weights[readings.owner] > 0].std(axis=1)
+        scale = scorer.laws.scale.copy()
         for slopes in (family.at.xi[1:], family.at.shifts[1:]):
             scale[slopes] /= np.where(spread > CONSTANT, spread, 1)
         whole, *rest = parts.log_evidence(weights, free, scorer.laws._replace(scale=scale))
@@ -57,7 +62,6 @@ def influence(described: Described) -> Check:
     cases = []
     for j in np.unique([largest(values, SUSPECTS) for values in criteria]):
         own = parts.pooled.information(family, (np.arange(count) == j).astype(float))[block]
-        i = read[readings.firsts[j]]
-        name, (start, stop) = f"individual {str(panel.ids[i])!r}", panel.offsets[i : i + 2]
-        cases.append(deletion(name, start, stop, scores[j], own, total, count))
+        rows = whole_path(panel, int(read[readings.firsts[j]]))
+        cases.append(deletion(rows, scores[j], own, total, count))
     return decisive([cases], claims(None), claims)

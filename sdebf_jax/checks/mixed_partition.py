@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sdebf_jax.checks.partition import FEWEST_INDIVIDUALS, STRETCHES, by_id, stretches
+from sdebf_jax.checks.partition import FEWEST_INDIVIDUALS, STRETCHES, by_drift, by_id, stretches
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.mixed.approximation import approximate
@@ -95,7 +95,7 @@ class Quadratics:
 
 
 class MixedPartition:
-    """A `Partition` of a ranking with allowances, which gives its evidences at unit weights."""
+    """A `Partition` for a ranking with allowances. Unit weights give the ranking's evidences."""
 
     def __init__(self, ranking: Probabilities) -> None:
         assert isinstance(ranking.prepared, Filtered)
@@ -136,10 +136,8 @@ class MixedPartition:
         null = scored(drifts.zero(), Subsets.of(np.zeros(len(prepared.increments.names))))
         known = {row.model.name: row.log_evidence for row in self.ranking.models}
         found = np.empty((len(weights), len(models)))
-        for drift in dict.fromkeys(model.drift for model in models):
-            places = [j for j, model in enumerate(models) if model.drift == drift]
-            masks = zip(*(prepared.subset(models[j]) for j in places), strict=True)
-            values = scored(drift, Subsets(*map(np.concatenate, masks))) - null
+        for drift, places, subsets in by_drift(prepared, models):
+            values = scored(drift, subsets) - null
             lacks = np.array([known.get(models[j].name, np.nan) for j in places]) - values[-1]
             lacks[np.isnan(lacks)] = next(iter(lacks[np.isfinite(lacks)]), 0.0)
             found[:, places] = values + np.outer(weights.mean(axis=1), lacks)

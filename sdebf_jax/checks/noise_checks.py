@@ -36,7 +36,7 @@ def tails(data: Residuals) -> Check:
     finding = f"The residuals have excess kurtosis {excess:z.1f}."
     share = np.average(squares * (squares > JUMP**2), weights=weights)
     if significant and excess >= KURTOSIS.caution:
-        where = data.increments.describe(int(rows[squares.argmax()]))
+        where = data.increments.panel.describe(int(rows[squares.argmax()]))
         largest = f"{math.sqrt(squares.max()):.1f} standard deviations"
         finding += f" The largest, of {largest}, is the step from {where}."
         if share >= NOTABLE_JUMP_SHARE:
@@ -65,8 +65,8 @@ def _repeated_end(data: Residuals, rows: np.ndarray, squares: np.ndarray) -> flo
 
 def variance(data: Residuals) -> Check:
     """How the residuals' spread differs between low, middle and high values of each column."""
-    block, squares = data.block, data.z**2
-    columns = [(STATE, block.x), *zip(map(repr, data.increments.names), block.g, strict=True)]
+    block, squares, names = data.block, data.z**2, list(map(repr, data.increments.names))
+    columns = [(STATE, block.x), *zip(names, block.g, strict=True)]
     if block.dt.max() > UNEVEN_STEPS * block.dt.min():
         columns.append((STEP, block.dt))
     kurtosis, found = max(float(np.mean(np.square(squares))), 3.0), []
@@ -90,11 +90,8 @@ def variance(data: Residuals) -> Check:
     if name == STATE:
         remedy = scale_end(data) or other_diffusion(data)
     elif name != STEP:
-        covariate = next(
-            covariate
-            for covariate, lines in data.increments.groups.items()
-            if name in [repr(data.increments.names[line]) for line in lines]
-        )
+        groups = data.increments.groups
+        covariate = next(one for one in groups if names.index(name) in groups[one])
         remedy = f'Let sigma depend on it, with --sigma-covariates "{covariate}".'
         if fold(covariate) in map(fold, data.prepared.allowances.sigma_covariates):
             remedy = "Log sigma is not linear in it. Transform it, or make it a category."

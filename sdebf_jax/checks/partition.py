@@ -6,15 +6,14 @@ stretch of time, since the model's scores over different stretches are uncorrela
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
 
-from sdebf_jax.checks.excerpt import ramps
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.estimators import methods
-from sdebf_jax.inference.prepared import Prepared
+from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.residuals import sigma
 from sdebf_jax.inference.scoring import by_quadrature, score
 from sdebf_jax.inference.summary import Subsets, Summary
@@ -51,10 +50,7 @@ class Partition:
         It is NaN where a data set is too poor to define the prior, or to be scored within one nat.
         """
         found = np.full((len(weights), len(models)), np.nan)
-        for drift in dict.fromkeys(model.drift for model in models):
-            places = [j for j, model in enumerate(models) if model.drift == drift]
-            masks = zip(*(self.prepared.subset(models[j]) for j in places), strict=True)
-            subsets = Subsets(*map(np.concatenate, masks))
+        for drift, places, subsets in by_drift(self.prepared, models):
             prior = self.prepared.prior(models[places[0]].prior, drift)
             method = "auto" if is_quick(self.prepared, models[places[0]]) else ROUGH
             step = max(ELEMENTS // 4 // self.summaries[drift].statistics.V[0].size, 1)
@@ -70,6 +66,16 @@ class Partition:
         return dataclasses.replace(summary, statistics=statistics, individuals=np.array(counts))
 
 
+def by_drift(
+    data: Comparable, models: Sequence[Model]
+) -> Iterator[tuple[Drift, list[int], Subsets]]:
+    """Each drift, with the positions of its models and their covariates."""
+    for drift in dict.fromkeys(model.drift for model in models):
+        places = [j for j, model in enumerate(models) if model.drift == drift]
+        masks = zip(*(data.subset(models[j]) for j in places), strict=True)
+        yield drift, places, Subsets(*map(np.concatenate, masks))
+
+
 def is_quick(prepared: Prepared, model: Model) -> bool:
     """Whether this model's evidence takes well under a millisecond."""
     prior = prepared.prior(model.prior, model.drift)
@@ -81,15 +87,23 @@ def split(prepared: Prepared) -> Partition:
     """Reduce each part of the panel, in one more pass."""
     increments, summaries = prepared.increments, prepared.reduction.summaries
     most = min(max(ELEMENTS // max(one.statistics.V.size for one in summaries), 8), MOST_PARTS)
-    by_individual = increments.individuals >= FEWEST_INDIVIDUALS
-    individuals, rows_of = (_groups if by_individual else _stretches)(increments, most)
+    if by_individual := increments.individuals >= FEWEST_INDIVIDUALS:
+        active = by_id(increments)
+        if len(active) > most:
+            active = np.random.default_rng(0).permutation(active)
+        groups = np.array_split(active, min(len(active), most))
+        individuals = np.array([len(group) for group in groups])
+        parts: Iterable[np.ndarray] = (_rows(increments, np.sort(group)) for group in groups)
+    else:
+        parts = stretches(increments, min(STRETCHES, most))
+        individuals = np.zeros(len(parts), int)
     count, centre, scale = len(individuals), summaries[0].centre, summaries[0].scale
     size, sizes = bucket(increments.count // count, 256, 4096), np.zeros(count, int)
     reducers = jax.device_put(tuple(one.placed.reducer for one in summaries))
 
     def batches() -> Iterator[tuple[int, np.ndarray]]:
-        for part in range(count):
-            sizes[part] = len(rows := rows_of(part))
+        for part, rows in enumerate(parts):
+            sizes[part] = len(rows)
             yield from ((part, rows[start : start + size]) for start in range(0, len(rows), size))
 
     def one_batch(item: tuple[int, np.ndarray]) -> tuple:
@@ -113,23 +127,6 @@ def split(prepared: Prepared) -> Partition:
     return Partition(prepared, parted, by_individual, sizes, individuals)
 
 
-Division = tuple[np.ndarray, Callable[[int], np.ndarray]]  # each part's individuals, and its rows
-
-
-def _groups(increments: Increments, most: int) -> Division:
-    active = by_id(increments)
-    if len(active) > most:
-        active = np.random.default_rng(0).permutation(active)
-    groups = np.array_split(active, min(len(active), most))
-    sizes = np.array([len(group) for group in groups])
-    return sizes, lambda part: _rows(increments, np.sort(groups[part]))
-
-
-def _stretches(increments: Increments, most: int) -> Division:
-    found = stretches(increments, min(STRETCHES, most))
-    return np.zeros(len(found), int), found.__getitem__
-
-
 def by_id(increments: Increments) -> np.ndarray:
     """The individuals that have increments, in an order that is not the file's."""
     active = np.flatnonzero(increments.active)
@@ -143,7 +140,5 @@ def stretches(increments: Increments, most: int) -> list[np.ndarray]:
 
 def _rows(increments: Increments, members: np.ndarray) -> np.ndarray:
     """The used rows of these individuals, in their order."""
-    offsets = increments.panel.offsets
-    lengths = offsets[members + 1] - offsets[members]
-    rows = np.repeat(offsets[members], lengths) + ramps(lengths)
+    rows = increments.panel.rows_of(members)
     return rows[increments.used[rows]]

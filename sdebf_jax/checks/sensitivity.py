@@ -69,15 +69,9 @@ class Sensitivity(Displayed):
         return frame.set_index(["kind", "name"])
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "factors": list(self.factors),
-            "best": self.best,
-            "probability": self.probability,
-            "inclusion": self.inclusion,
-            "drift_probability": self.drift_probability,
-            "stable": self.stable,
-            "warnings": [notice._asdict() for notice in self.warnings],
-        }
+        fields = {name: value for name, value in vars(self).items() if name != "rankings"}
+        warnings = [notice._asdict() for notice in self.warnings]
+        return fields | {"factors": list(self.factors), "warnings": warnings}
 
 
 def sensitivity(ranking: Probabilities, factors: Sequence[float] = FACTORS) -> Sensitivity:

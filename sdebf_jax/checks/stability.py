@@ -31,7 +31,7 @@ POINTS = 20  # of the accumulation
 
 
 class Resampling(NamedTuple):
-    """How much of it the cost of an evidence allows."""
+    """How much resampling is done, which depends on what an evidence costs."""
 
     replicates: int  # by default
     rivals: int  # how many of the best models compete

@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-from sdebf_jax.cli.device import Device
-from sdebf_jax.cli.groups import with_flag_groups
-from sdebf_jax.cli.model_options import DRIFTS, File, ModelOptions, Report, flag
-from sdebf_jax.cli.output import Force, JsonFlag, check_report, emit, write_report
+from sdebf_jax.cli.flags import Device, Force, JsonFlag, flag, with_flag_groups
+from sdebf_jax.cli.model_options import DRIFTS, File, ModelOptions, Report
+from sdebf_jax.cli.output import check_report, emit, write_report
 from sdebf_jax.cli.table_options import TableOptions
 
 

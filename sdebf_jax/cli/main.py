@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from sdebf_jax.cli import cache, fit, paper, select, stopping, studies
+from sdebf_jax.cli import cache, fit, select, stopping, studies
 from sdebf_jax.wording import printable
 
 
@@ -36,13 +36,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    select.select,
-    fit.fit,
-    paper.paper,
-    studies.sweep,
-    studies.simulate,
-):
+for command in (select.select, fit.fit, studies.paper, studies.sweep, studies.simulate):
     app.command(cls=_Command)(command)
 
 

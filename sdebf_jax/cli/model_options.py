@@ -6,16 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sdebf_jax.cli.flags import Seed, flag, names_in
+from sdebf_jax.cli.table_options import TableOptions
+
 if TYPE_CHECKING:
-    from sdebf_jax.cli.table_options import TableOptions
     from sdebf_jax.data.panel import Panel
     from sdebf_jax.model.diffusions import Diffusion
-
-
-def flag(help: str, metavar: str, *names: str, panel: str | None = None) -> Any:
-    return typer.Option(
-        *names, help=help, metavar=metavar, show_default=False, rich_help_panel=panel
-    )
 
 
 DRIFTS = (
@@ -46,7 +42,6 @@ File = Annotated[
     typer.Argument(help="A table with one row per observation. Default: the weather example."),
 ]
 Report = Annotated[Path | None, flag("Write a self-contained web page.", "FILE.html")]
-Seed = Annotated[int, flag("Fixes all random draws. Default: 0.", "N")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +60,7 @@ class ModelOptions:
     method: Annotated[str, flag(METHODS, "M")] = "auto"
     draws: Annotated[int | None, flag("The most draws for one model's evidence.", "N")] = None
     seed: Seed = 0
-    plain: Annotated[bool, typer.Option("--plain", help=PLAIN, rich_help_panel=ALLOWANCES)] = False
+    plain: Annotated[bool, flag(PLAIN, "--plain", panel=ALLOWANCES)] = False
     random: Annotated[str | None, flag(RANDOM, "A,B", panel=ALLOWANCES)] = None
     measurement_error: Annotated[str | None, flag(ERROR, "V", panel=ALLOWANCES)] = None
     transition: Annotated[str | None, flag(TRANSITION, "KIND", panel=ALLOWANCES)] = None
@@ -79,15 +74,17 @@ class ModelOptions:
         from sdebf_jax.data.example import CANDIDATES
 
         bare = file is self.covariates is self.multipliers is self.shifts is None
-        named = {role: _listed(getattr(self, role)) for role in ("multipliers", "shifts", "always")}
-        return {"covariates": list(CANDIDATES) if bare else _listed(self.covariates), **named}
+        named = {
+            role: names_in(getattr(self, role)) for role in ("multipliers", "shifts", "always")
+        }
+        return {"covariates": list(CANDIDATES) if bare else names_in(self.covariates), **named}
 
-    def shared(self, table: "TableOptions") -> dict[str, Any]:
+    def shared(self, table: TableOptions) -> dict[str, Any]:
         """The keywords that `Model` and `select` both take, the terms aside."""
         as_typed = ("prior", "plain", "random", "measurement_error", "transition", "start")
         return {name: getattr(self, name) for name in as_typed} | {
             "diffusion": self._diffusion(table.sigma_column),
-            "sigma_covariates": _listed(self.sigma_covariates),
+            "sigma_covariates": names_in(self.sigma_covariates),
         }
 
     @property
@@ -95,15 +92,13 @@ class ModelOptions:
         """The keywords of `select` that say how evidences are computed."""
         return {"method": self.method, "draws": self.draws, "seed": self.seed, "progress": True}
 
-    def read(self, file: Path | None, table: "TableOptions") -> "Panel":
+    def read(self, file: Path | None, table: TableOptions) -> "Panel":
         """The panel, with every column that these flags name."""
-        from sdebf_jax.model.allowances import AUTO, OWN, random_effects
+        from sdebf_jax.model.allowances import random_effects, responses
 
         terms = [name for group in self.terms(file).values() for name in group]
-        columns = [name.removeprefix("shift:") for name in terms] + _listed(self.sigma_covariates)
-        columns += [
-            name for name, _ in random_effects(self.random or ()) if name not in (*OWN, AUTO)
-        ]
+        columns = [name.removeprefix("shift:") for name in terms] + names_in(self.sigma_covariates)
+        columns += responses(random_effects(self.random or ()))
         return table.read(file, list(dict.fromkeys(columns)))
 
     def _diffusion(self, column: str | None) -> "Diffusion | None":
@@ -123,8 +118,3 @@ class ModelOptions:
                 f"--diffusion {family} estimates sigma. Give known ones in --sigma-column."
             )
         return diffusion if sigma is None else dataclasses.replace(diffusion, scale=sigma)
-
-
-def _listed(text: str | None) -> list[str]:
-    """The names in a comma-separated flag."""
-    return [name.strip() for name in (text or "").split(",") if name.strip()]

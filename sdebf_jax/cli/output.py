@@ -3,9 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from sdebf_jax.output_files import check_not_input
 from sdebf_jax.report.seal import check_page
@@ -15,11 +13,6 @@ from sdebf_jax.wording import printable
 if TYPE_CHECKING:
     from sdebf_jax.analysis.ranking import Ranking
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Force = Annotated[
-    bool, typer.Option("--force", help="Replace a file that is read-only, edited or not ours.")
-]
-
 
 def emit(result: Any, as_json: bool) -> None:
     """Print a result, which has `to_dict()`, a text form and `warnings`."""
@@ -28,7 +21,7 @@ def emit(result: Any, as_json: bool) -> None:
     stated = result.diagnosis.warnings if hasattr(result, "diagnosis") and not as_json else ()
     for notice in result.warnings:
         if notice not in stated:
-            print(f"warning [{notice.code}]: {notice.message}", file=sys.stderr)
+            print(f"warning [{notice.code}]: {printable(notice.message)}", file=sys.stderr)
 
 
 def check_report(path: Path | None, inputs: list[Path | None], force: bool) -> None:

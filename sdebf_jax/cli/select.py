@@ -2,12 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from sdebf_jax.cli.device import Device
-from sdebf_jax.cli.groups import with_flag_groups
-from sdebf_jax.cli.model_options import DRIFTS, File, ModelOptions, Report, flag
-from sdebf_jax.cli.output import Force, JsonFlag, check_report, emit, write_report
+from sdebf_jax.cli.flags import Device, Force, JsonFlag, flag, with_flag_groups
+from sdebf_jax.cli.model_options import DRIFTS, File, ModelOptions, Report
+from sdebf_jax.cli.output import check_report, emit, write_report
 from sdebf_jax.cli.table_options import TableOptions
 
 if TYPE_CHECKING:
@@ -18,11 +15,7 @@ MODEL_PRIORS = "beta-binomial (the default), uniform or bernoulli:P."
 STRATEGIES = "How to cover the models: auto (the default), exact, enumeration or search."
 
 
-def switch(name: str, help: str) -> Any:
-    return typer.Option(name, help=help)
-
-
-class Output:
+class _WithExtras:
     """A ranking and the extras that were asked for, as one result."""
 
     def __init__(self, ranking: "Ranking", extras: dict[str, Any]) -> None:
@@ -49,9 +42,9 @@ def select(
     top: Annotated[int, flag("Models to list. Default: 20.", "N")] = 20,
     report: Report = None,
     force: Force = False,
-    stability: Annotated[bool, switch("--stability", "Resample the individuals.")] = False,
-    sensitivity: Annotated[bool, switch("--sensitivity", "Vary the prior's scale.")] = False,
-    posterior: Annotated[bool, switch("--posterior", "Give model-averaged intervals.")] = False,
+    stability: Annotated[bool, flag("Resample the individuals.", "--stability")] = False,
+    sensitivity: Annotated[bool, flag("Vary the prior's scale.", "--sensitivity")] = False,
+    posterior: Annotated[bool, flag("Give model-averaged intervals.", "--posterior")] = False,
     device: Device = "auto",
     as_json: JsonFlag = False,
     table: TableOptions,
@@ -77,5 +70,5 @@ def select(
         extras["sensitivity"] = ranking.sensitivity()
     if posterior:
         extras["posterior"] = ranking.follow_ups.posterior
-    emit(Output(ranking, extras), as_json)
+    emit(_WithExtras(ranking, extras), as_json)
     write_report(ranking, report, force)

@@ -1,22 +1,18 @@
-"""The commands that run a study file: `sweep` and `simulate`."""
+"""The commands that simulate: `paper`, `sweep` and `simulate`."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from sdebf_jax.cli.device import Device, DeviceName, running_on
-from sdebf_jax.cli.output import Force, JsonFlag, emit
+from sdebf_jax.cli.flags import DEVICES, Device, Force, JsonFlag, Seed, flag, running_on
+from sdebf_jax.cli.output import emit
 from sdebf_jax.output_files import check_not_input
-
-
-def _shared(help: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Several processes")
-
 
 StudyFile = Annotated[
     str,
@@ -25,34 +21,42 @@ StudyFile = Annotated[
         metavar="STUDY.toml",
     ),
 ]
-Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+Quiet = Annotated[bool, flag("Show no progress.", "--quiet")]
+REPLICATES = "Draws of the whole design, to count how often its conclusions hold. Default: 1."
+_process_flag = functools.partial(flag, panel="Several processes")
+
+
+def paper(
+    seed: Seed = 0, replicates: Annotated[int, flag(REPLICATES, "R")] = 1, as_json: JsonFlag = False
+) -> None:
+    """Run the paper's simulation study, beside its published tables."""
+    from sdebf_jax.studies import paper as study
+
+    emit(study.paper(seed, replicates), as_json)
 
 
 def sweep(
     study: StudyFile,
     out: Annotated[
-        Path | None,
-        typer.Option(help="Folder for results. The same command resumes it.", metavar="DIR"),
+        Path | None, flag("Folder for results. The same command resumes it.", "DIR")
     ] = None,
     force: Force = False,
     step_check: Annotated[
-        bool, typer.Option("--step-check", help="Halve the time step and show how delta moves.")
+        bool, flag("Halve the time step and show how delta moves.", "--step-check")
     ] = False,
     bayes_factor: Annotated[
-        float | None, typer.Option(help="Give the n that reaches this. Default: 100.", metavar="B")
+        float | None, flag("Give the n that reaches this. Default: 100.", "B")
     ] = None,
     probability: Annotated[
-        float | None, typer.Option(help="The chance of reaching it. Default: 0.8.", metavar="P")
+        float | None, flag("The chance of reaching it. Default: 0.8.", "P")
     ] = None,
-    device: DeviceName = "auto",
-    chunk: Annotated[
-        int | None, typer.Option(help="Most individuals a device takes at once.", metavar="N")
-    ] = None,
-    coordinator: Annotated[str | None, _shared("Address of process 0.", "HOST:PORT")] = None,
-    processes: Annotated[int | None, _shared("Number of processes.", "N")] = None,
-    rank: Annotated[int | None, _shared("This one's number, from 0.", "K")] = None,
+    device: Annotated[str, flag(DEVICES, "D")] = "auto",
+    chunk: Annotated[int | None, flag("Most individuals a device takes at once.", "N")] = None,
+    coordinator: Annotated[str | None, _process_flag("Address of process 0.", "HOST:PORT")] = None,
+    processes: Annotated[int | None, _process_flag("Number of processes.", "N")] = None,
+    rank: Annotated[int | None, _process_flag("This one's number, from 0.", "K")] = None,
     cluster: Annotated[
-        bool, _shared("Take those three from a launcher such as Slurm.", None, "--cluster")
+        bool, _process_flag("Take those three from a launcher such as Slurm.", "--cluster")
     ] = False,
     quiet: Quiet = False,
     as_json: JsonFlag = False,
@@ -61,12 +65,9 @@ def sweep(
     from sdebf_jax.studies.study_file import read_study
 
     plan = read_study(study)
-    flags = {
-        "step_check": step_check or None,
-        "bayes_factor": bayes_factor,
-        "probability": probability,
-    }
-    given = {name: value for name, value in flags.items() if value is not None}
+    goal = {"bayes_factor": bayes_factor, "probability": probability}
+    given = {name: value for name, value in goal.items() if value is not None}
+    given |= {"step_check": True} if step_check else {}
     with contextlib.ExitStack() as stack:
         if cluster or (coordinator, processes, rank) != (None, None, None):
             rank = stack.enter_context(_together(coordinator, processes, rank))
@@ -78,17 +79,11 @@ def sweep(
 
 def simulate(
     study: StudyFile,
-    n: Annotated[int, typer.Option("-n", help="Number of individuals.", metavar="N")],
-    output: Annotated[
-        Path, typer.Option("-o", "--output", help="A .csv, .tsv or .parquet file.", metavar="FILE")
-    ],
+    n: Annotated[int, flag("Number of individuals.", "-n", "N")],
+    output: Annotated[Path, flag("A .csv, .tsv or .parquet file.", "-o", "--output", "FILE")],
     force: Force = False,
-    replicate: Annotated[
-        int, typer.Option(help="Which of the sweep's data sets.", metavar="R")
-    ] = 0,
-    seed: Annotated[
-        int | None, typer.Option(help="In place of the study's seed.", metavar="N")
-    ] = None,
+    replicate: Annotated[int, flag("Which of the sweep's data sets. Default: 0.", "R")] = 0,
+    seed: Annotated[int | None, flag("In place of the study's seed.", "N")] = None,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:

@@ -16,6 +16,11 @@ def for_each(work: Callable[[int, int], object], cuts: Iterable[int]) -> None:
     list((map if len(pairs) == 1 else in_threads)(lambda pair: work(*pair), pairs))
 
 
+def for_rows(work: Callable[[int, int], object], rows: int) -> None:
+    """`for_each` over this many rows, `ROWS` at a time."""
+    for_each(work, [*range(0, rows, ROWS), rows])
+
+
 def whole_individuals(offsets: np.ndarray) -> np.ndarray:
     """Indices into `offsets` that cut the rows between individuals, about every `ROWS` rows."""
     return np.unique(np.searchsorted(offsets, [*range(0, offsets[-1], ROWS), offsets[-1]]))
@@ -28,5 +33,5 @@ def gather(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     def fill(start: int, stop: int) -> None:
         values.take(index[start:stop], out=gathered[start:stop], mode="wrap")  # unbuffered
 
-    for_each(fill, [*range(0, len(index), ROWS), len(index)])
+    for_rows(fill, len(index))
     return gathered

@@ -29,6 +29,7 @@ NUMBERS = {
     for mark, other in OTHER_MARK.items()
 }
 NUMBER = "|".join(NUMBERS.values())
+SENTINEL = r"(?i)[-+]?(\d*\.?\d+(e[-+]?\d+)?|inf)"
 # "12 kg" or "<5": with more levels than this, such a column is a measurement and not a category.
 QUANTITY, MAX_QUANTITY_LEVELS = r"^[^\pL\d]*\d[\d.,]*\D{0,6}$", 10
 
@@ -52,11 +53,7 @@ class Notation:
     def sentinels(self) -> list[float]:
         """Those of `missing` that are numbers."""
         words = (word.replace(",", ".") for word in self.missing)
-        return [
-            float(word)
-            for word in words
-            if re.fullmatch(r"(?i)[-+]?(\d*\.?\d+(e[-+]?\d+)?|inf)", word)
-        ]
+        return [float(word) for word in words if re.fullmatch(SENTINEL, word)]
 
     def cell(self, name: str, text: Any, faulty: np.ndarray) -> str:
         """Name the first faulty cell of a column."""
@@ -102,9 +99,8 @@ def typed(values: Any, kind: Any) -> np.ndarray:
     """Which cells of a column of mixed types are of this type already, and need no parsing."""
     if getattr(values, "dtype", None) != np.dtype(object):
         return np.zeros(len(values), bool)
-    return np.array([isinstance(cell, kind) for cell in values], bool) & ~np.asarray(
-        pd.isna(values)
-    )
+    missing = np.asarray(pd.isna(values))
+    return np.array([isinstance(cell, kind) for cell in values], bool) & ~missing
 
 
 def blanked(values: Any, *masks: np.ndarray) -> Any:
@@ -209,7 +205,7 @@ def cast(
             converted[start:stop] = convert(present(text[start:stop], missing))
 
     fill(0, min(len(text), 100))  # a cast that fails is slow
-    batches.for_each(fill, [*range(0, len(text), batches.ROWS), len(text)])
+    batches.for_rows(fill, len(text))
     return converted
 
 

@@ -30,6 +30,11 @@ def take(column: Column, index: np.ndarray) -> Column:
     return gather(column, index)
 
 
+def ramps(counts: np.ndarray) -> np.ndarray:
+    """0, 1, ..., count - 1 for each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
 def is_missing(column: Column) -> np.ndarray:
     """Whether each row of a column lacks a value."""
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)

@@ -12,7 +12,7 @@ from sdebf_jax.data.gaps import spans_gap
 from sdebf_jax.data.observations import Observations
 from sdebf_jax.data.ordering import exclude
 from sdebf_jax.notices import Notice
-from sdebf_jax.wording import find, fold, some, tally
+from sdebf_jax.wording import counted, find, fold, some, tally
 
 Transform = Callable[[Any], Any]
 
@@ -127,7 +127,7 @@ class Increments:
             dt=panel.time[rows + 1] - panel.time[rows],
             g=g.reshape(len(self._regressors), len(rows)),
             sigma=np.ones(len(rows)) if panel.sigma is None else panel.sigma[rows],
-            individual=(np.searchsorted(panel.offsets, rows, "right") - 1).astype(np.int32),
+            individual=panel.owner(rows).astype(np.int32),
         )
 
     def extremes(self, line: int) -> np.ndarray:
@@ -144,10 +144,6 @@ class Increments:
         rest.used[start:stop] = False
         rest._count()
         return rest
-
-    def describe(self, row: int) -> str:
-        """Name the increment that starts at a row of the panel."""
-        return self.panel.describe(row)
 
     def counts(self) -> dict[str, Any]:
         """What was used and what was left out, as the JSON holds it under "data"."""
@@ -181,8 +177,8 @@ class Increments:
         return found
 
     def __repr__(self) -> str:
-        owners = f"{self.individuals:,} individual{'s' * (self.individuals != 1)}"
         dropped = f"; {tally(self.dropped, 'increment')}" if self.dropped else ""
+        owners = counted(self.individuals, "individual")
         return f"Increments({self.count:,} used, of {owners}{dropped})"
 
     def _count(self) -> None:
@@ -221,11 +217,11 @@ class Increments:
             values[self.used] = transformed
         if (bad := self.used & ~np.isfinite(values)).any():
             row = int(bad.argmax())
-            fault = f"The transform of {name!r} turns {column[row]} into" if transform else None
-            raise ValueError(
-                f"{fault or f'{name!r} is'} {values[row]} at {self.describe(row)}. "
-                "Covariates must be finite."
-            )
+            fault = f"{name!r} is"
+            if transform:
+                fault = f"The transform of {name!r} turns {column[row]} into"
+            where = self.panel.describe(row)
+            raise ValueError(f"{fault} {values[row]} at {where}. Covariates must be finite.")
         return _Regressor(name, values)
 
     def _block(self, start: int, size: int) -> Block:
@@ -245,7 +241,7 @@ class Increments:
         lines[:, np.flatnonzero(~self.used[left])] = filler
         lines[:, filled:] = filler
 
-        first, last = np.searchsorted(panel.offsets, [start, stop - 1], "right") - 1
+        first, last = panel.owner([start, stop - 1])
         edges = np.concatenate([[start], panel.offsets[first + 1 : last + 1], [start + size]])
         individual = np.repeat(np.arange(first, last + 1, dtype=np.int32), np.diff(edges))
         return Block(lines[0], lines[1], lines[2], lines[4:], lines[3], individual)

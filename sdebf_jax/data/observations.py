@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from sdebf_jax.counts import check_count
-from sdebf_jax.data.columns import Categories, Column, Covariates, take
-from sdebf_jax.wording import find, fold, some, tally
+from sdebf_jax.data.columns import Categories, Column, Covariates, ramps, take
+from sdebf_jax.wording import counted, find, fold, some, tally
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -126,9 +126,18 @@ class Observations:
         """Name of the unit of time, if it is known."""
         return self.clock.unit
 
+    def owner(self, rows: Any) -> Any:
+        """The position of the individual that has each of these rows."""
+        return np.searchsorted(self.offsets, rows, "right") - 1
+
+    def rows_of(self, individuals: np.ndarray) -> np.ndarray:
+        """All the rows of the individuals at these positions, in their order."""
+        counts = self.offsets[individuals + 1] - self.offsets[individuals]
+        return np.repeat(self.offsets[individuals], counts) + ramps(counts)
+
     def describe(self, row: int) -> str:
         """Name one of the panel's rows by its individual, its time and its row in the source."""
-        label = self.ids[np.searchsorted(self.offsets, row, side="right") - 1]
+        label = self.ids[self.owner(row)]
         position = row if self.source_index is None else int(self.source_index[row])
         time = self.clock.show(self.time[row])
         return f"individual {str(label)!r}, time {time} (row {position + self.first_row})"
@@ -177,9 +186,7 @@ class Observations:
                 "labels, between or thin for times, and covariates for a column."
             )
         chosen = np.atleast_1d(np.arange(len(self))[individuals])
-        counts = np.diff(self.offsets)[chosen]
-        shifts = self.offsets[chosen] - (np.cumsum(counts) - counts)
-        return self._rows(np.arange(counts.sum()) + np.repeat(shifts, counts), chosen, counts)
+        return self._rows(self.rows_of(chosen), chosen, np.diff(self.offsets)[chosen])
 
     def subset(self, ids: Any) -> Self:
         """The individuals with these labels, in this order. 7 and "7" are the same label."""
@@ -197,8 +204,7 @@ class Observations:
 
     def thin(self, k: int) -> Self:
         """Every k-th observation of each individual, starting with its first."""
-        rank = np.arange(len(self.state)) - np.repeat(self.offsets[:-1], np.diff(self.offsets))
-        return self._where(rank % check_count(k, "k", 1) == 0)
+        return self._where(ramps(np.diff(self.offsets)) % check_count(k, "k", 1) == 0)
 
     def _where(self, keep: np.ndarray) -> Self:
         rows = np.flatnonzero(keep)
@@ -243,7 +249,7 @@ class Observations:
     def __repr__(self) -> str:
         span = f"time {self.time.min():.6g} to {self.time.max():.6g} {self.time_unit or ''}"
         parts = [
-            f"{len(self):,} individual{'s' * (len(self) != 1)}",
+            counted(len(self), "individual"),
             f"{len(self.state):,} observations of {self.state_name!r}",
             span.strip(),
             "" if self.sigma is None else "known sigma",

@@ -132,10 +132,8 @@ def read_panel(
                 clock_names = ()
             by_time = meaning.panel(other, clock_names, covariate_time_format or time_format, clock)
         owner = individual if other.has(id_name) else None
-        if clock_names:
-            rows = joining.latest_rows(owner, elapsed, by_time, hold=hold_covariates)
-        else:
-            rows = joining.latest_rows(owner, np.zeros(len(elapsed)), by_time, hold=True)
+        asked = elapsed if clock_names else np.zeros(len(elapsed))  # with no times, all are at 0
+        rows = joining.latest_rows(owner, asked, by_time, hold=hold_covariates or not clock_names)
         names += [name for name in other.names if not table.has(name)]
         for name in by_time.covariates:
             loaders = {n: load for n, load in loaders.items() if fold(n) != fold(name)}

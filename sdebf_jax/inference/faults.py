@@ -37,7 +37,7 @@ def explain(
                 found.setdefault(fault, []).append(index * _BLOCK + np.flatnonzero(where))
     for fault, parts in found.items():
         rows = np.concatenate(parts)
-        owners = panel.ids[np.unique(np.searchsorted(panel.offsets, rows, "right") - 1)]
+        owners = panel.ids[np.unique(panel.owner(rows))]
         extent = ""
         if len(rows) > 1:
             noun = "individuals" if len(owners) > 1 else "individual"
@@ -46,7 +46,7 @@ def explain(
                 f"{some(owners[: _NAMED + 1], _NAMED)}."
             )
         raise ValueError(
-            f"{fault} at the state {panel.state[rows[0]]:g}, in {increments.describe(rows[0])}."
+            f"{fault} at the state {panel.state[rows[0]]:g}, in {panel.describe(rows[0])}."
             f"{extent} Choose another family, or shift the state."
         )
     raise ValueError("The data overflow float64. Rescale the state, the time or the covariates.")

@@ -15,6 +15,7 @@ from sdebf_jax.wording import fold
 
 AUTO = "auto"
 OWN = ("level", "rate", "sigma")  # the random effects that are not a covariate's
+SETTINGS = ("random", "measurement_error", "transition", "start", "sigma_covariates")
 TRANSITIONS, STARTS = ("exact", "euler"), ("free", "first")
 
 # Each random effect's name, with its standard deviation or None if that is to be integrated out.
@@ -63,6 +64,11 @@ def random_effects(given: RandomLike) -> RandomEffects:
         raise ValueError(f"random is either 'none' or a list of effects, not {given!r}.")
     found.pop("none", None)
     return tuple(found.items())
+
+
+def responses(effects: RandomEffects) -> list[str]:
+    """The names among these that stand for covariates."""
+    return [name for name, _ in effects if name not in (*OWN, AUTO)]
 
 
 def error_sd(given: float | str) -> float | str:

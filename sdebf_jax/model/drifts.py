@@ -279,6 +279,7 @@ _PLAIN: dict[str, Callable[[], Drift]] = {
     "piecewise": piecewise,
     "spline": spline,
 }
+_RANGE = re.compile(r"(\w+:)(\d\d?)-(\d\d?)(:free)?")  # of sizes, as in "piecewise:2-4"
 _USAGE = (
     f"Choose from {', '.join(_PLAIN)}, poly:K, piecewise:K, piecewise:K:free, spline:K, "
     "piecewise:knots=A,B, spline:knots=A,B,C, or write a formula such as 'tanh(b0 + b1*x)'."
@@ -321,13 +322,8 @@ def expand(drifts: Drift | str | Sequence[Drift | str]) -> tuple[Drift, ...]:
     ['linear', 'piecewise:2', 'piecewise:3']
     """
     found: list[Drift] = []
-    for item in (
-        drifts if isinstance(drifts, Sequence) and not isinstance(drifts, str) else [drifts]
-    ):
-        span = isinstance(item, str) and re.fullmatch(
-            r"(\w+:)(\d\d?)-(\d\d?)(:free)?", item.strip()
-        )
-        if span:
+    for item in [drifts] if isinstance(drifts, str) or not isinstance(drifts, Sequence) else drifts:
+        if isinstance(item, str) and (span := _RANGE.fullmatch(item.strip())):
             sizes = range(int(span[2]), int(span[3]) + 1)
             found += [get(f"{span[1]}{size}{span[4] or ''}") for size in sizes]
         else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sdebf_jax.model import allowances, diffusions, drifts, priors
-from sdebf_jax.model.allowances import Allowances
+from sdebf_jax.model.allowances import STARTS, TRANSITIONS, Allowances, one_of
 
 
 def names(value: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -103,11 +103,9 @@ class Model:
         if measurement_error is not None:
             fields["measurement_error"] = allowances.error_sd(measurement_error)
         if transition is not None:
-            fields["transition"] = allowances.one_of(
-                transition, allowances.TRANSITIONS, "transition"
-            )
+            fields["transition"] = one_of(transition, TRANSITIONS, "transition")
         if start is not None:
-            fields["start"] = allowances.one_of(start, allowances.STARTS, "start")
+            fields["start"] = one_of(start, STARTS, "start")
         for field, value in fields.items():
             object.__setattr__(self, field, value)
         label = f"{family.name} [{', '.join(self.terms)}]" if self.terms else family.name
@@ -128,11 +126,8 @@ class Model:
     @property
     def stated_allowances(self) -> dict[str, Any]:
         """The fields of `Allowances` that this model does not leave to the defaults."""
-        fields = ("random", "measurement_error", "transition", "start")
-        stated = {name: value for name in fields if (value := getattr(self, name)) is not None}
-        return stated | (
-            {"sigma_covariates": self.sigma_covariates} if self.sigma_covariates else {}
-        )
+        own = {name: getattr(self, name) for name in allowances.SETTINGS}
+        return {name: value for name, value in own.items() if value != getattr(Model, name)}
 
     def allowances(self, sigma_column: bool = False) -> Allowances:
         """Its allowances on a panel that has, or lacks, a known sigma of its own."""

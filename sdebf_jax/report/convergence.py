@@ -35,12 +35,7 @@ def limit_sections(limit: Limit) -> list[Section]:
 def sweep_sections(result: Sweep) -> list[Section]:
     """The limits, the rates, the choices and the n needed, each beside what the theory says."""
     n = result.n
-    heading = (
-        f"Replicates: {result.replicates:,}. n: {n[0]:,} to {n[-1]:,}. Seed: {result.seed}. "
-        "Brackets hold 95% intervals; +/- is one standard error."
-    )
-    if result.device not in ("", "cpu"):
-        heading += f" Simulated on {result.device}, by the {result.kernel} kernel."
+    heading = _heading([result], f"Replicates: {result.replicates:,}. n: {n[0]:,} to {n[-1]:,}.")
     sections: list[Section] = [[heading], _limits(result), _unreliable(result)]
     wrong = [model.limit for model in result.models if abs(model.delta) > 0]
     if rows := [[w.name, ", ".join(map(" = ".join, _closest(w)))] for w in wrong if w.dimension]:
@@ -72,10 +67,8 @@ def grid_sections(result: GridSweep) -> list[Section]:
             rows.append([*where, *row])
             where = [""] * len(where)
         doubts += [f"At {label(cell.at)}, {line}" for line in _unreliable(cell)[:-1]]
-    heading = (
-        f"Cells: {len(result.cells):,}. Replicates: {first.replicates:,}. Seed: {first.seed}. "
-        "Brackets hold 95% intervals; +/- is one standard error."
-    )
+    sizes = f"Cells: {len(result.cells):,}. Replicates: {first.replicates:,}."
+    heading = _heading(result.cells, sizes)
     headers = [*keys, "n", "model", "delta", "chosen", f"B_n > {first.bayes_factor:g} against all"]
     sections: list[Section] = [[heading], TextTable(headers, rows, "<" * len(keys) + "><"), doubts]
     for one in result.horizons:
@@ -83,6 +76,15 @@ def grid_sections(result: GridSweep) -> list[Section]:
         name = f"{one.name} at {label(one.at)}" if one.at else one.name
         sections.append(_horizon_rates(one, name, model.limit.dimension))
     return sections
+
+
+def _heading(cells: Sequence[Sweep], sizes: str) -> str:
+    """It names any accelerator that simulated some of the cells."""
+    text = f"{sizes} Seed: {cells[0].seed}. Brackets hold 95% intervals; +/- is one standard error."
+    for device, kernel in sorted({(cell.device, cell.kernel) for cell in cells}):
+        if device not in ("", "cpu"):
+            text += f" Simulated on {device}, by the {kernel} kernel."
+    return text
 
 
 def _horizon_rates(one: HorizonRates, name: str, dimension: int) -> TextTable:
@@ -107,16 +109,11 @@ def _horizon_rates(one: HorizonRates, name: str, dimension: int) -> TextTable:
 def _unreliable(result: Sweep) -> list[str]:
     lines = []
     for model in result.models:
-        if (doubtful := np.isfinite(model.log_in) & ~model.reliable).any():
+        if (doubtful := model.doubtful).any():
             usable = result.n[np.isfinite(model.trusted).any(axis=0)]
-            lines.append(
-                f"{model.name}: {doubtful.sum():,} of {doubtful.size:,} values are UNRELIABLE, and "
-                + (
-                    f"the rest reach n = {usable[-1]:,}."
-                    if len(usable)
-                    else "no n has enough others."
-                )
-            )
+            share = f"{doubtful.sum():,} of {doubtful.size:,}"
+            rest = f"the rest reach n = {usable[-1]:,}" if len(usable) else "no n has enough others"
+            lines.append(f"{model.name}: {share} values are UNRELIABLE, and {rest}.")
     return lines and [*lines, "No rate, choice or n needed uses an unreliable value."]
 
 

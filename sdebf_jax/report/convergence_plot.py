@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from sdebf_jax.report import accuracy_plot
-from sdebf_jax.report.plots import COLOURS, NotebookFigure
+from sdebf_jax.report.plots import NotebookFigure, colour_of
 from sdebf_jax.studies.rates import finite_mean
 from sdebf_jax.studies.result import Sweep, Trajectories
 from sdebf_jax.wording import printable
@@ -29,10 +29,11 @@ Styles = dict[str, dict[str, Any]]
 def figure(result: Sweep) -> Figure:
     """The panels that apply to this sweep."""
     styles: Styles = {
-        model.name: {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % 5], "markersize": 3}
+        model.name: {"color": colour_of(i), "marker": _MARKERS[i % 5], "markersize": 3}
         for i, model in enumerate(result.models)
     }
-    estimators, shown = accuracy_plot.panels(result, styles), result
+    estimators = accuracy_plot.panels(result, styles)
+    doubtful = any(model.doubtful.any() for model in result.models)
     result = dataclasses.replace(result, models=tuple(result.rivals))
     panels = [_limit]
     if any(abs(model.delta) > 0 for model in result.models):
@@ -53,7 +54,7 @@ def figure(result: Sweep) -> Figure:
     if len(page.axes) == 5:
         place = {"loc": "center", "bbox_to_anchor": (0.85, 0.27)}
     labels = [*keys, "theory", "middle 90% of replicates"]
-    if any(_doubtful(model).any() for model in shown.models):
+    if doubtful:
         handles.append(Line2D([], [], color="0.3", **_UNRELIABLE))
         labels.append("unreliable, and in no rate")
     legend = page.legend(handles, labels, frameon=False, fontsize=9, **place)
@@ -138,12 +139,8 @@ def _bundle(axes: Axes, n: np.ndarray, values: np.ndarray, style: dict[str, Any]
     axes.plot(n, finite_mean(values), **style)
 
 
-def _doubtful(model: Trajectories) -> np.ndarray:
-    return np.isfinite(model.log_in) & ~model.reliable
-
-
 def _crosses(axes: Axes, model: Trajectories, values: np.ndarray, style: dict[str, Any]) -> None:
-    replicate, point = np.nonzero(_doubtful(model))
+    replicate, point = np.nonzero(model.doubtful)
     axes.plot(model.n[point], values[replicate, point], color=style["color"], **_UNRELIABLE)
 
 

@@ -1,10 +1,11 @@
 """A fit, a posterior and what it predicts, as text and tables."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sdebf_jax.analysis.fit_result import Fit
+from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.fitting.bands import Band, tails
 from sdebf_jax.fitting.posterior import Posterior
 from sdebf_jax.fitting.prediction import Prediction
@@ -13,10 +14,6 @@ from sdebf_jax.inference.prepared import Comparable
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.report.tables import Lead, Section, TextTable
 from sdebf_jax.wording import counted
-
-if TYPE_CHECKING:
-    from sdebf_jax.analysis.fit_result import Fit
-    from sdebf_jax.analysis.ranking import Ranking
 
 BAND_ROWS = 11
 EFFECTS = (
@@ -50,16 +47,16 @@ QUANTITIES = {
 OWN_SHIFTS = "sd of individuals' effects, in {state} per {time}"
 
 
-def lead(result: "Ranking | Fit") -> Lead:
+def lead(result: Ranking | Fit) -> Lead:
     return Lead(result.diagnosis, result.summary, result.equation, result.allowances["text"])
 
 
-def heading(result: "Ranking | Fit") -> str:
+def heading(result: Ranking | Fit) -> str:
     """The size of the data, and the diffusion as the result's own table has it."""
     return result.prepared.heading(result.prepared.noise.at(result.quantities))
 
 
-def quantity_table(result: "Ranking | Fit", drift: Drift, title: str = "") -> TextTable:
+def quantity_table(result: Ranking | Fit, drift: Drift, title: str = "") -> TextTable:
     """The estimates of a model with this drift, with their 95% intervals."""
     panel, meanings = result.prepared.increments.panel, _meanings(result.prepared, drift)
     units = {"state": panel.state_name, "time": panel.clock.one_unit}
@@ -92,7 +89,7 @@ def _interval(estimate: Estimate) -> list[str]:
     return [value, "not identified" if math.isnan(estimate.low) else f"{low} to {high}"]
 
 
-def fit_sections(fit: "Fit") -> list[Section]:
+def fit_sections(fit: Fit) -> list[Section]:
     status = "converged" if fit.converged else "NOT CONVERGED"
     maximum = (
         f"{fit.model.name}: log likelihood {fit.log_likelihood:.4f} against zero drift, "
@@ -103,7 +100,7 @@ def fit_sections(fit: "Fit") -> list[Section]:
     return [lead(fit), [heading(fit), maximum], estimates, _fit_table(fit), notes]
 
 
-def _fit_table(fit: "Fit") -> TextTable:
+def _fit_table(fit: Fit) -> TextTable:
     """Each coefficient and, beside a multiplier, its effect."""
     effects = {f"xi:{term}": [f"{value:+.4g}", _error(error)] for term, value, error in fit.effects}
     rows = [

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from sdebf_jax.report.convergence_plot import THEORY, panels_of
-from sdebf_jax.report.plots import COLOURS, caption
+from sdebf_jax.report.plots import caption, colour_of
 from sdebf_jax.studies import grid
 from sdebf_jax.studies.grid_result import GridSweep
 from sdebf_jax.studies.horizons import HorizonRates, horizon_of
@@ -23,7 +23,7 @@ _MOST_POWERS, _MOST_SERIES, _MOST_TICKS = 5, 8, 12
 _LOGARITHMIC = 10  # ratio of the largest setting to the least, from which an axis is
 
 
-class Arrangement(NamedTuple):
+class Layout(NamedTuple):
     """The key along the horizontal axis, and a series for each n or each of the other settings."""
 
     key: str
@@ -48,12 +48,12 @@ def figure(result: GridSweep) -> Figure:
         ]
         panels.append(functools.partial(_phases, layout))
     page = panels_of(panels)
-    keys = [Patch(color=_colour(i), label=caption(name)) for i, name in enumerate(names)]
+    keys = [Patch(color=colour_of(i), label=caption(name)) for i, name in enumerate(names)]
     page.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     return page
 
 
-def _layout(result: GridSweep) -> Arrangement:
+def _layout(result: GridSweep) -> Layout:
     axes = result.axes
     varying = [key for key, values in axes.items() if len(values) > 1] or list(axes)
     key = grid.HORIZON if result.horizons else varying[0]
@@ -67,11 +67,7 @@ def _layout(result: GridSweep) -> Arrangement:
     title = ", ".join(others) or ("" if key == "n" else "n")
     if others and "n" not in axes:
         title += f" (n = {result[0].n[-1]:,})"
-    return Arrangement(key, axes[key], caption(title, 50), series)
-
-
-def _colour(model: int) -> str:
-    return COLOURS[model % len(COLOURS)]
+    return Layout(key, axes[key], caption(title, 50), series)
 
 
 def _ticks(axis: Any, names: list[str]) -> None:
@@ -79,7 +75,7 @@ def _ticks(axis: Any, names: list[str]) -> None:
     axis.set_ticks(shown, [caption(names[i], 16) for i in shown], fontsize=8)
 
 
-def _abscissa(axes: Axes, layout: Arrangement) -> np.ndarray:
+def _abscissa(axes: Axes, layout: Layout) -> np.ndarray:
     """Where each value lies: at itself if all are numbers, and else in turn."""
     axes.set_xlabel(caption(layout.key))
     flat = [v[0] if isinstance(v, list) and len(v) == 1 else v for v in layout.values]
@@ -91,18 +87,18 @@ def _abscissa(axes: Axes, layout: Arrangement) -> np.ndarray:
     return np.array(flat, float)
 
 
-def _deltas(layout: Arrangement, axes: Axes) -> str:
+def _deltas(layout: Layout, axes: Axes) -> str:
     x = _abscissa(axes, layout)
     for points in layout.series.values():
         points = sorted(points, key=lambda point: x[point[0]])
         deltas = np.array([[model.delta for model in cell.models] for _, cell, _ in points])
         for i, delta in enumerate(deltas.T):
-            axes.plot(x[[point[0] for point in points]], delta, ".-", color=_colour(i))
+            axes.plot(x[[point[0] for point in points]], delta, ".-", color=colour_of(i))
     axes.set_ylabel(r"$\delta$")
     return "Each model's distance"
 
 
-def _power(layout: Arrangement, name: str, axes: Axes) -> str:
+def _power(layout: Layout, name: str, axes: Axes) -> str:
     x, count = _abscissa(axes, layout), len(layout.series)
     shown = list(layout.series.items())[:: -(-count // _MOST_SERIES)]
     for shade, (series, points) in zip(np.linspace(0.85, 0, len(shown)), shown, strict=True):
@@ -119,13 +115,13 @@ def _power(layout: Arrangement, name: str, axes: Axes) -> str:
     return f"Power: {caption(name, 24)}"
 
 
-def _phases(layout: Arrangement, axes: Axes) -> str:
+def _phases(layout: Layout, axes: Axes) -> str:
     """The colour is the commonest choice, and it fades as that gets less common."""
     picture = np.zeros((len(layout.series), len(layout.values), 4))
     for row, points in enumerate(layout.series.values()):
         for column, cell, j in points:
             chances = np.nan_to_num([np.array(one)[0, j] for one in cell.choices().values()])
-            picture[row, column] = to_rgba(_colour(int(chances.argmax())), chances.max() ** 2)
+            picture[row, column] = to_rgba(colour_of(int(chances.argmax())), chances.max() ** 2)
     axes.imshow(picture, origin="lower", aspect="auto", interpolation="nearest")
     _ticks(axes.xaxis, [grid.text(value) for value in layout.values])
     _ticks(axes.yaxis, list(layout.series))
@@ -144,8 +140,8 @@ def _family(result: GridSweep) -> list[tuple[HorizonRates, np.ndarray, np.ndarra
 def _per_time(result: GridSweep, axes: Axes) -> str:
     for i, (one, total, log_in) in enumerate(_family(result)):
         for ratio in finite_mean(log_in / total):
-            axes.plot(one.horizon, ratio, ".-", color=_colour(i), linewidth=0.8)
-        axes.axhline(-one.delta_per_time, color=_colour(i), **THEORY)
+            axes.plot(one.horizon, ratio, ".-", color=colour_of(i), linewidth=0.8)
+        axes.axhline(-one.delta_per_time, color=colour_of(i), **THEORY)
     axes.set(xscale="log", xlabel="horizon, $T$", ylabel=r"mean of $(nT)^{-1}\log I$, for each $n$")
     return r"The limit, $-\delta$ per unit of time"
 
@@ -161,8 +157,8 @@ def _in_total(result: GridSweep, contains_truth: bool, axes: Axes) -> str:
             height = np.sqrt(finite_mean((log_in / total + one.delta / one.horizon) ** 2))
             theory = height[-1, -1] * np.sqrt(total.max() / total)
             axes.set_yscale("log" if np.isfinite(height).any() else "linear")
-        axes.plot(total.T, height.T, ".-", color=_colour(i), linewidth=0.8)
-        axes.plot(total.flat[[0, -1]], theory.flat[[0, -1]], color=_colour(i), **THEORY)
+        axes.plot(total.T, height.T, ".-", color=colour_of(i), linewidth=0.8)
+        axes.plot(total.flat[[0, -1]], theory.flat[[0, -1]], color=colour_of(i), **THEORY)
     distance = r"$|\log I+n\delta(T)|\,/\,nT$, r.m.s."
     axes.set(
         xscale="log", xlabel="$nT$", ylabel=r"mean of $\log I$" if contains_truth else distance

@@ -46,6 +46,10 @@ def figure(ranking: Ranking, name: str | None = None) -> Figure:
     return page
 
 
+def colour_of(position: int) -> str:
+    return COLOURS[position % len(COLOURS)]
+
+
 def caption(text: object, limit: int = 36) -> str:
     """Users' text, shortened, and never read as mathematics."""
     text = printable(text)
@@ -90,8 +94,8 @@ def _drift(axes: Axes, ranking: Ranking) -> str:
     axes.axhline(0, color="0.8", linewidth=0.8)
     axes.fill_between(band.x, band.low, band.high, color=COLOURS[0], alpha=0.25, linewidth=0)
     axes.plot(band.x, band.median, color=COLOURS[0], label="posterior median and 95% band")
-    style = {"fmt": "o", "color": "0.25", "markersize": 3, "elinewidth": 0.7}
-    axes.errorbar(x, drift, 2 * error, label="binned data, 2 standard errors", **style)  # type: ignore[arg-type]
+    label = "binned data, 2 standard errors"
+    axes.errorbar(x, drift, 2 * error, fmt="o", color="0.25", ms=3, elinewidth=0.7, label=label)
     axes.set(xlabel=caption(panel.state_name), ylabel="drift")
     axes.legend(frameon=False, fontsize=8)
     return "The drift at the covariates' means" if ranking.inclusion else "The drift"

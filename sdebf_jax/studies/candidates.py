@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from sdebf_jax.inference.joint import check_names
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.model import priors
-from sdebf_jax.model.allowances import AUTO, OWN, PAPER
+from sdebf_jax.model.allowances import OWN, PAPER, responses
 from sdebf_jax.model.bases import Basis, Curve, evaluate
 from sdebf_jax.model.design import INTERCEPT, Design, Truth
 from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
 from sdebf_jax.studies.denominator import is_exact
-from sdebf_jax.studies.stream import pilot
+from sdebf_jax.studies.stream import Pilot, pilot
 from sdebf_jax.wording import find
 
 if TYPE_CHECKING:
@@ -68,10 +68,9 @@ def checked_models(design: Design, models: Candidate | Sequence[Candidate]) -> t
     for model in found:
         if names.count(model.name) > 1:
             raise ValueError(f"Two models are named {model.name!r}. Give each its own name.")
-        responses = [name for name, _ in model.random or () if name not in (AUTO, *OWN)]
         for name in (*model.columns, *model.sigma_covariates):
             find(name, design.names, "covariate")
-        for name in responses:
+        for name in responses(model.random or ()):
             find(name, (*OWN, *design.names), "random effect")
         if model.diffusion is not None:
             raise ValueError(
@@ -81,6 +80,12 @@ def checked_models(design: Design, models: Candidate | Sequence[Candidate]) -> t
         as_recorded(design, [model])
         methods.get(model.method or "auto", model.draws)
     return found
+
+
+def positions_alike(values: Sequence[Any]) -> list[tuple[int, ...]]:
+    """The positions of equal values together. The values need not be hashable."""
+    first = [values.index(value) for value in values]
+    return [tuple(i for i, j in enumerate(first) if j == head) for head in dict.fromkeys(first)]
 
 
 def is_filtered(model: Model) -> bool:
@@ -134,11 +139,9 @@ class Candidates:
     filtered: dict[int, "Filtering"] = dataclasses.field(default_factory=dict)  # by position
 
     @classmethod
-    def place(
-        cls, design: Design, truth: Truth, models: tuple[Model, ...], seed: int
-    ) -> "Candidates":
+    def place(cls, design: Design, truth: Truth, models: tuple[Model, ...], seed: int) -> Self:
         """Fix knots, grids and scalings on a pilot simulation, so they are the same at every n."""
-        placed = cls.on_states(models, design.names, *pilot(design, truth, seed=seed))
+        placed = cls.on_pilot(models, design.names, pilot(design, truth, seed=seed))
         for name, centre in zip(design.names, placed.centre, strict=True):
             if not np.isfinite(centre):
                 raise ValueError(
@@ -153,15 +156,9 @@ class Candidates:
         return dataclasses.replace(placed, exact=is_exact(design, truth), filtered=filtered)
 
     @classmethod
-    def on_states(
-        cls,
-        models: tuple[Model, ...],
-        names: tuple[str, ...],
-        states: np.ndarray,
-        centre: np.ndarray,
-        scale: np.ndarray,
-    ) -> "Candidates":
-        """Placed on a sample of states, with the covariates' centres and scales."""
+    def on_pilot(cls, models: tuple[Model, ...], names: tuple[str, ...], first: Pilot) -> Self:
+        """Placed on a pilot's states, with its centres and scales of the covariates."""
+        states, centre, scale = first
         plain = [model for model in models if not is_filtered(model)]
         drifts = tuple(dict.fromkeys(model.drift for model in plain))
         shifted = {model.drift for model in plain if model.shifts}
@@ -174,7 +171,7 @@ class Candidates:
             check_names(model.prior, [candidates.summary(model)])
         return candidates
 
-    def with_anchors(self) -> "Candidates":
+    def with_anchors(self) -> Self:
         """Under the default prior of version 0.1.0: a shift whose zero is near starts from it."""
         return dataclasses.replace(self, anchored=np.abs(self.centre) <= ANCHOR_REACH * self.scale)
 
@@ -221,5 +218,4 @@ class Candidates:
             i if is_filtered(m) else (m.drift, m.prior, bool(m.shifts), m.method, m.draws)
             for i, m in enumerate(self.models)
         ]
-        first = [kinds.index(kind) for kind in kinds]
-        return [tuple(i for i, j in enumerate(first) if j == head) for head in dict.fromkeys(first)]
+        return positions_alike(kinds)

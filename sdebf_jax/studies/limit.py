@@ -188,7 +188,7 @@ def kinds(step_check: bool) -> tuple[str, ...]:
 
 
 def sample_size(candidates: Candidates, model: int, design: Design, paths: int | None) -> int:
-    """`paths_per_batch` for the model with allowances at this position, if memory holds its sample."""
+    """`paths_per_batch` for the model with allowances at this position, if memory allows it."""
     filtering, readings = candidates.filtered[model], count_rows(design, BATCHES) // BATCHES
     usual = max(min(_SAMPLE_READINGS // readings, filtering.most_individuals // 2), 1)
     size = paths_per_batch(design, usual if paths is None else paths)

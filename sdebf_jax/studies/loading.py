@@ -34,7 +34,9 @@ from sdebf_jax.studies.ledger import Ledger, keys, unpack
 from sdebf_jax.studies.limit import Coefficients, Limit, StepCheck
 from sdebf_jax.studies.parts import ROOT
 from sdebf_jax.studies.result import Sweep, Trajectories
+from sdebf_jax.studies.stream import Pilot
 
+_SETTINGS = ("bayes_factor", "probability", "at", "device", "kernel")  # of a `Sweep`
 _ANY_STATES = np.linspace(0.5, 2.0, 64)  # a drift placed on them has the stored one's structure
 
 
@@ -90,18 +92,9 @@ def _sweep(summary: dict[str, Any], table: Any) -> Sweep:
             estimation = EstimatorUse(how["method"], how["draws"], seconds, how["reference"])
         found = _limit(model, position)
         models.append(Trajectories(n, log_in, error, reliable, method, found, estimation))
-    return Sweep(
-        n,
-        tuple(models),
-        summary["seed"],
-        np.array(summary["exploded"]),
-        tuple(Notice(**notice) for notice in summary["warnings"]),
-        summary["bayes_factor"],
-        summary["probability"],
-        summary.get("at", {}),
-        summary.get("device", ""),
-        summary.get("kernel", ""),
-    )
+    exploded, notices = np.array(summary["exploded"]), [Notice(**w) for w in summary["warnings"]]
+    settings = {key: summary[key] for key in _SETTINGS if key in summary}
+    return Sweep(n, tuple(models), summary["seed"], exploded, tuple(notices), **settings)
 
 
 def _limit(stored: dict[str, Any], position: int) -> Limit:
@@ -172,7 +165,7 @@ def _limits(manifest: dict[str, Any], content: bytes) -> list[Limit]:
         models = tuple(map(_model, manifest["models"]))
         names = tuple(manifest["design"]["covariate order"])
         blank = np.zeros(len(names))
-        candidates = Candidates.on_states(models, names, _ANY_STATES, blank, blank + 1)
+        candidates = Candidates.on_pilot(models, names, Pilot(_ANY_STATES, blank, blank + 1))
         checkpoint = Checkpoint.from_bytes(content, candidates)
     except (ValueError, TypeError):
         return [Limit.unknown(model["name"]) for model in manifest["models"]]

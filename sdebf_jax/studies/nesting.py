@@ -35,11 +35,8 @@ def extend_nested(
 ) -> None:
     """Extend the sums of those parts that can share a simulation, and leave the others.
 
-    Args:
-        family: Parts that differ only in their horizons, at a fixed step.
-        kind: One of `simulator.KINDS`.
-        replicates: As for `extend_sums`.
-        n: Likewise, for each part.
+    The parts of `family` differ only in their horizons, at a fixed step. The other arguments are
+    those of `extend_sums`, with one `n` for each part.
     """
     if len(family) < 2 or not _everywhere(_can_stop(family[0].simulator)):
         return

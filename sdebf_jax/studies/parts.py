@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 
 from sdebf_jax.model.model import Model
-from sdebf_jax.studies.candidates import as_recorded
+from sdebf_jax.studies.candidates import as_recorded, positions_alike
 from sdebf_jax.studies.folder import MANIFEST
 from sdebf_jax.studies.grid import HORIZON, Cell, text
 from sdebf_jax.studies.identity import describe, difference
@@ -35,11 +35,7 @@ class Part(NamedTuple):
 def alike(cell: Cell, models: Sequence[Model]) -> list[tuple[Model, ...]]:
     """The models in groups, each of which has the same transforms."""
     own = [as_recorded(cell.design, [model]).recorded for model in models]
-    return [
-        tuple(model for model, other in zip(models, own, strict=True) if other == one)
-        for i, one in enumerate(own)
-        if own.index(one) == i
-    ]
+    return [tuple(models[i] for i in group) for group in positions_alike(own)]
 
 
 def first_part(out: Path | None, cells: Sequence[Cell], models: Sequence[Model], seed: int) -> Part:

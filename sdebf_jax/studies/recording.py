@@ -83,9 +83,8 @@ def record(
         columns = [(state, paths.state), *zip(g, paths.g, strict=True)]
         if not one_sigma:
             columns.append((sigma, paths.sigma))
-        _place(
-            [(column, block[:, ::every]) for column, block in columns], offsets, individual - start
-        )
+        readings = [(column, block[:, ::every]) for column, block in columns]
+        _place(readings, offsets, individual - start)
         return int(paths.reflections.sum())
 
     system = jax.device_put(dataclasses.replace(system, steps=None))

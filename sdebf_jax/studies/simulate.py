@@ -128,7 +128,7 @@ def _even_times(horizon: np.ndarray, steps: int, every: int) -> np.ndarray:
 
 
 def _with_midpoints(time: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """`offsets` are those of the result."""
+    """The times of paths laid end to end, with each step halved. `offsets` are the result's."""
     twice = np.repeat(time, 2)
     return np.delete((twice[:-1] + twice[1:]) / 2, offsets[1:-1] + np.arange(len(offsets) - 2))
 

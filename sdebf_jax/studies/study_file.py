@@ -13,6 +13,7 @@ from pydantic import Discriminator, Field, Tag
 
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model import allowances, diffusions, drifts, formula, priors
+from sdebf_jax.model.allowances import SETTINGS
 from sdebf_jax.model.design import INTERCEPT, CovariateSDE, Design, Truth, Uniform
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import grid
@@ -147,7 +148,9 @@ _FORMS = ("<number>", "<list>", "<table>")
 
 
 def _form(value: Any) -> str:
-    return {list: "<list>", dict: "<table>"}.get(type(value), "<number>")
+    if isinstance(value, dict):
+        return "<table>"
+    return "<list>" if isinstance(value, list) else "<number>"
 
 
 def _listed(value: Any) -> Any:
@@ -231,9 +234,6 @@ class _Truth(_Point):
         return truth
 
 
-_ALLOWANCES = ("random", "measurement_error", "transition", "start", "sigma_covariates")
-
-
 def _effects(given: Any) -> allowances.RandomEffects:
     """In a table, "auto" stands for a standard deviation that is not known."""
     if isinstance(given, dict):
@@ -268,9 +268,7 @@ class _Model(_Table):
             method = self.method and find(self.method, methods.METHODS, "method")
         model = self.model(key, names)
         with located(key):
-            model = dataclasses.replace(
-                model, **{name: getattr(self, name) for name in _ALLOWANCES}
-            )
+            model = dataclasses.replace(model, **{k: getattr(self, k) for k in SETTINGS})
         for draws in self.draws or (None,):
             name = f"{self.name}, {draws} draws" if self.name and self.draws[1:] else self.name
             yield dataclasses.replace(
@@ -286,7 +284,7 @@ class _Model(_Table):
             drift = drifts.get(self.drift)
         if self.at is not None:
             with located(f"{key}.at"):
-                if others := self.given("at", "drift", "name", *_ALLOWANCES):
+                if others := self.given("at", "drift", "name", *SETTINGS):
                     raise ValueError(
                         f"It fixes every coefficient, so leave out {some(sorted(others))}."
                     )

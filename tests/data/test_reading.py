@@ -12,7 +12,7 @@ import typer
 from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
-from sdebf_jax.cli.groups import with_flag_groups
+from sdebf_jax.cli.flags import with_flag_groups
 from sdebf_jax.cli.table_options import TableOptions
 from sdebf_jax.data import example, sources
 from sdebf_jax.data.reading import read_panel

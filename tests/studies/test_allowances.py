@@ -10,9 +10,14 @@ from scipy import optimize, special, stats
 from sdebf_jax.model.design import CovariateSDE, Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies import filtering, limit
+from sdebf_jax.studies.candidates import Candidates
+from sdebf_jax.studies.checkpoint import Checkpoint
+from sdebf_jax.studies.folder import Folder, read_state
+from sdebf_jax.studies.identity import describe
 from sdebf_jax.studies.limit import kl_rate
 from sdebf_jax.studies.loading import load_sweep
 from sdebf_jax.studies.simulate import simulate
+from sdebf_jax.studies.stream import Pilot
 from sdebf_jax.studies.study_file import read_study
 from sdebf_jax.studies.sweep import sweep
 from tests.studies.test_imperfect_sweeps import law, reverting
@@ -82,6 +87,17 @@ def test_exact_transitions_find_the_true_rate(stored):
     assert (found.delta, found.dimension, found.regular, found.paths) == (0, 2, True, 1024)
     assert 0 < found.delta_error < 0.01
     assert_closest(found, [0.5, -1.0], 0.06)
+
+
+def test_a_delta_is_saved_even_if_no_sum_has_changed(tmp_path):
+    truth, models = Truth("zero"), (Model("zero"),)
+    candidates = Candidates.on_pilot((), (), Pilot(np.zeros(2), np.zeros(0), np.ones(0)))
+    folder = Folder(tmp_path, describe(Design(), truth, models, 0), None)
+    folder.claim({}, b"", checkpoint := Checkpoint(candidates))
+    checkpoint.closest["of model 0"] = "{}"
+    folder.save(checkpoint)
+    folder.close()
+    assert Checkpoint.from_bytes(read_state(tmp_path), candidates).closest == {"of model 0": "{}"}
 
 
 def test_a_folder_resumes_and_loads_without_the_filter(stored, monkeypatch):

@@ -1,9 +1,15 @@
 """A sweep's summaries, on values whose law is known."""
 
+import dataclasses
+import types
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from sdebf_jax.cli.output import emit
+from sdebf_jax.notices import Notice
+from sdebf_jax.studies.grid_result import GridSweep
 from sdebf_jax.studies.limit import Coefficients, Limit
 from sdebf_jax.studies.result import Sweep, Trajectories
 
@@ -72,3 +78,18 @@ def test_one_n_gives_no_limit():
     found = constant_against_zero(np.random.default_rng(0), 1.0, np.array([50]), 9)
     assert np.isnan([*found["zero"].rates.limit, *found.compare(0, 1).limit]).all()
     assert "One n gives no limit" in str(found)
+
+
+def test_a_grid_names_the_gpu_that_simulated_any_cell():
+    one = constant_against_zero(np.random.default_rng(0), 1.0, np.array([50]), 9)
+    cells = [
+        dataclasses.replace(one, at={"design.sigma": i}, device=device, kernel=kernel)
+        for i, (device, kernel) in enumerate([("cpu", "native"), ("H100", "fused")])
+    ]
+    assert str(GridSweep(tuple(cells))).count("Simulated on") == 1
+    assert "Simulated on H100, by the fused kernel." in str(GridSweep(tuple(cells)))
+
+
+def test_a_warning_cannot_steer_the_terminal(capsys):
+    emit(types.SimpleNamespace(warnings=[Notice("code", "a\x1b[2Jb")]), as_json=False)
+    assert capsys.readouterr().err == "warning [code]: a\\x1b[2Jb\n"
