@@ -1,5 +1,6 @@
 """Slow, plain NumPy versions of the mathematics, and small random panels to apply them to."""
 
+from decimal import Decimal, localcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -172,3 +173,34 @@ def regression(data, drift, start):
     )
     errors = np.sqrt(np.diag(np.linalg.inv(found.jac.T @ found.jac)))
     return found.x, errors, np.sum(dx**2 / dt) / 2 - found.cost
+
+
+def precise_evidence(u, V, mean):
+    """Evidence without covariates under N(mean, 1) priors, from u (k,) and V (k, k) of `Decimal`s.
+
+    Beta is integrated out by elimination in 80 digits, which no conditioning disturbs.
+    """
+
+    def height(xi):
+        pull = u * xi + Decimal(mean)
+        precision, total = V * xi**2 + np.eye(len(u), dtype=int), -len(u) * Decimal(mean) ** 2
+        while len(pull):
+            pivot, row = precision[0, 0], precision[0, 1:]
+            total += pull[0] ** 2 / pivot - pivot.ln()
+            pull, precision = pull[1:] - row * pull[0] / pivot, precision[1:, 1:]
+            precision = precision - np.outer(row, row) / pivot
+        return float(total) / 2 + stats.norm.logpdf(float(xi), mean)
+
+    def along(sign):
+        return lambda s: s + np.array([height(Decimal(xi)) for xi in sign * np.exp(s)])
+
+    with localcontext(prec=80):
+        return np.logaddexp(*(log_integral(along(sign), -60, 4, 400) for sign in (1, -1)))
+
+
+def precise_statistics(data, size):
+    """`Paths.statistics` without covariates, as `Decimal`s."""
+    x, dx, dt = (np.array([*map(Decimal, values)]) for values in data.flat()[:3])
+    with localcontext(prec=80):
+        f = np.array([x**power for power in range(size)])
+        return f @ dx, (f * dt) @ f.T

@@ -14,8 +14,8 @@ from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.inference.joint import check_names
 from sdebf_jax.inference.model_evidence import ModelEvidence, advice
-from sdebf_jax.inference.prepared import Comparable, Prepared
-from sdebf_jax.inference.scoring import score
+from sdebf_jax.inference.prepared import Comparable
+from sdebf_jax.inference.scoring import score_one
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.mixed.preparing import prepared_for
@@ -23,7 +23,6 @@ from sdebf_jax.model import priors
 from sdebf_jax.model.design import Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
-from sdebf_jax.runtime import float64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +96,6 @@ class BayesFactor:
         return f"{_doubts(self._better)}log Bayes factor of {names}: {value}"
 
 
-@float64()
 def evidence(
     data: Panel | Comparable | Statistics,
     model: Model | None = None,
@@ -123,25 +121,17 @@ def evidence(
     """
     model = model or Model()
     estimator = methods.get(model.method or method, model.draws or draws)
-    prior: priors.Prior
+    check_count(seed, "seed", 0, None)
     fingerprint: tuple[float, ...]
     if isinstance(data, Statistics):
-        summary, subset = _own_statistics(data, model)
-        prior, notices, prepared = model.prior, [], None
-        fingerprint = (
-            float(summary.statistics.u[0, 0, 0]),
-            float(summary.statistics.V[0, 0, 0, 0, 0]),
-        )
+        summary, prior = _own_statistics(data, model)
+        found = score_one(summary, Subsets.of(np.ones(len(summary.names))), prior, estimator, seed)
+        notices, prepared = [], None
+        fingerprint = tuple(float(field.flat[0]) for field in summary.statistics)
     else:
         prepared = prepared_for(data, model)
         notices, fingerprint = prepared.notices(), prepared.fingerprint
-        if isinstance(prepared, Prepared):
-            summary, subset = prepared.summary(model.drift), prepared.subset(model)
-            prior = prepared.prior(model.prior, model.drift)
-    if prepared is None or isinstance(prepared, Prepared):
-        found = results.take(score(summary, subset, prior, estimator, seed), (0, 0))
-    else:
-        found = prepared.evidence(model, estimator, check_count(seed, "seed", 0, None))
+        found = prepared.evidence(model, estimator, seed)
     results.refuse_failures(found, model.drift.name)
     if not found.reliable:
         remedy = advice(results.estimator_name(found.estimator))
@@ -215,7 +205,7 @@ def _ratio(first: Evidence, second: Evidence) -> BayesFactor:
     return BayesFactor(value, error, first.reliable and second.reliable, first, second)
 
 
-def _own_statistics(stats: Statistics, model: Model) -> tuple[Summary, Subsets]:
+def _own_statistics(stats: Statistics, model: Model) -> tuple[Summary, priors.Each]:
     if not (isinstance(model.prior, priors.Each) and model.drift.linear) or model.shifts:
         raise ValueError(
             "Bare statistics need a drift that is linear in its coefficients, no shifts, and a "
@@ -228,9 +218,9 @@ def _own_statistics(stats: Statistics, model: Model) -> tuple[Summary, Subsets]:
             f"The model {model.name!r} needs finite u of shape {(1 + p, k)} and V of shape "
             f"{2 * (1 + p, k)}, not {u.shape} and {V.shape}."
         )
-    summary = Summary.bare(model.drift, model.covariates, Statistics._make([u[None], V[None]]))
+    summary = Summary.bare(model.drift, model.covariates, Statistics._make([u, V]))
     check_names(model.prior, [summary])
-    return summary, Subsets.of(np.ones(p))
+    return summary, model.prior
 
 
 def _doubts(result: Evidence) -> str:

@@ -9,9 +9,7 @@ from sdebf_jax.checks.diagnosis import check_fitted
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.fitting.normalisation import Normalised, normalised
 from sdebf_jax.fitting.refinement import NATS, refined, shortfall, table_error
-from sdebf_jax.fitting.units import raw_columns
 from sdebf_jax.inference.fitted import Fitted
-from sdebf_jax.inference.least_squares import inverse_roots
 from sdebf_jax.inference.maximum import ROUNDING, highest, starts_for
 from sdebf_jax.inference.origins import Origin
 from sdebf_jax.inference.prepared import Comparable, Prepared
@@ -22,7 +20,6 @@ from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
 from sdebf_jax.wording import some
 
-COLLINEAR = 1e-11  # least eigenvalue of a correlation matrix that still counts as independent
 ROUGH = 0.01  # nats of interpolation error that are worth a warning
 WEAK = 3.0  # standard errors
 WEAK_INTERCEPT = Notice(
@@ -91,8 +88,7 @@ def fit(data: Panel | Comparable, model: Model | None = None, *, seed: int = 0) 
 def _maximum(prepared: Prepared, model: Model, seed: int) -> tuple[Fitted, Normalised]:
     """The maximum, and its coefficients as the user wrote the drift."""
     best = refined(prepared.fitted(model, seed))
-    terms, V = best.regression.layout.basis, best.summary.statistics.V
-    if terms is not None and not inverse_roots(terms.T @ V[0, :, 0] @ terms, COLLINEAR)[1].all():
+    if model.drift.linear and not best.summary.whitened[1]:
         raise ValueError(
             f"The terms of the drift {model.drift.name!r} are collinear on these states, so "
             "they have no estimate. Use fewer terms, or poly:K for powers."
@@ -108,7 +104,7 @@ def _maximum(prepared: Prepared, model: Model, seed: int) -> tuple[Fitted, Norma
 
 def _has_weak_intercept(best: Fitted) -> bool:
     gradients = best.column_gradients()[0]
-    intercept = best.linear(raw_columns(best.summary, gradients.T)[:, 0])
+    intercept = best.linear(best.summary.raw_columns(gradients.T)[:, 0])
     # Measured along the fitted multipliers, the intercept no longer depends on the ridge.
     share = intercept.over(best.linear(best.multipliers @ gradients))
     return abs(share.value) < WEAK * best.error(share)

@@ -100,7 +100,7 @@ def split(prepared: Prepared) -> Partition:
         return part, sum_flat(reducers, Increment(block.x, block.dx, block.dt, g, weight))
 
     totals = [
-        jax.tree.map(lambda field: np.zeros((count, *field.shape[1:])), one.statistics)
+        jax.tree.map(lambda field: np.zeros((count, *field.shape)), one.statistics)
         for one in summaries
     ]
     for part, sums in concurrently(one_batch, batches()):

@@ -50,7 +50,7 @@ def posterior_draws(
     seed: int = 0,
     index: int = 0,
 ) -> Draws:
-    """Draw from the posterior of model `index` of `subset` on the only data set of `summary`."""
+    """Draw from the posterior of model `index` of `subset`."""
     sampler = methods.Importance(max(2**17, 8 * count), TOLERANCE)
 
     def sample(key: jax.Array, likelihood: Any, prior: Any) -> Sample:
@@ -62,7 +62,7 @@ def posterior_draws(
 
     columns = Columns.of(subset).take(index)
     key = columns.key(seed)
-    drawn, model = sample_model(sample, key, summary.take(0), columns, prior, goal=np.inf)
+    drawn, model = sample_model(sample, key, summary, columns, prior, goal=np.inf)
     results.refuse_failures(drawn.evidence, summary.drift.name)
     xi, shifts, beta, _ = drawn.draws(count, generator(jax.random.fold_in(key, 2)))
     if model.layout.basis is None:

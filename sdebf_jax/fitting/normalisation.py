@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sdebf_jax.fitting import continuation
-from sdebf_jax.fitting.units import raw_columns, raw_terms
 from sdebf_jax.inference.fitted import Fitted, Quantity
 from sdebf_jax.inference.origins import (
     Origin,
@@ -46,7 +45,7 @@ def normalised(fitted: Fitted) -> Normalised | None:
     summary, subset, origin = fitted.summary, fitted.regression.subset, fitted.regression.origin
     names = [INTERCEPT, *summary.names]
     xi, shifts = (
-        [fitted.linear(gradient) for gradient in raw_columns(summary, gradients.T).T]
+        [fitted.linear(gradient) for gradient in summary.raw_columns(gradients.T).T]
         for gradients in fitted.column_gradients()
     )
     sizes = np.abs([one.value for one in xi]) * np.linalg.norm(summary.loadings(), axis=1)
@@ -75,11 +74,10 @@ def _rewritten_basis(
     fitted: Fitted, weight: Quantity, offset: Quantity | None
 ) -> tuple[None, list[Quantity]]:
     """The user's beta for the curve: weight x the fitted b + offset."""
-    basis = fitted.summary.basis
-    terms = raw_terms(basis, np.asarray(fitted.regression.layout.basis).T).T
+    terms = fitted.summary.raw_terms(np.asarray(fitted.regression.layout.basis).T).T
     beta = [fitted.linear(row).times(weight) for row in terms @ _beta_gradients(fitted)]
     if offset is not None:
-        constant = raw_terms(basis, constant_weights(fitted.summary))
+        constant = fitted.summary.raw_terms(constant_weights(fitted.summary))
         beta = [
             Quantity(one.value + share * offset.value, one.gradient + share * offset.gradient)
             for one, share in zip(beta, constant.tolist(), strict=True)

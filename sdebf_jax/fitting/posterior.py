@@ -15,7 +15,6 @@ from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.bands import Band, columns_at, finite_points, tails
 from sdebf_jax.fitting.draws import Draws, posterior_draws
 from sdebf_jax.fitting.prediction import Prediction, predict
-from sdebf_jax.fitting.units import raw_columns, raw_terms
 from sdebf_jax.inference.estimators.methods import Method
 from sdebf_jax.inference.origins import Origin, constant_weights, shift_origin
 from sdebf_jax.inference.prepared import Comparable, Prepared
@@ -317,9 +316,9 @@ def _plain(
     for index, (model, count) in enumerate(counts):
         summary, prior = prepared.summary(model.drift), prepared.prior(model.prior, model.drift)
         part = posterior_draws(summary, subsets, prior, count, seed, index)
-        origin = shift_origin(summary.take(0), subsets.take(index), prior)
+        origin = shift_origin(summary, subsets.take(index), prior)
         with_constant |= origin.reported
-        parts.append(_at_origin(part, summary.take(0), origin))
+        parts.append(_at_origin(part, summary, origin))
     drifts = tuple(map(_joined, _by_drift(counts, parts)))
     summary = prepared.summary(counts[0][0].drift)
     return Drawn(parts, drifts, _identified(summary, subsets, drifts, with_constant))
@@ -356,7 +355,7 @@ def _at_origin(draws: Draws, summary: Summary, origin: Origin) -> Draws:
     if origin not in (Origin.ABSORBED, Origin.MEANS):
         return draws
     # The shifts' value where every covariate is zero, or at the means, is to become zero.
-    zeroed = raw_columns(summary, draws.shifts) if origin is Origin.ABSORBED else draws.shifts
+    zeroed = summary.raw_columns(draws.shifts) if origin is Origin.ABSORBED else draws.shifts
     excess, intercept = zeroed[:, :1], np.eye(1, draws.shifts.shape[1])
     if isinstance(summary.placed, Basis) and summary.drift.size == 1:  # b is a constant
         b = draws.outer @ np.linalg.pinv(constant_weights(summary)[None])
@@ -395,8 +394,8 @@ def _identified(
 ) -> dict[str, np.ndarray]:
     multiplied, shifted = np.any(subsets, axis=1)
     multipliers = np.concatenate([part.multipliers for part in drifts])
-    xi = raw_columns(summary, multipliers)
-    shifts = raw_columns(summary, np.concatenate([part.shifts for part in drifts]))
+    xi = summary.raw_columns(multipliers)
+    shifts = summary.raw_columns(np.concatenate([part.shifts for part in drifts]))
 
     def ratios(prefix: str, base: np.ndarray) -> dict[str, np.ndarray]:
         if not base.all():  # a prior that fixes the intercept at zero
@@ -409,7 +408,7 @@ def _identified(
     if with_constant:
         found["shift:intercept"] = shifts[:, 0]
     if len(drifts) == 1 and isinstance(summary.placed, Basis) and xi[:, 0].all():
-        beta = raw_terms(summary.placed, drifts[0].outer) * xi[:, :1]
+        beta = summary.raw_terms(drifts[0].outer) * xi[:, :1]
         found |= {f"b{k}": values for k, values in enumerate(beta.T)}
     return found
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from sdebf_jax.inference.fitted import Fitted
 from sdebf_jax.inference.least_squares import generalised_inverse
-from sdebf_jax.inference.maximum import climb_on_each
+from sdebf_jax.inference.maximum import climb_from
 
 NATS = 1e-3  # of log likelihood: the table's allowed error, and the gain that counts as progress
 NEAR = 10.0  # nats from a maximum, within which to look for corners
@@ -14,9 +14,8 @@ PROBE = 0.003  # standard deviations
 def refined(fitted: Fitted) -> Fitted:
     """The same peak on finer tables, until interpolation moves its height by under `NATS`."""
     while table_error(fitted) > NATS and fitted.summary.refine is not None:
-        finer = fitted.summary.refine()
-        end = climb_on_each(fitted.regression, finer, fitted.params).take(0)
-        fitted = Fitted(fitted.regression._replace(summary=finer.take(0)), end.params)
+        finer = fitted.regression._replace(summary=fitted.summary.refine())
+        fitted = Fitted(finer, climb_from(finer, fitted.params).params)
     return fitted
 
 

@@ -20,14 +20,13 @@ import numpy as np
 from jax.scipy.special import ndtr
 
 from sdebf_jax.inference.layout import Layout, rows_at, with_constant
+from sdebf_jax.inference.least_squares import COLLINEAR
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.polar import ScaledNormal
 from sdebf_jax.kernels.priors import LOG_ROOT_TWO_PI, standard_normals
 from sdebf_jax.model import priors
 
-COLLINEAR = 1e-11  # least eigenvalue of a correlation matrix that still counts as independent
-VANISHING = 1e-7  # a term this much smaller than another is zero on the data
 _STATIC = {"static": True}
 
 
@@ -105,7 +104,7 @@ def resolve(
 
     drift, basis, exists = summary.drift, None, np.ones(size.shape[:-1], bool)
     if drift.linear:
-        basis, exists = whitened_basis(summary)
+        basis, exists = summary.whitened
         basis = basis * size[..., None]
     linear, k = drift.linear and drift.size > 0, drift.size
     if not drift.linear:
@@ -127,23 +126,6 @@ def contrasts(summary: Summary) -> np.ndarray:
         root = vectors / np.sqrt(np.where(values > COLLINEAR, values, np.inf))
         columns[np.ix_(1 + lines, 1 + lines)] = root @ vectors.T
     return columns
-
-
-def whitened_basis(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
-    """(..., k, size): a linear drift's functions, orthonormal in the information; and if they are.
-
-    They are not where the drift's terms are collinear on the data.
-    """
-    mixing = summary.basis.mixing
-    k, size = mixing.shape
-    span = np.eye(k) if size == k else np.linalg.qr(mixing)[0]
-    information = span.T @ np.asarray(summary.statistics.V)[..., 0, :, 0, :] @ span
-    scale = np.sqrt(np.maximum(np.diagonal(information, 0, -2, -1), 1e-300))
-    values, vectors = np.linalg.eigh(information / scale[..., None] / scale[..., None, :])
-    large = scale > VANISHING * scale.max(axis=-1, initial=0, keepdims=True)
-    independent = ((values > COLLINEAR) & large).all(axis=-1)
-    lengths = scale[..., None] * np.sqrt(np.maximum(values, COLLINEAR))[..., None, :]
-    return span @ (vectors / np.where(independent[..., None, None], lengths, 1)), independent
 
 
 def _shifts(

@@ -15,7 +15,7 @@ from sdebf_jax.inference.layout import Layout
 from sdebf_jax.inference.least_squares import generalised_inverse, inverse_roots
 from sdebf_jax.inference.origins import Origin, shift_origin, with_tangents
 from sdebf_jax.inference.residuals import in_pieces
-from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.inference.summary import VANISHING, Subsets, Summary
 from sdebf_jax.kernels import table
 from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.likelihoods import Bilinear, Tabulated
@@ -23,7 +23,6 @@ from sdebf_jax.model import bases, families, priors
 from sdebf_jax.model.bases import Basis
 
 UNSEEN = 1e-3  # share of a gradient that may lie where the likelihood is flat, through rounding
-EMPTY = 1e-14  # a term with less than this share of another's information is zero on the data
 
 
 class Effect(NamedTuple):
@@ -356,9 +355,9 @@ class Fitted:
 
 def _terms(summary: Summary) -> np.ndarray:
     """(k, size): weights on psi for terms that span b's family, each with unit information."""
-    span = np.linalg.qr(summary.basis.mixing)[0]
+    span = summary.span[0]
     sizes = np.diagonal(span.T @ summary.statistics.V[0, :, 0] @ span)
-    return span / np.sqrt(np.where(sizes > EMPTY * sizes.max(initial=0), sizes, np.inf))
+    return span / np.sqrt(np.where(sizes > VANISHING * sizes.max(initial=0), sizes, np.inf))
 
 
 def _in_frame(b: Partial, centre: float, scale: float, x: jax.Array, beta: jax.Array) -> jax.Array:

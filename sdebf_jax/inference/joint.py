@@ -56,8 +56,8 @@ def joint(
     """Put a model on its data.
 
     Args:
-        summary: One data set. Or a batch of them, if the drift is linear and the laws `all_normal`.
-        columns: The model's covariates, with the same leading axes.
+        summary: One data set, or one for each model of a batch.
+        columns: The model's covariates. A batch needs a linear drift, and laws `all_normal`.
         prior: The prior as the user stated it.
         order: The moments of a non-linear drift's table to use.
     """
@@ -85,11 +85,11 @@ def all_normal(
     if not isinstance(prior, priors.Each):
         return np.ones(subsets.multipliers.shape[:-1], bool)
     xi, shift, own = (
-        np.array([not (isinstance(law, priors.Marginal) and law.gaussian) for law in laws], bool)
+        [not (isinstance(law, priors.Marginal) and law.gaussian) for law in laws]
         for laws in _laws(prior, summary).values()
     )
-    other = (subsets.multipliers & xi[1:]) | (subsets.shifts & shift[1:])
-    return ~(other.any(axis=-1) | xi[0] | (beta and own.any()))
+    other = np.array(subsets) & np.array([xi[1:], shift[1:]], bool)[:, None]
+    return ~(other.any(axis=(0, -1)) | (xi[0] or (beta and any(own))))
 
 
 def coefficient_names(summary: Summary) -> dict[str, list[str]]:
@@ -136,7 +136,7 @@ def independent(
     """Laws on the coefficients of the columns as they are, for `multipliers` (..., M), (..., S)."""
     batch, q, terms = multipliers.shape[:-1], 1 + len(summary.names), free_terms(summary, prior)
     known = [*(law for laws in _laws(prior, summary).values() for law in laws), PADDING]
-    own = np.broadcast_to(2 * q + np.flatnonzero(terms), (*batch, terms.sum()))
+    own = 2 * q + terms.nonzero()[0] + np.zeros((*batch, 1), int)
     which = np.concatenate([multipliers, np.where(shifts > 0, q + shifts, -1), own], axis=-1)
     built_in = [law if isinstance(law, priors.Marginal) else PADDING for law in known]
     laws = Laws(*np.array([(law.mean, law.sd, law.low, law.high) for law in built_in]).T[:, which])
@@ -150,13 +150,16 @@ def independent(
         draws, at = np.asarray(user.sample(jax_key(0), PILOT_DRAWS)), list(user.positions)
         laws.mean[at], laws.sd[at] = centre_and_spread(draws)
 
-    basis, mixing = None, np.eye(terms.sum())
-    if summary.drift.linear:
+    if not summary.drift.linear:
+        basis, mixing = None, np.eye(len(terms))
+    elif terms.all():
+        basis, mixing = summary.span
+    else:
         basis, mixing = np.linalg.qr(summary.basis.mixing[:, terms])
     raw = summary.loadings()
     return Layout(rows_at(raw, multipliers), rows_at(raw, shifts), basis), Independent(
         laws,
-        np.broadcast_to(mixing, (*batch, *mixing.shape)),
+        mixing + np.zeros((*batch, 1, 1)),
         sizes=(multipliers.shape[-1], shifts.shape[-1]),
         bounded=tuple(np.flatnonzero(np.isfinite(laws.low) | np.isfinite(laws.high)).tolist()),
         users=brought,

@@ -34,12 +34,12 @@ class Layout(NamedTuple):
         # Each product xi_l beta_j, and each shift, has a feature made of the q k summed ones.
         products = self.multipliers[..., :, None, :, None] * self.basis.mT[..., None, :, None, :]
         batch, cut = products.shape[:-4], M * size
-        added = self.shifts[..., None] * np.broadcast_to(summary.basis.constant, (q, k))
+        added = self.shifts[..., None] * summary.basis.constant
         features = np.concatenate(
             [products.reshape(*batch, cut, q * k), added.reshape(*added.shape[:-2], q * k)], axis=-2
         )
-        u = (features @ np.reshape(u, (*u.shape[:-2], q * k, 1)))[..., 0]
-        V = features @ np.reshape(V, (*V.shape[:-4], q * k, q * k)) @ features.mT
+        u = (features @ u.reshape(*u.shape[:-2], q * k, 1))[..., 0]
+        V = features @ V.reshape(*V.shape[:-4], q * k, q * k) @ features.mT
         batch, S = u.shape[:-1], self.shifts.shape[-2]
         return Bilinear(
             u=u[..., :cut].reshape(*batch, M, size),
@@ -80,8 +80,8 @@ def chosen_columns(masks: np.ndarray, padded: bool = True) -> np.ndarray:
         width = min(max(width | 3, NARROWEST_PADDING), p)
     if not width:
         return np.zeros((*masks.shape[:-1], 0), int)
-    order = np.argsort(~masks, axis=-1, kind="stable")[..., :width]
-    return np.where(np.take_along_axis(masks, order, axis=-1), order + 1, -1)
+    positions = np.sort(np.where(masks, np.arange(1, p + 1), p + 1))[..., :width]
+    return np.where(positions <= p, positions, -1)
 
 
 def with_constant(columns: np.ndarray) -> np.ndarray:
@@ -91,4 +91,4 @@ def with_constant(columns: np.ndarray) -> np.ndarray:
 
 def rows_at(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """`matrix[columns]`, with zeros for -1."""
-    return np.vstack([matrix, np.zeros(matrix.shape[1])])[columns]
+    return np.concatenate([matrix, np.zeros((1, matrix.shape[1]))])[columns]

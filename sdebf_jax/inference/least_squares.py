@@ -10,6 +10,7 @@ from sdebf_jax.kernels.maximise import Bounds, Ending, Optimum
 
 MAX_STEPS = 200
 RANK_TOLERANCE = 1e-12  # eigenvalues of a correlation matrix below this are rounding
+COLLINEAR = 1e-11  # and below this, its variables do not count as independent
 ROUNDING = 1e-14  # of a log likelihood, as a share of it
 LEAST_CURVATURE = 1e-3  # that a step assumes, as a share of the Fisher information
 
@@ -40,9 +41,9 @@ def maximise_bilinear(
 ) -> Optimum:
     """`kernels.maximise` for a drift that is linear in beta, by Newton's method in NumPy.
 
-    This is the package's one optimiser outside JAX. Every ranking fits such drifts, for sigma, the
-    effects and the checks, and each fit takes milliseconds. Importing Optax, and tracing and
-    compiling a search for each size of model, would take longer than all the rest of the command.
+    Every ranking fits such drifts, for sigma, the effects and the checks, and each fit takes
+    milliseconds. Importing Optax, and tracing and compiling a search for each size of model, would
+    take longer than all the rest of the command.
 
     The likelihood may have a first axis, with a data set for each start.
     """

@@ -38,7 +38,7 @@ def fit_model(
 ) -> Fitted:
     """The maximum likelihood drift of one model. The prior says only where its shifts are zero."""
     with float64():
-        regression = Regression.of(summary.take(0), subset.take(0), prior)
+        regression = Regression.of(summary, subset.take(0), prior)
         return highest(regression, starts_for(regression, seed))
 
 
@@ -54,7 +54,7 @@ class Maxima:
     ) -> Fitted:
         """The maximum for one of the reduction's summaries."""
         with float64():
-            origin = shift_origin(summary.take(0), subset.take(0), prior)
+            origin = shift_origin(summary, subset.take(0), prior)
         key = (summary.drift, np.array(subset).tobytes(), origin, seed)
         if key not in self._found:
             self._found[key] = fit_model(summary, subset, prior, seed)
@@ -68,7 +68,7 @@ class Maxima:
     def rescaled(self, factor: float) -> "Maxima":
         """With sigma multiplied by `factor`, which moves no maximum."""
         other = Maxima(self.reduction.rescaled(factor))
-        summaries = {summary.drift: summary.take(0) for summary in other.reduction.summaries}
+        summaries = {summary.drift: summary for summary in other.reduction.summaries}
         for key, fitted in self._found.items():
             regression = fitted.regression._replace(summary=summaries[fitted.summary.drift])
             other._found[key] = Fitted(regression, fitted.params)
@@ -122,17 +122,21 @@ def climb(regression: Regression, starts: Params, bounds: Bounds | None = None) 
     return ends._replace(params=_unpadded(regression, ends.params))
 
 
+def climb_from(regression: Regression, start: Params, bounds: Bounds | None = None) -> Optimum:
+    """Search from one point, repeated to the shape that is already compiled."""
+    return climb(regression, _repeated(start, STARTS), bounds).best()
+
+
 def climb_on_each(
     regression: Regression, summaries: Summary, start: Params, bounds: Bounds | None = None
 ) -> Optimum:
     """Search from one point on each data set of `summaries`, in place of the regression's own."""
     if regression.b is None:
         likelihoods = regression.layout.bilinear(summaries)
-        return maximise_bilinear(likelihoods, _repeated(start, len(summaries)), bounds)
-    starts = _repeated(start, STARTS)  # the shape that is already compiled
+        return maximise_bilinear(likelihoods, _repeated(start, len(summaries.individuals)), bounds)
     ends = [
-        climb(regression._replace(summary=summaries.take(j)), starts, bounds).take(0)
-        for j in range(len(summaries))
+        climb_from(regression._replace(summary=summaries.take(j)), start, bounds)
+        for j in range(len(summaries.individuals))
     ]
     return jax.tree.map(lambda *fields: np.stack(fields), *ends)
 

@@ -55,7 +55,7 @@ def shift_origin(summary: Summary, subset: Subsets, prior: priors.Prior) -> Orig
 
 def constant_weights(summary: Summary) -> np.ndarray:
     """(k,): the weights on psi of the b that is nearest to 1, for a drift linear in beta."""
-    span, V = np.linalg.qr(summary.basis.mixing)[0], summary.statistics.V[0, :, 0]
+    span, V = summary.span[0], summary.statistics.V[0, :, 0]
     return span @ generalised_inverse(span.T @ V @ span) @ span.T @ V @ summary.basis.constant
 
 

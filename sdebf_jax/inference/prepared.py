@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,9 +13,11 @@ from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.joint import check_names, coefficient_names
 from sdebf_jax.inference.maximum import Maxima
 from sdebf_jax.inference.reduction import Reduction
+from sdebf_jax.inference.scoring import score_one
 from sdebf_jax.inference.sigma.diffusion_choice import fit_diffusion
 from sdebf_jax.inference.sigma.estimation import Estimation
 from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.kernels.interfaces import LogEvidence, Method
 from sdebf_jax.model import priors
 from sdebf_jax.model.allowances import PAPER, Allowances
 from sdebf_jax.model.bases import Basis
@@ -56,14 +59,23 @@ class Comparable(abc.ABC):
     def allowances(self) -> Allowances:
         """What the models allow for beyond the paper's."""
 
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> tuple[float, ...]:
+        """Equal, to rounding, for evidences that may be compared."""
+
     @abc.abstractmethod
     def notices(self) -> list[Notice]:
         """What was left out, and what weakens the comparison."""
 
+    @abc.abstractmethod
+    def evidence(self, model: Model, method: Method, seed: int) -> LogEvidence:
+        """A model's evidence against zero drift, as the estimator gives it."""
+
     def subset(self, model: Model) -> Subsets:
         """The columns that a model uses."""
         subset = masks(self.increments, model.covariates, model.shifts)
-        if any((mine & ~ours).any() for mine, ours in zip(subset, self.largest, strict=True)):
+        if np.greater(subset, self.largest).any():
             raise ValueError(f"These statistics were not prepared for the model {model.name!r}.")
         return subset
 
@@ -122,11 +134,17 @@ class Prepared(Comparable):
 
     @property
     def fingerprint(self) -> tuple[float, ...]:
-        """Equal, to rounding, for results that may be compared."""
         return (self.increments.count, *self.reduction.totals)
 
+    def evidence(self, model: Model, method: Method, seed: int) -> LogEvidence:
+        prior = self.prior(model.prior, model.drift)
+        return score_one(self.summary(model.drift), self.subset(model), prior, method, seed)
+
     def notices(self) -> list[Notice]:
-        """What was left out, and what weakens the comparison."""
+        return list(self._notices)
+
+    @functools.cached_property
+    def _notices(self) -> list[Notice]:
         increments, found = self.increments, self.increments.notices()
         if self.noise.estimated and increments.count < FEW_INCREMENTS * (2 + len(increments.names)):
             message = (
@@ -135,7 +153,7 @@ class Prepared(Comparable):
             )
             found.append(Notice("few_increments", message))
         summary = self.reduction.summaries[0]
-        V = np.asarray(summary.statistics.V[0])
+        V = np.asarray(summary.statistics.V)
         gram = (
             np.einsum("lkmk->lm", V) if isinstance(summary.placed, Basis) else V[:, 0].sum(axis=0)
         )
@@ -168,7 +186,7 @@ def masks(increments: Increments, covariates: Sequence[str], shifts: Sequence[st
             if name not in increments.groups:
                 raise ValueError(f"These statistics were not prepared for the covariate {name!r}.")
             row[list(increments.groups[name])] = True
-    return Subsets.of(*chosen)
+    return Subsets(*chosen[:, None])
 
 
 def check_transforms(models: Sequence[Model], transforms: Mapping[str, Transform]) -> None:

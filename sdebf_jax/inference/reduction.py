@@ -97,8 +97,8 @@ def reduce(
         return Summary(
             drift,
             one,
-            jax.tree.map(lambda field: field[None], one.recombined(sums, change)),
-            np.array([increments.individuals]),
+            one.recombined(sums, change),
+            np.array(increments.individuals),
             increments.names,
             centre + scale * mean,
             scale * spread,

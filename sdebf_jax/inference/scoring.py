@@ -36,31 +36,44 @@ def score(
     method: methods.Method | str = "auto",
     seed: int = 0,
 ) -> LogEvidence:
-    """The evidence of every model in `subsets` on every data set, shape (data sets, models).
+    """The evidence of every model in `subsets`: (models,), or for a batch (data sets, models).
 
     A data set on which a model cannot be scored gets a status that says why.
     """
     if isinstance(prior, priors.Paper):
         raise ValueError("The paper's prior is centred on a fit, so it needs a panel.")
     check_count(seed, "seed", 0, None)
-    estimator: Any = methods.get(method)
-    batched = isinstance(estimator, methods.Auto | methods.Quadrature)
-    found = results.failed(Status.NOT_FINITE, (len(summary), len(subsets.multipliers)))
-    for models, columns, best in _groups(summary, subsets, prior):
-        data, member = np.divmod(np.arange(len(summary) * len(models)), len(models))
-        if best == Estimator.EXACT:
-            part = results.estimate(np.zeros(len(data)), 0, np.nan, Status.OK, Estimator.EXACT)
-        elif best == Estimator.QUADRATURE and batched:
-            part = _by_quadrature(summary, data, columns.take(member), prior)
+    method, sets, batch = methods.get(method), summary.individuals.size, summary.individuals.ndim
+
+    def scored(best: Estimator, columns: Columns, pairs: tuple[Any, Any]) -> LogEvidence:
+        data, member = pairs
+        own = summary.take(data) if batch else summary
+        return _scored(own, columns.take(member), prior, method, seed, best)
+
+    # SMC and prior draws fill the cores by themselves, and so does a batch of quadratures.
+    threaded = isinstance(method, methods.Auto | methods.Importance)
+    step = max(MAX_ELEMENTS * sets // max(summary.statistics.V.size, 1), 1)
+    found = results.failed(Status.NOT_FINITE, (sets, len(subsets.shifts)))
+    for models, columns, best in _groups(summary, subsets, prior, method):
+        data, member = np.divmod(np.arange(sets * len(models)), len(models))
+        if best == Estimator.NONE:
+            pairs = list(zip(data, member, strict=True))
         else:
-            pairs = [(summary.take(i), columns.take(j)) for i, j in zip(data, member, strict=True)]
-            one = functools.partial(_by_method, estimator, prior, seed)
-            # SMC and prior draws fill the cores by themselves.
-            spread = isinstance(estimator, methods.Auto | methods.Importance) and len(pairs) > 1
-            part = results.stack(list((concurrently if spread else map)(one, pairs)))
-        part.error[:] += _rounding(summary, columns, prior)[member] * abs(part.value)
-        results.put(found, (data, models[member]), part)
-    return results.held_to(found, getattr(estimator, "limit", math.inf))
+            pairs = [(data[j : j + step], member[j : j + step]) for j in range(0, len(data), step)]
+        run = concurrently if threaded and best == Estimator.NONE else map
+        parts = run(functools.partial(scored, best, columns), pairs)
+        for (i, j), part in zip(pairs, parts, strict=True):
+            results.put(found, (i, models[j]), part)
+    return found if batch else results.take(found, 0)
+
+
+@float64()
+def score_one(
+    summary: Summary, subset: Subsets, prior: Resolvable, method: methods.Method, seed: int
+) -> LogEvidence:
+    """`score` of one model on one data set."""
+    ((_, columns, best),) = _groups(summary, subset, prior, method)
+    return _scored(summary, columns.take(0), prior, method, seed, best)
 
 
 def by_quadrature(summary: Summary, subsets: Subsets, prior: priors.Prior) -> bool:
@@ -109,9 +122,9 @@ def sample_model(
     probes = drawn.draws(PROBES, rng)
     finest, rough = summary, roughness(summary)
     if rough > CORRECTABLE and summary.refine is not None:
-        return sample_model(sample, key, summary.refine().take(0), columns, prior, goal)
+        return sample_model(sample, key, summary.refine(), columns, prior, goal)
     while rough > goal and finest.refine is not None:
-        finest = finest.refine().take(0)
+        finest = finest.refine()
         rough = roughness(finest)
     value, error = drawn.evidence.value, math.hypot(drawn.evidence.error, rough)
     if finest is not summary:
@@ -124,56 +137,49 @@ def sample_model(
 
 
 def _groups(
-    summary: Summary, subsets: Subsets, prior: Resolvable
+    summary: Summary, subsets: Subsets, prior: Resolvable, method: methods.Method
 ) -> Iterator[tuple[np.ndarray, Columns, Estimator]]:
-    """Models that share compiled code: their positions and columns, and what can score them.
+    """Models that share compiled code: their positions, their columns, and what scores a batch.
 
-    That is `EXACT` for a drift that is zero whatever its coefficients, and `NONE` if only sampling.
+    That is `EXACT` for a drift that is zero whatever its coefficients, and `NONE` if nothing does.
     """
-    k = free_terms(summary, prior).sum() if summary.drift.linear else -1
-    M, S = 1 + subsets.multipliers.sum(axis=1), subsets.shifts.sum(axis=1)
-    # The length of omega where it has one, 0 for the zero drift, and else -1.
-    sizes = np.where(all_normal(summary, subsets, prior) & (k > 0), outer_size(M, k, S), -1)
-    sizes[(k == 0) & (S == 0)] = 0
-    for size in set(sizes.tolist()):
-        models = np.flatnonzero(sizes == size)
-        best = Estimator.QUADRATURE if 0 < size <= MAX_DIRECTIONS else Estimator.NONE
+    k = int(free_terms(summary, prior).sum()) if summary.drift.linear else -1
+    counts, normal = np.array(subsets).sum(axis=-1).T.tolist(), all_normal(summary, subsets, prior)
+    groups: dict[int, list[int]] = {}  # by the length of omega; 0 for zero drift, and -1 if none
+    for j, (covariates, S) in enumerate(counts):
+        size = outer_size(1 + covariates, k, S) if k > 0 and normal[j] else 0 if k == S == 0 else -1
+        groups.setdefault(size, []).append(j)
+    allowed = isinstance(method, methods.Auto | methods.Quadrature)
+    for size, members in groups.items():
+        models = np.array(members)
+        best = Estimator.QUADRATURE if allowed and 0 < size <= MAX_DIRECTIONS else Estimator.NONE
         columns = Columns.of(subsets.take(models), padded=not 0 < size < k)  # xi may be omega
         yield models, columns, best if size else Estimator.EXACT
 
 
-def _by_quadrature(
-    summary: Summary, data: np.ndarray, columns: Columns, prior: Resolvable
+def _scored(
+    summary: Summary, columns: Columns, prior: Resolvable, method: Any, seed: int, best: Estimator
 ) -> LogEvidence:
-    found = results.failed(Status.COLLINEAR_DRIFT, data.shape)
-    step = max(MAX_ELEMENTS // summary.statistics.V[0].size, 1)
-    for start in range(0, len(data), step):
-        rows = np.arange(start, min(start + step, len(data)))
-        model = joint(summary.take(data[rows]), columns.take(rows), prior)
-        part = batch_quadrature(model.likelihood, model.prior.scaled_normal())
-        results.put(found, rows[model.exists], results.take(part, model.exists))
-    return found
-
-
-def _by_method(
-    method: Any, prior: Resolvable, seed: int, pair: tuple[Summary, Columns]
-) -> LogEvidence:
-    summary, columns = pair
-    key = columns.key(seed)
-    if not summary.drift.linear and hasattr(method, "sample"):
-        drawn, _ = sample_model(method.sample, key, summary, columns, prior, method.limit / 2)
-        return results.estimate(*drawn.evidence)
-    model = joint(summary, columns, prior)
-    if not model.exists:
-        return results.failed(Status.COLLINEAR_DRIFT)
-    return results.estimate(*method(key, model.likelihood, model.prior))
-
-
-def _rounding(summary: Summary, columns: Columns, prior: Resolvable) -> np.ndarray:
-    """Each model's relative error. Explicit priors lose more on columns far from zero."""
-    offsets = np.concatenate([[0], (summary.centre / summary.scale) ** 2, [0]])
-    largest = offsets[np.concatenate(columns, axis=1)].max(axis=1, initial=0)
-    return ROUNDING * np.finfo(float).eps * (1 + largest * isinstance(prior, priors.Each))
+    """One model on one data set. Or a batch of such pairs, if `_groups` names a `best` for them."""
+    if best == Estimator.EXACT:
+        return results.estimate(np.zeros(columns.shifts.shape[:-1]), 0, np.nan, Status.OK, best)
+    model, lost = joint(summary, columns, prior), 1.0  # that multiple of the usual rounding error
+    if best == Estimator.QUADRATURE:
+        found, lost = batch_quadrature(model.likelihood, model.prior.scaled_normal()), 0.0
+        if not model.exists.all():
+            results.put(found, ~model.exists, results.failed(Status.COLLINEAR_DRIFT))
+    elif not model.exists:
+        found = results.failed(Status.COLLINEAR_DRIFT)
+    elif summary.drift.linear or not hasattr(method, "sample"):
+        found = results.estimate(*method(columns.key(seed), model.likelihood, model.prior))
+    else:
+        problem = columns.key(seed), summary, columns, prior
+        found = sample_model(method.sample, *problem, goal=method.limit / 2)[0].evidence
+    if isinstance(prior, priors.Each):  # it takes the columns as they are, however far from zero
+        offsets = np.concatenate([[0], (summary.centre / summary.scale) ** 2, [0]])
+        lost += offsets[np.concatenate(columns, axis=-1)].max(axis=-1, initial=0)
+    error = found.error + ROUNDING * np.finfo(float).eps * lost * abs(found.value)
+    return results.held_to(found._replace(error=error), getattr(method, "limit", math.inf))
 
 
 @jax.jit

@@ -1,21 +1,25 @@
 """What inference needs to know about some data, and about the models to be scored on them."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
+from sdebf_jax.inference.least_squares import COLLINEAR, inverse_roots
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.kernels.table import Table
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.drifts import Drift
 
+VANISHING = 1e-14  # a term with less than this share of another's information is zero on the data
+
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """One drift's statistics for one or more data sets, which lie along their first axis.
+    """One drift's statistics for one data set, or for a batch of them along a first axis.
 
     The statistics are those of the standardised covariates (g - centre) / scale.
     """
@@ -23,7 +27,7 @@ class Summary:
     drift: Drift
     placed: Basis | Curve
     statistics: Statistics | Table
-    individuals: np.ndarray  # (data sets,)
+    individuals: np.ndarray  # () or (data sets,)
     names: tuple[str, ...]  # (p,) of the covariates' columns
     centre: np.ndarray  # (p,)
     scale: np.ndarray  # (p,)
@@ -36,13 +40,10 @@ class Summary:
         """For the drift's terms and the columns as they are. With no statistics, it only names."""
         k, p = drift.size, len(names)
         terms = Basis(cast(Any, None), np.eye(k), np.zeros(k))
-        return cls(drift, terms, statistics, np.ones(1), names, np.zeros(p), np.ones(p))
+        return cls(drift, terms, statistics, np.ones(()), names, np.zeros(p), np.ones(p))
 
-    def __len__(self) -> int:
-        return len(self.individuals)
-
-    def take(self, index: np.ndarray | slice | int) -> "Summary":
-        """Some of the data sets."""
+    def take(self, index: Any) -> "Summary":
+        """Some data sets of a batch."""
         statistics = jax.tree.map(lambda value: value[index], self.statistics)
         return dataclasses.replace(self, statistics=statistics, individuals=self.individuals[index])
 
@@ -58,9 +59,39 @@ class Summary:
         assert isinstance(self.placed, Curve)
         return self.placed
 
+    @functools.cached_property
+    def span(self) -> tuple[np.ndarray, np.ndarray]:
+        """Q (k, size) and a triangular R with Q R = `basis.mixing`. Q spans b's family in psi."""
+        return np.linalg.qr(self.basis.mixing)
+
+    @functools.cached_property
+    def whitened(self) -> tuple[np.ndarray, np.ndarray]:
+        """(..., k, size): terms that span b's family, orthonormal in the information; and if so.
+
+        They are not where the drift's own terms are collinear on the data.
+        """
+        k, size = self.basis.mixing.shape
+        span = np.eye(k) if size == k else self.span[0]
+        information = span.T @ np.asarray(self.statistics.V)[..., 0, :, 0, :] @ span
+        own = np.diagonal(information, 0, -2, -1)
+        own = np.where(own > VANISHING * own.max(axis=-1, initial=0, keepdims=True), own, 0)
+        root, kept = inverse_roots(information, COLLINEAR, own)
+        return span @ root, kept.all(axis=-1)
+
+    def raw_columns(self, weights: np.ndarray) -> np.ndarray:
+        """Coefficients (..., q) of the columns (1, g), from those of the standardised columns."""
+        slopes = weights[..., 1:] / self.scale
+        return np.concatenate([weights[..., :1] - slopes @ self.centre[:, None], slopes], axis=-1)
+
+    def raw_terms(self, weights: np.ndarray) -> np.ndarray:
+        """The drift's own beta (..., size), from weights (k,) or (count, k) on psi."""
+        # Terms may differ in size by many orders, which a triangular solve bears, unlike an SVD.
+        span, triangle = self.span
+        return np.linalg.solve(triangle, (weights @ span).T).T
+
     def loadings(self) -> np.ndarray:
         """(q, q): row l writes the raw column l of (1, g) in the standardised columns."""
-        rows = np.diag(np.append(1.0, self.scale))
+        rows = np.diag([1.0, *self.scale])
         rows[1:, 0] = self.centre
         return rows
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,35 @@ from jax.nn import logsumexp
 from sdebf_jax.kernels import gaussian, quadrature, radial
 from sdebf_jax.kernels.interfaces import Estimator, LogEvidence, Quadratic, Status
 from sdebf_jax.kernels.likelihoods import Bilinear
-from sdebf_jax.kernels.polar import MAX_DIRECTIONS, Polar, ScaledNormal, outer_size, polar, swaps
+from sdebf_jax.kernels.polar import (
+    MAX_DIRECTIONS,
+    Polar,
+    ScaledNormal,
+    outer_size,
+    polar,
+    posterior_draw,
+    swaps,
+)
 from sdebf_jax.kernels.quadrature import SphereIntegral
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.runtime import on_cpu
 
 TOLERANCE = 1e-3  # nats
 RADIAL_TOLERANCE = 2e-4  # above it, the radial rule is replaced by the fine one
-ROUNDING = 64  # units in the last place of the log evidence
+ROUNDING = 2 * gaussian.RIDGE  # units in the last place of the terms of a log evidence
 CPU_BATCH, WIDEST_BATCH = 16, 1024  # evidences at a time, on a CPU and on an accelerator
+
+
+class Integral(NamedTuple):
+    """A quadrature, and the size in nats of the terms that were rounded to give it."""
+
+    sphere: SphereIntegral
+    magnitude: jax.Array
+
+    def error(self, eps: Any) -> jax.Array:
+        """The whole error, for statistics of this relative precision."""
+        rounding = ROUNDING * eps * self.magnitude
+        return self.sphere.angular_error + self.sphere.radial_error + rounding
 
 
 def log_evidence(stats: Statistics, mean: Any = 0.0, sd: Any = 1.0) -> LogEvidence:
@@ -38,7 +58,8 @@ def log_evidence(stats: Statistics, mean: Any = 0.0, sd: Any = 1.0) -> LogEviden
 
     Returns:
         `value`, `error` and `status`, which is 0 if the error is within 0.001. The error includes
-        rounding, which in float32 passes that limit once the value is about 100.
+        rounding, which grows as V nears singularity. In float32 it passes that limit once the
+        value is about 100.
 
     Raises:
         ValueError: If the shapes are wrong, or both blocks have more than two coefficients.
@@ -66,26 +87,38 @@ def _log_evidence(
 ) -> LogEvidence:
     likelihood = Bilinear.of(Statistics(u.astype(float), V.astype(float)))
     prior = ScaledNormal.independent(mean, jnp.where(sd < 0, jnp.nan, sd), u.shape[1], centred)
-    value, error = _with_posterior_derivatives(likelihood, prior, mean, sd)
     dtype = jnp.result_type(u, V, 1.0)
-    return judged(value.astype(dtype), error.astype(dtype))
+    eps = float(jnp.finfo(dtype).eps)
+    value, error = _with_posterior_derivatives(eps, likelihood, prior, mean, sd)
+    finite = jnp.isfinite(value) & jnp.isfinite(error)
+    status = jnp.where(error <= TOLERANCE, Status.OK.value, Status.INACCURATE.value)
+    status = jnp.where(finite, status, Status.NOT_FINITE.value)
+    numbers = (jnp.asarray(x, dtype) for x in (value, jnp.where(finite, error, jnp.inf), jnp.nan))
+    return LogEvidence(*numbers, status, jnp.full_like(status, Estimator.QUADRATURE.value))
 
 
-def by_rule(likelihood: Bilinear, prior: ScaledNormal, fine: bool = False) -> SphereIntegral:
+def by_rule(likelihood: Bilinear, prior: ScaledNormal, fine: bool = False) -> Integral:
     """The integral by the usual radial rule, or by the fine one."""
-    return quadrature.integrate(polar(likelihood, prior, fine))
+    form = polar(likelihood, prior, fine)
+    sphere = quadrature.integrate(form)
+    # With nearly collinear regressors, the terms of w'Vw exceed it at a typical w = xi (x) beta.
+    one_sd = jnp.ones_like(form.inner_mean)
+    xi, shifts, beta, _ = posterior_draw(form, prior, swaps(likelihood), sphere.peak, one_sd)
+    terms = jnp.sum(jnp.einsum("lklk->lk", likelihood.V) * jnp.outer(xi, beta) ** 2)
+    terms += jnp.sum(jnp.diagonal(likelihood.shift_V) * shifts**2)
+    return Integral(sphere, jnp.maximum(terms / 2, abs(sphere.log_value)))
 
 
 @jax.custom_batching.custom_vmap
-def by_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> SphereIntegral:
+def by_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> Integral:
     """The integral by the usual radial rule, or by the fine one where that falls short."""
     first = by_rule(likelihood, prior)
-    rough = first.radial_error > RADIAL_TOLERANCE
+    rough = first.sphere.radial_error > RADIAL_TOLERANCE
     return lax.cond(rough, lambda: by_rule(likelihood, prior, fine=True), lambda: first)
 
 
 @by_quadrature.def_vmap
-def _in_a_batch(size: int, batched: list, *problem: Any) -> tuple[SphereIntegral, SphereIntegral]:
+def _in_a_batch(size: int, batched: list, *problem: Any) -> tuple[Integral, Integral]:
     """A few at a time, in bounded memory. Plain `vmap` would give every one the fine rule too."""
 
     def take(rows: Any) -> list:
@@ -94,7 +127,7 @@ def _in_a_batch(size: int, batched: list, *problem: Any) -> tuple[SphereIntegral
 
         return jax.tree.map(some, batched, list(problem))
 
-    def refine(state: tuple[SphereIntegral, jax.Array]) -> tuple[SphereIntegral, jax.Array]:
+    def refine(state: tuple[Integral, jax.Array]) -> tuple[Integral, jax.Array]:
         found, rough = state
         likelihood, prior = take(j := rough.argmax())
         fine = by_rule(likelihood, prior, fine=True)
@@ -104,19 +137,9 @@ def _in_a_batch(size: int, batched: list, *problem: Any) -> tuple[SphereIntegral
     rows = np.minimum(np.arange(size + -size % width), size - 1).reshape(-1, width)
     found = lax.map(lambda some: jax.vmap(by_rule)(*take(some)), rows)
     found = jax.tree.map(lambda field: lax.collapse(field, 0, 2)[:size], found)
-    rough = found.radial_error > RADIAL_TOLERANCE
+    rough = found.sphere.radial_error > RADIAL_TOLERANCE
     found, _ = lax.while_loop(lambda state: state[1].any(), refine, (found, rough))
     return found, jax.tree.map(lambda _: True, found)
-
-
-def judged(value: jax.Array, error: jax.Array) -> LogEvidence:
-    """A quadrature's result with its rounding error and status."""
-    error += ROUNDING * jnp.finfo(value.dtype).eps * abs(value)
-    finite = jnp.isfinite(value) & jnp.isfinite(error)
-    status = jnp.where(error <= TOLERANCE, Status.OK.value, Status.INACCURATE.value)
-    status = jnp.where(finite, status, Status.NOT_FINITE.value)
-    error, ess = jnp.where(finite, error, jnp.inf), jnp.full_like(value, jnp.nan)
-    return LogEvidence(value, error, ess, status, jnp.full_like(status, Estimator.QUADRATURE.value))
 
 
 def applies(likelihood: Any, prior: Any) -> ScaledNormal | None:
@@ -128,22 +151,22 @@ def applies(likelihood: Any, prior: Any) -> ScaledNormal | None:
     )
 
 
-@jax.custom_jvp
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _with_posterior_derivatives(
-    likelihood: Bilinear, prior: ScaledNormal, mean: jax.Array, sd: jax.Array
+    eps: float, likelihood: Bilinear, prior: ScaledNormal, mean: jax.Array, sd: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The log evidence and its error. `prior` is N(mean, sd^2), and gets no derivative itself."""
     found = by_quadrature(likelihood, prior)
-    return found.log_value, found.angular_error + found.radial_error
+    return found.sphere.log_value, found.error(eps)
 
 
 @_with_posterior_derivatives.defjvp
-def _on_fixed_nodes(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+def _on_fixed_nodes(eps: float, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """Hold the outer block's nodes still, and differentiate the integrand at them."""
     likelihood, prior, _, _ = lax.stop_gradient(primals)
     found = by_quadrature(likelihood, prior)
     form = dataclasses.replace(polar(likelihood, prior), rule=radial.FINE)
-    outer, log_mass = _posterior_nodes(form, found)
+    outer, log_mass = _posterior_nodes(form, found.sphere)
     swapped, M = swaps(likelihood), len(likelihood.u)
     outer *= prior.sd[:, None] if swapped else jnp.diagonal(prior.root)[:, None]
 
@@ -165,11 +188,11 @@ def _on_fixed_nodes(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
             return inner + jnp.sum(jnp.where(free, log_prior, 0))
 
         heights = jax.vmap(height, 1)(outer)
-        return found.log_value + logsumexp(log_mass + (heights - lax.stop_gradient(heights)))
+        return found.sphere.log_value + logsumexp(log_mass + (heights - lax.stop_gradient(heights)))
 
     at, along = ((likelihood, mean, sd) for likelihood, _, mean, sd in (primals, tangents))
     value, slope = jax.jvp(log_evidence, at, along)
-    error = found.angular_error + found.radial_error
+    error = found.error(eps)
     return (value, error), (slope, jnp.zeros_like(error))
 
 

@@ -112,7 +112,7 @@ class LogEvidence(NamedTuple):
     @property
     def reliable(self) -> Any:
         """Whether the status is 0."""
-        return self.status == Status.OK
+        return self.status == Status.OK.value
 
 
 class Method(Protocol):

@@ -14,7 +14,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from sdebf_jax.kernels import gaussian, radial
@@ -50,7 +49,7 @@ class ScaledNormal:
         xp, T = sd.__array_namespace__(), sd.shape[-1] - k
         sd = xp.maximum(sd, FIXED_SD * abs(mean))
         mean = mean / xp.where(sd > 0, sd, 1)
-        root = xp.broadcast_to(xp.eye(k), (*sd.shape[:-1], k, k)) * sd[..., None, T:]
+        root = xp.eye(k).reshape(*[1] * (sd.ndim - 1), k, k) * sd[..., None, T:]
         return cls(sd[..., :T], mean[..., :T], root, mean[..., T:], False, centred)
 
 
@@ -71,9 +70,9 @@ class Polar:
     def dimension(self) -> int:
         return self.W.shape[-1]
 
-    def along(self, omega: jax.Array, offset: jax.Array | float = 0.5) -> radial.RadialIntegral:
+    def along(self, omega: jax.Array) -> radial.RadialIntegral:
         """The integral along each direction of `omega` (K, rays)."""
-        return radial.integrate(self.rays(omega), self.dimension, self.cauchy, self.rule, offset)
+        return radial.integrate(self.rays(omega), self.dimension, self.cauchy, self.rule)
 
     def roughly(self, omega: jax.Array) -> jax.Array:
         """(rays,): log E L where the outer block has length 1, which is cheap beside `along`."""
@@ -108,17 +107,17 @@ class Polar:
         return radial.Rays(curvature, turned[:, 0], means, precision, centre, constant)
 
 
-def outer_size(M: Any, k: Any, S: Any) -> Any:
-    """The length of omega for M multipliers, k drift coefficients and S shifts, or arrays of them.
+def outer_size(M: int, k: int, S: int) -> int:
+    """The length of omega for M multipliers, k drift coefficients and S shifts.
 
     Beta is the outer block, unless it is too long to be one and xi is shorter.
     """
-    return np.where((k > M) & (k > MAX_DIRECTIONS) & (S == 0), M, k)
+    return M if k > max(M, MAX_DIRECTIONS) and not S else k
 
 
 def swaps(likelihood: Bilinear) -> bool:
     """Whether xi is the outer block."""
-    return bool(outer_size(*likelihood.cross.shape) != likelihood.u.shape[1])
+    return outer_size(*likelihood.cross.shape) != likelihood.u.shape[1]
 
 
 def polar(likelihood: Bilinear, prior: ScaledNormal, fine: bool = False) -> Polar:

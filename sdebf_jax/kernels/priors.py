@@ -16,7 +16,7 @@ from jax.scipy.special import ndtr, ndtri
 
 from sdebf_jax.kernels import noise
 from sdebf_jax.kernels.interfaces import Params
-from sdebf_jax.kernels.polar import ScaledNormal
+from sdebf_jax.kernels.polar import ScaledNormal, outer_size
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _STATIC = {"static": True}
@@ -121,13 +121,21 @@ class Independent:
             return None
         return self.laws.mean[:linear], self.laws.sd[:linear]
 
-    def scaled_normal(self) -> ScaledNormal | None:
-        """The form that quadrature takes, if every law is normal or fixed."""
+    def scaled_normal(self, mixed: bool = True) -> ScaledNormal | None:
+        """The form that quadrature takes, if all are normal or fixed. `mixed` applies `mixing`."""
         if self.not_normal:
             return None
-        k = self.mixing.shape[-1]
+        (M, S), k = self.sizes, self.mixing.shape[-1]
         normal = ScaledNormal.independent(self.laws.mean, self.laws.sd, k, self.centred)
-        return dataclasses.replace(normal, root=self.mixing @ normal.root)
+        root, mean = normal.root, normal.beta_mean
+        if outer_size(M, k, S) != k:
+            # Beta is integrated out through root' V root, which is singular to rounding if the
+            # columns of the root are nearly parallel, as powers of a state far from zero are.
+            # Its principal axes are orthogonal, and y is N(mean, I) in any orthonormal axes.
+            axes = root.__array_namespace__().linalg.svd(self.mixing @ root)[2]
+            root, mean = root @ axes.mT, (axes @ mean[..., None])[..., 0]
+        root = self.mixing @ root if mixed else root
+        return dataclasses.replace(normal, root=root, beta_mean=mean)
 
     def theta(self, z: jax.Array) -> jax.Array:
         """The coefficients (d,) as the user knows them."""

@@ -48,6 +48,7 @@ class SphereIntegral(NamedTuple):
     radial_error: jax.Array  # relative
     omega: jax.Array  # (K, rays): the directions that matter
     log_weight: jax.Array  # (rays,): their weights in the rule, up to a constant
+    peak: jax.Array  # (K,): r omega, where the integrand is about highest
 
 
 class _Arcs(NamedTuple):
@@ -60,6 +61,8 @@ class _Arcs(NamedTuple):
     length: jax.Array
     summit: jax.Array  # of a parabola through the highest nodes, as a fraction of the arc
     width: jax.Array  # likewise; NaN where there is no summit
+    angle: jax.Array  # of the highest node
+    log_radius: jax.Array  # of the peak along that direction
 
 
 def integrate(form: Polar) -> SphereIntegral:
@@ -69,18 +72,22 @@ def integrate(form: Polar) -> SphereIntegral:
         rays = form.along(signs)
         value = logsumexp(rays.log_value)
         radial_error = _relative(logsumexp(rays.log_error), value)
-        return SphereIntegral(value, 0 * value, radial_error, signs, jnp.zeros(2))
+        peak = (signs * jnp.exp(rays.log_peak)[None])[:, rays.log_value.argmax()]
+        return SphereIntegral(value, 0 * value, radial_error, signs, jnp.zeros(2), peak)
 
     arcs, (value, log_error, log_radial_error) = _adapted_arcs(form)
     heaviest = lax.top_k(arcs.log_value, HEAVIEST)[1]
     used = arcs.log_value[heaviest] > -jnp.inf
     start, length = (jnp.where(used, field[heaviest], 0) for field in (arcs.start, arcs.length))
+    best = arcs.log_value.argmax()  # `heaviest` costs a sort, which only derivatives need
+    angle, radius = arcs.angle[best], jnp.exp(arcs.log_radius[best])
     return SphereIntegral(
         log_value=value + np.log(2) if form.centred else value,
         angular_error=_relative(log_error, value),
         radial_error=_relative(log_radial_error, value),
         omega=_directions(start, length),
         log_weight=jnp.log(length[:, None] * _WEIGHTS[None]).ravel(),
+        peak=radius * jnp.stack([jnp.cos(angle), jnp.sin(angle)]),
     )
 
 
@@ -194,4 +201,5 @@ def _measure(form: Polar, start: jax.Array, length: jax.Array) -> _Arcs:
         logsumexp(slack + np.log(_WEIGHTS)[None], axis=1),
     )
     value, error, radial_error = (each + jnp.log(length) for each in logs)
-    return _Arcs(value, error, radial_error, start, length, summit, width)
+    peak = start + length * jnp.asarray(_NODES)[best], rays.log_peak.reshape(PARTS, -1)[rows, best]
+    return _Arcs(value, error, radial_error, start, length, summit, width, *peak)

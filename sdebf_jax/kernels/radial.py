@@ -64,6 +64,7 @@ class RadialIntegral(NamedTuple):
     mass: jax.Array  # (nodes, rays): in proportion to each node's share of the integral
     log_value: jax.Array  # (rays,)
     log_error: jax.Array  # (rays,): log of the absolute error
+    log_peak: jax.Array  # (rays,): s at the highest peak
 
 
 class _Scan(NamedTuple):
@@ -251,4 +252,4 @@ def _trapezoid(
     log_value = top + log(even + odd)
     log_error = jnp.maximum(log_value + 1.5 * log(coarse + 1e-7), missed + math.log(2))
     nodes, mass = (lax.collapse(values, 0, 2) for values in (nodes, mass))
-    return RadialIntegral(nodes, mass, log_value + constant, log_error + constant)
+    return RadialIntegral(nodes, mass, log_value + constant, log_error + constant, peak[0])

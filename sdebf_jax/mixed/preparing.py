@@ -1,6 +1,5 @@
 """Make a panel ready for some models: reduce it if they are the paper's, or else filter it."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -81,7 +80,7 @@ def prepared_for(data: Panel | Comparable, *models: Model) -> "Prepared | Filter
         return prepare(data, *models)
     check_transforms(models, data.transforms)
     for model in models:
-        wanted, had = model.diffusion, dataclasses.asdict(data.allowances)
+        wanted, had = model.diffusion, vars(data.allowances)
         if wanted is not None and not (
             wanted.name in (data.noise.family, "auto")
             and wanted.scale in (None, data.noise.scale)

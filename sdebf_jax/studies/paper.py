@@ -170,4 +170,4 @@ def _both_cases(panel: Panel, truth: Truth) -> LogEvidence:
     centred = [prepared.prior(priors.paper(sd), full.drift) for sd in PRIOR_SDS]
     both = results.stack([score(summary, subsets, prior) for prior in centred])
     both.value[0] -= log_likelihood(prepared, full, beta=truth.beta, xi=truth.xi)
-    return results.take(both, (slice(None), 0))
+    return both

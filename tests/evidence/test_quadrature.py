@@ -76,6 +76,19 @@ def test_states_far_from_zero(drift):
     assert far.log_evidence == pytest.approx(near.log_evidence, abs=1e-6)
 
 
+@pytest.mark.parametrize("mean", [0, pytest.param(0.5, marks=pytest.mark.slow)])
+def test_a_stated_prior_on_powers_of_a_state_far_from_zero(mean):
+    """The panel's own basis is well conditioned. The user's V is not, and the error must say so."""
+    data = oracles.paths(2, 50, [1], drift=lambda x: 3 * (0.5 - x))
+    data, model = data._replace(x=data.x + 1e5), polynomial_model(1, 4, sb.priors.normal(mean, 1))
+    u, V = oracles.precise_statistics(data, 4)
+    expected = oracles.precise_evidence(u, V, mean)
+    found = sb.evidence(data.panel(), model)
+    assert found.reliable and found.log_evidence == pytest.approx(expected, abs=1e-6)
+    bare = sb.evidence(Statistics(np.float64(u)[None], np.float64(V)[None, :, None]), model)
+    assert abs(bare.log_evidence - expected) < bare.error < 0.2
+
+
 def test_refuses_what_it_cannot_do():
     data = oracles.paths(2, 5, [1])
     with pytest.raises(ValueError, match="Quadrature needs"):

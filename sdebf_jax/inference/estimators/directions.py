@@ -4,7 +4,6 @@ A prior that is not normal is replaced by one that is, and each draw is then wei
 of the two, summed along the ridge (c xi, beta / c). That stays efficient however thin the ridge.
 """
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -72,7 +71,7 @@ def sample_coefficients(
         reweight = functools.partial(_along_ridge, prior, stand_in, powers, ridge)
     form = _polar(likelihood, normal, False)
     if reweight is not None:  # the laws are those of the coefficients as the user knows them
-        normal = dataclasses.replace(stand_in, mixing=np.eye(k)).scaled_normal()
+        normal = stand_in.scaled_normal(mixed=False)
     coefficients = functools.partial(_coefficients, form, normal, polar.swaps(likelihood))
 
     def labelled(omega: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from sdebf_jax.counts import check_count
+from sdebf_jax.inference.estimators.quadrature import batch_quadrature
 from sdebf_jax.inference.estimators.results import Sample, estimate, held_to
 from sdebf_jax.kernels import evidence, prior_draws
 from sdebf_jax.kernels.integrand import Integrand, as_pytree
@@ -47,8 +48,7 @@ class Quadrature:
     def __call__(self, key: jax.Array, likelihood: Any, prior: Prior) -> LogEvidence:
         if (normal := evidence.applies(likelihood, prior)) is None:
             raise ValueError(NO_QUADRATURE)
-        found = _by_quadrature(likelihood, normal)
-        return evidence.judged(found.log_value, found.angular_error + found.radial_error)
+        return held_to(batch_quadrature(likelihood, normal), self.limit)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,7 +193,7 @@ class Auto:
 
     def __call__(self, key: jax.Array, likelihood: Likelihood, prior: Prior) -> LogEvidence:
         if evidence.applies(likelihood, prior) is not None:
-            return held_to(jax.device_get(Quadrature()(key, likelihood, prior)), self.limit)
+            return held_to(Quadrature()(key, likelihood, prior), self.limit)
         found = Importance(self.draws, self.tolerance)(key, likelihood, prior)
         better = self._by_smc(found, key, likelihood, prior)
         return found if better is None else held_to(better.evidence, self.limit)
@@ -245,7 +245,6 @@ def _has_ridge(likelihood: Likelihood, prior: Prior) -> bool:
     return bilinear and hasattr(prior, "scaled_normal")
 
 
-_by_quadrature = jax.jit(evidence.by_quadrature)
 _merged = jax.jit(prior_draws.WeightSums.merged)
 _mean_likelihood = jax.jit(prior_draws.WeightSums.evidence)
 _params = jax.jit(lambda prior, z: jax.vmap(prior.params, 0, -1)(z))

@@ -1,5 +1,8 @@
 """Quadrature for a batch of evidences, on every core or in one wide call."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,56 +23,59 @@ PADDED_DRIFT = 8  # coefficients
 
 
 def batch_quadrature(likelihood: Bilinear, prior: ScaledNormal) -> LogEvidence:
-    """`by_quadrature` along a first axis, compiling the fine rule only if it is needed.
+    """`by_quadrature` of one problem or a batch, compiling the fine rule only if it is needed.
 
-    The caller adds the rounding error, and judges the total.
+    The caller judges the errors.
     """
-    _, M, k, S = likelihood.cross.shape
-
-    def padded(field: np.ndarray) -> np.ndarray:
-        more = [(0, -k % PADDED_DRIFT if size == k else 0) for size in field.shape[1:]]
-        return np.pad(field, [(0, 0), *more])
-
+    *batch, M, k, S = likelihood.cross.shape
+    fields, structure = jax.tree.flatten((likelihood, prior))
     if outer_size(M, k, S) == 1 < k:  # two rays: idle coefficients cost little, and save compiling
-        likelihood, prior = jax.tree.map(padded, (likelihood, prior))
-    value, angular_error, radial_error = _in_calls(likelihood, prior, fine=False)
-    if len(rough := np.flatnonzero(radial_error > RADIAL_TOLERANCE)):
-        likelihood, prior = jax.tree.map(lambda field: field[rough], (likelihood, prior))
-        refined = _in_calls(likelihood, prior, fine=True)
-        value[rough], angular_error[rough], radial_error[rough] = refined
-    return estimate(value, angular_error + radial_error, np.nan, Status.OK, Estimator.QUADRATURE)
+        fields = [np.pad(field, _padding(field.shape, len(batch), k)) for field in fields]
+    # Each problem becomes one row, since to send a kernel many small arrays is slow.
+    shapes, count = tuple(field.shape[len(batch) :] for field in fields), math.prod(batch)
+    rows = np.concatenate([field.reshape(count, -1) for field in fields], axis=1)
+
+    def integrated(rows: np.ndarray, fine: bool) -> np.ndarray:
+        numbers = NODES * (NODE_NUMBERS + M + S)
+        size = batch_size(numbers, cpu=CPU_BATCH, most=FINE_BATCH if fine else WIDEST_BATCH)
+
+        def call(start: int) -> np.ndarray:
+            some = rows.take(np.arange(start, start + size), 0, mode="clip")
+            wanted = min(size, len(rows) - start)
+            return np.asarray(_integrate(some, wanted, structure, shapes, fine, on_cpu()))[:wanted]
+
+        starts = range(0, len(rows), size)
+        return np.concatenate([call(0)] if len(starts) == 1 else list(concurrently(call, starts)))
+
+    found = integrated(rows, fine=False)
+    if (rough := found[:, 2] > RADIAL_TOLERANCE).any():
+        found[rough] = integrated(rows[rough], fine=True)
+    value, error, _ = found.T.reshape(3, *batch)
+    return estimate(value, error, np.nan, Status.OK, Estimator.QUADRATURE)
 
 
-def _in_calls(likelihood: Bilinear, prior: ScaledNormal, fine: bool) -> np.ndarray:
-    """(3, evidences): the log values, and the angular and radial errors."""
-    total, linear = prior.sd.shape
-    numbers = NODES * (NODE_NUMBERS + linear)
-    size = batch_size(numbers, cpu=CPU_BATCH, most=FINE_BATCH if fine else WIDEST_BATCH)
-
-    def call(start: int) -> jax.Array:
-        rows = np.arange(start, start + size)
-        some = jax.tree.map(lambda field: field.take(rows, 0, mode="clip"), (likelihood, prior))
-        return _integrate(*some, min(size, total - start), fine, on_cpu())
-
-    starts = range(0, total, size)
-    results = [call(0)] if len(starts) == 1 else list(concurrently(call, starts))
-    return np.concatenate(results)[:total].T
+def _padding(shape: tuple[int, ...], skipped: int, k: int) -> list[tuple[int, int]]:
+    """What lengthens each axis of beta, which has length k, after the `skipped` axes of a batch."""
+    return [(0, -k % PADDED_DRIFT if j >= skipped and n == k else 0) for j, n in enumerate(shape)]
 
 
-@batch_jit(static_argnums=(3, 4))
+@batch_jit(static_argnums=(2, 3, 4, 5))
 def _integrate(
-    likelihood: Bilinear, prior: ScaledNormal, count: jax.Array, fine: bool, in_turn: bool
+    rows: jax.Array, count: jax.Array, structure: Any, shapes: tuple, fine: bool, in_turn: bool
 ) -> jax.Array:
-    """(batch, 3). Taken `in_turn`, each stays in a CPU's cache, and only `count` are computed."""
+    """(rows, 3): each log evidence, its whole error, and the radial rule's part of that.
 
-    def one(problem: tuple[Bilinear, ScaledNormal]) -> jax.Array:
-        found = by_rule(*problem, fine)
-        return jnp.stack([found.log_value, found.angular_error, found.radial_error])
+    Taken `in_turn`, each stays in a CPU's cache, and only the first `count` are computed.
+    """
+
+    def one(row: jax.Array) -> jax.Array:
+        fields = lax.split(row, list(map(math.prod, shapes)))
+        likelihood, prior = structure.unflatten(map(jnp.reshape, fields, shapes))
+        found = by_rule(likelihood, prior, fine)
+        error = found.error(jnp.finfo(row.dtype).eps)
+        return jnp.stack([found.sphere.log_value, error, found.sphere.radial_error])
 
     if not in_turn:
-        return jax.vmap(one)((likelihood, prior))
-
-    def add(j: jax.Array, results: jax.Array) -> jax.Array:
-        return results.at[j].set(one(jax.tree.map(lambda field: field[j], (likelihood, prior))))
-
-    return lax.fori_loop(0, count, add, jnp.zeros((len(prior.sd), 3)))
+        return jax.vmap(one)(rows)
+    blank = jnp.zeros((len(rows), 3))
+    return lax.fori_loop(0, count, lambda j, found: found.at[j].set(one(rows[j])), blank)

@@ -49,9 +49,10 @@ def resampled(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.n
 
 def estimate(value: Any, error: Any, ess: Any, status: Any, estimator: Any) -> LogEvidence:
     """An evidence of NumPy arrays in the shape of `value`, which may be written to."""
-    shape = np.shape(value)
-    numbers = (np.full(shape, field, float) for field in (value, error, ess))
-    return LogEvidence(*numbers, *(np.full(shape, code, np.int8) for code in (status, estimator)))
+    fields = [np.empty(np.shape(value), dtype) for dtype in (float, float, float, "i1", "i1")]
+    for field, given in zip(fields, (value, error, ess, status, estimator), strict=True):
+        field[...] = given
+    return LogEvidence(*fields)
 
 
 def failed(status: Status, shape: tuple[int, ...] = ()) -> LogEvidence:
@@ -62,9 +63,9 @@ def failed(status: Status, shape: tuple[int, ...] = ()) -> LogEvidence:
 def held_to(found: LogEvidence, limit: float) -> LogEvidence:
     """Mark as inaccurate what has an error above `limit`, and no worse fault."""
     finite = np.isfinite(found.value) & np.isfinite(found.error)
-    verdict = np.where(found.error <= limit, Status.OK, Status.INACCURATE)
-    verdict = np.where(finite, verdict, Status.NOT_FINITE)
-    status = np.where(found.status <= Status.INACCURATE, verdict, found.status)
+    verdict = np.where(found.error <= limit, Status.OK.value, Status.INACCURATE.value)
+    verdict = np.where(finite, verdict, Status.NOT_FINITE.value)
+    status = np.where(found.status <= Status.INACCURATE.value, verdict, found.status)
     error = np.where(finite, found.error, np.inf)
     return estimate(found.value, error, found.ess, status, found.estimator)
 

@@ -58,12 +58,12 @@ class _Scorer:
             scores = score(self.summary, chosen, self.prior, self.method, self.seed)
             results.refuse_failures(scores, self.summary.drift.name)
             for j, model in enumerate(new):
-                self.known[model.tobytes()] = results.take(scores, (0, j))
+                self.known[model.tobytes()] = results.take(scores, j)
         return results.stack([self.known[model.tobytes()] for model in models])
 
     def joint(self, model: np.ndarray, padded: bool) -> tuple[Joint, Columns]:
         columns = Columns.of(self.space.subsets(model[None]), padded).take(0)
-        return joint(self.summary.take(0), columns, self.prior), columns
+        return joint(self.summary, columns, self.prior), columns
 
 
 def screen(
@@ -75,7 +75,7 @@ def screen(
     top: int,
     strategy: str,
 ) -> Survey:
-    """Survey a space on the only data set of `summary`, by "enumeration" or "search"."""
+    """Survey a space on one data set, by "enumeration" or "search"."""
     rng = np.random.default_rng([seed, len(space)])
     precise = _Scorer(summary, space, prior, methods.Auto(), seed)
     listed = precise if method == precise.method else _Scorer(summary, space, prior, method, seed)

@@ -50,6 +50,6 @@ def survey(
             "or normal priors on the covariates' coefficients."
         )
     models = space.models(np.arange(2**count))
-    scores = results.take(score(summary, space.subsets(models), prior, method, seed), 0)
+    scores = score(summary, space.subsets(models), prior, method, seed)
     results.refuse_failures(scores, summary.drift.name)
     return Survey.of_every_model(space, scores.value, models, scores, "exact")
