@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 
 from sdebf_jax.model.model import Model
-from sdebf_jax.studies.candidates import as_recorded
+from sdebf_jax.studies.candidates import as_recorded, positions_alike
 from sdebf_jax.studies.folder import MANIFEST
 from sdebf_jax.studies.grid import HORIZON, Cell, text
 from sdebf_jax.studies.identity import describe, difference
@@ -35,11 +35,7 @@ class Part(NamedTuple):
 def alike(cell: Cell, models: Sequence[Model]) -> list[tuple[Model, ...]]:
     """The models in groups, each of which has the same transforms."""
     own = [as_recorded(cell.design, [model]).recorded for model in models]
-    return [
-        tuple(model for model, other in zip(models, own, strict=True) if other == one)
-        for i, one in enumerate(own)
-        if own.index(one) == i
-    ]
+    return [tuple(models[i] for i in group) for group in positions_alike(own)]
 
 
 def first_part(out: Path | None, cells: Sequence[Cell], models: Sequence[Model], seed: int) -> Part:
@@ -96,9 +92,8 @@ def _study(cell: Cell, seed: int) -> dict[str, Any]:
 
 def _holds(manifest: dict[str, Any], study: dict[str, Any]) -> bool:
     """Whether a part is of this cell. What it records of the covariates follows from its models."""
-    stored = manifest | {
-        "design": manifest["design"] | {"recorded": study["design"].get("recorded")}
-    }
+    design = manifest["design"] | {"recorded": study["design"].get("recorded")}
+    stored = manifest | {"design": design}
     return not any(difference(stored[key], study[key]) for key in _STUDY)
 
 
@@ -117,7 +112,8 @@ def _manifests(out: Path | None, *patterns: str) -> dict[str, dict[str, Any]]:
         for path in (path for pattern in patterns for path in sorted(out.glob(pattern))):
             try:
                 manifest = json.loads(path.read_bytes())
-                if {model["name"] for model in manifest["models"]} and manifest["design"] | {}:
+                names = {model["name"] for model in manifest["models"]}
+                if names and isinstance(manifest["design"], dict):
                     study = {key: manifest[key] for key in (*_STUDY, "models")}
                     found[path.parent.relative_to(out).as_posix()] = study
             except (OSError, ValueError, KeyError, TypeError, RecursionError):
