@@ -15,6 +15,7 @@ from sdebf_jax.inference.spaces.space import log_sum
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.kernels.interfaces import LogEvidence, Status
 from sdebf_jax.mixed import refinement, sampling
+from sdebf_jax.mixed.anchoring import matched
 from sdebf_jax.mixed.approximation import Approximation, approximate
 from sdebf_jax.mixed.evaluation import Effort, Evaluator
 from sdebf_jax.mixed.family import Family
@@ -228,6 +229,8 @@ class Scorer:
         own = self._refitted(peak.nearest if closely else peak.largest, free)
         while closely and leads and (finer := self._needed(own, aim, rng)):
             own = self._refitted(own, free, finer)
+        if closely and aim.most(own.mode.evaluator) >= sampling.FIRST:
+            own = dataclasses.replace(own, mode=matched(own.mode))
         density, evaluator = self._density(peak, own, stated, rng), own.mode.evaluator
         limits = aim.error, aim.most(evaluator), aim.least
         drawn, proposal = sampling.sample(density, peak.proposal.on(free), rng, *limits)
@@ -269,7 +272,7 @@ class Scorer:
         probes, once = Weighted(thetas, np.full(count, 1 / count)), Stopping(math.inf, 0)
         for axis in refinement.AXES:
             rung = refinement.first_rung(evaluator, axis)
-            if rung and (draws := aim.most(rung)) >= sampling.FIRST // 2:
+            if rung and (draws := aim.most(rung)) >= sampling.FIRST:
                 scatter = refinement.compare(evaluator, rung, probes, once, rng)[0].scatter
                 # What the finer one would cost in sampling error, it must save in its correction.
                 if max(SCATTER, 1.7 * draws**-0.25) < scatter < math.inf:

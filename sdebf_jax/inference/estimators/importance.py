@@ -67,12 +67,11 @@ def integrate(
     most: int,
     least: int = 2048,
     harmless: float = 0.0,
-    abandon: Callable[[Sample], bool] = lambda _: False,
 ) -> Sample:
     """Double the draws, from `least` up to `most`, until the standard error is below `goal`.
 
     While no draw has more than the share `harmless` of the weight, their number and their tail are
-    not held against the result. `abandon` may end a run whose proposal is not worth going on with.
+    not held against the result.
     """
     shifts = _shifts(rng, REPLICATES, mixture.dimension + 2)
     most = max(most // REPLICATES, 1)
@@ -93,7 +92,7 @@ def integrate(
         error = sample.evidence.error
         within_reach = error * math.sqrt(size / most) < HOPELESS * goal
         hopeless = size * REPLICATES >= 8 * PILOT and not within_reach
-        if (error <= goal and sample.sound) or size >= most or hopeless or abandon(sample):
+        if (error <= goal and sample.sound) or size >= most or hopeless:
             return sample
         done, size = size, min(2 * size, most)
 
