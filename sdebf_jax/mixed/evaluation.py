@@ -40,7 +40,7 @@ class Evaluator:
         n, r, teams = len(family.readings), len(family.spreads), self.teams
         self.anchors = anchors or Anchors(np.zeros((n, r)), np.zeros((n, r, family.form.size)))
         self._finer: dict[str, Evaluator] = {}
-        self.radii = rules.ladder(int(family.live.sum()))[effort.rule][0]
+        self.radii = rules.ladder(int(family.live.sum()))[effort.rule].radii
         nodes = rules.nodes(family.live, effort.rule, teams)
         # The cost of one draw, in steps of the exact filter.
         steps = teams.work * (COSTLIER if family.approximate else 1) + STARTING * n

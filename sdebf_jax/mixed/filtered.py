@@ -33,7 +33,7 @@ from sdebf_jax.runtime import float64
 
 POWERS = {"constant": 0.0, "sqrt": 0.5, "proportional": 1.0}
 SIMPLER = 2.0  # nats by which a diffusion must beat the constant one
-NULL_ERROR = 0.018  # nats, which every evidence inherits
+NULL_ERROR = 0.015  # nats, which every evidence inherits
 FEW_READINGS = 30
 TOLERANCES = Tolerances(matters=0.1, enumeration=0.1, search=0.1, harmless=0.1)
 

@@ -4,23 +4,26 @@ The ratio of two evidences is the posterior mean of the ratio of their likelihoo
 ratio is smooth in theta, so its regression on theta carries it from the probes to every draw.
 """
 
+import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
+from sdebf_jax.inference.estimators.modes import LogDensity
 from sdebf_jax.inference.estimators.results import resampled
 from sdebf_jax.inference.spaces.space import log_sum
 from sdebf_jax.mixed.evaluation import Effort, Evaluator
 
 AXES = ("rule", "halvings")
-MOST_PROBES = 1024
+MOST_PROBES = 2048
 PROBES_A_SLOPE = 3  # fewer than that, and no regression is made
 REACH = 4.0  # standard deviations of theta, beyond which the regression is held level
 MOST_TILT = 4.0  # nats, by which the regression may move a draw's weight
 MINOR = 0.4  # an error this share of another adds 8% to it
 UNSEEN = 0.5  # times the scatter of the log ratio and that of its misfit
+USUAL_PROBES = 64  # beyond which that falls in proportion
 FASTEST = 0.25  # the least share of one rung's change that is taken to be left after it
 ALIKE = 0.5  # of the goal: a correction that varies less over one posterior serves other models
 
@@ -30,6 +33,21 @@ class Weighted(NamedTuple):
 
     thetas: np.ndarray  # (count, D)
     weights: np.ndarray  # (count,), summing to 1
+
+
+@dataclasses.dataclass(eq=False)
+class Remembered:
+    """A function of some points, each of which is evaluated when it is first wanted."""
+
+    function: LogDensity
+    points: np.ndarray
+    values: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+
+    def first(self, count: int) -> np.ndarray:
+        """Its values at the first `count` points."""
+        if len(more := self.points[len(self.values) : count]):
+            self.values = np.append(self.values, self.function(more))
+        return self.values[:count]
 
 
 class Correction(NamedTuple):
@@ -55,6 +73,35 @@ class Stopping(NamedTuple):
     def enough(self) -> float:
         """The goal, or an error that would add little to the present one."""
         return max(self.goal, MINOR * self.error)
+
+    def sizes(self, function: "Evaluator | Gains", most: int) -> list[int]:
+        """Numbers of points at which to evaluate it: one batch, and then doubling, up to `most`."""
+        first = min(function.batch, most)
+        last = max(min(most, self.work / function.work), first)
+        return [first << power for power in range(int(math.log2(last / first)) + 1)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Gains:
+    """What the first rungs add to a log likelihood, at points theta (count, D)."""
+
+    coarse: Evaluator
+
+    def __call__(self, thetas: np.ndarray) -> np.ndarray:
+        coarse = self.coarse(thetas)
+        return sum((rung(thetas) - coarse for rung in self.rungs), np.zeros(len(thetas)))
+
+    @property
+    def rungs(self) -> list[Evaluator]:
+        return [rung for axis in AXES if (rung := first_rung(self.coarse, axis))]
+
+    @property
+    def batch(self) -> int:
+        return self.coarse.batch
+
+    @property
+    def work(self) -> int:
+        return sum(one.work for one in (self.coarse, *self.rungs))
 
 
 class Ladder(NamedTuple):
@@ -82,11 +129,11 @@ class Refiner:
             if known and known.first.scatter < ALIKE * limits.enough:
                 total = total.plus(known.first).plus(Correction(0.0, known.first.scatter))
             elif rung := first_rung(evaluator, axis):
-                probes = draws.thetas[resampled(draws.weights, MOST_PROBES // 4, rng)]
                 first, draws = compare(evaluator, rung, draws, limits, rng)
                 limits = limits._replace(error=math.hypot(limits.error, first.error))
                 if known is None:
-                    rest = _remainder(evaluator, axis, first.value, probes, limits)
+                    probes = draws.thetas[resampled(draws.weights, MOST_PROBES // 8, rng)]
+                    rest = _remainder(rung, axis, first.value, probes, limits)
                     known = self._known[key] = Ladder(first, rest, limits.goal)
                 total = total.plus(first)
             total = total.plus(known.rest) if known else total
@@ -109,29 +156,25 @@ def compare(
     centre, sd = roots[probes].mean(axis=0), roots[probes].std(axis=0)
     varies = np.ptp(roots[probes], axis=0) > 0
     columns = np.nan_to_num((roots - centre[None]) / sd[None])[:, varies].clip(-REACH, REACH)
-    ratios, size = np.zeros(0), coarse.batch
-    while True:
-        more = draws.thetas[probes[len(ratios) : size]]
-        ratios = np.append(
-            ratios, np.nan_to_num(fine(more) - coarse(more), nan=-np.inf, neginf=-np.inf)
-        )
+    gain = Remembered(lambda thetas: fine(thetas) - coarse(thetas), draws.thetas[probes])
+    for size in limits.sizes(fine, min(MOST_PROBES, len(roots))):
+        ratios = np.nan_to_num(gain.first(size), nan=-np.inf, neginf=-np.inf)
         if not np.isfinite(np.median(ratios)):
             return Correction(0.0, math.inf, math.inf), draws
-        taken = probes[: len(ratios)]
-        tilt, misfit = _regressed(columns, taken, ratios)
-        error = mean_error(misfit)
-        size *= 2
-        exhausted = size > min(MOST_PROBES, len(roots)) or size * fine.work > limits.work
-        if error <= limits.enough or exhausted:
+        taken = probes[:size]
+        fits = [_regressed(one, taken, ratios) for one in (columns, np.c_[columns, columns**2])]
+        tilt, misfit = min(fits, key=lambda fit: mean_error(fit[1]))
+        # A log ratio that is curved in theta has a long upper tail, which few probes mostly miss.
+        unseen = UNSEEN * min(scatter(ratios), 1) * scatter(misfit) * min(USUAL_PROBES / size, 1)
+        if (error := math.hypot(mean_error(misfit), unseen)) <= limits.enough:
             break
     logs = np.log(draws.weights) + tilt
-    value = log_sum(logs) + log_sum(ratios - tilt[taken]) - math.log(len(ratios))
-    # Weights that are less even than before add to the sampling's own error. A log ratio that is
-    # curved in theta has a long upper tail, which the probes mostly miss.
+    value = log_sum(logs) + log_sum(ratios - tilt[taken]) - math.log(size)
+    # Weights that are less even than before add to the sampling's own error.
     weights = softmax(logs)
     uneven = math.sqrt(max(weights @ weights - draws.weights @ draws.weights, 0))
-    error = math.hypot(error, uneven, UNSEEN * min(scatter(ratios), 1) * scatter(misfit))
-    return Correction(value, error, scatter(ratios)), draws._replace(weights=weights)
+    found = Correction(value, math.hypot(error, uneven), scatter(ratios))
+    return found, draws._replace(weights=weights)
 
 
 def _regressed(
@@ -167,34 +210,27 @@ def scatter(logs: np.ndarray) -> float:
 
 @np.errstate(all="ignore")
 def _remainder(
-    base: Evaluator, axis: str, change: float, probes: np.ndarray, limits: Stopping
+    first: Evaluator, axis: str, change: float, probes: np.ndarray, limits: Stopping
 ) -> Correction:
-    """What the likelihoods beyond the first rung add, which itself added `change`.
+    """What the likelihoods beyond the `first` rung add, which itself added `change`.
 
-    `probes` (count, D) are draws under `base`. Rungs are tried until little is left. For the steps,
-    that is taken to be the whole last change. For the rules it is the last change times the factor
-    by which it fell from the one before.
+    `probes` (count, D) are draws under that rung. Rungs are tried until little is left, which is
+    taken to be the last change times the factor by which it fell from the one before. The steps'
+    error is of second order, so a third of their last change is yet to come.
     """
-    rung, total = first_rung(base, axis), Correction()
+    rung, total = first, Correction()
+    start = values = Remembered(first, probes)
     left = abs(change) * (1 if axis == "halvings" else 2 * FASTEST)
-    while rung and left > limits.enough and (finer := rung.finer(axis)):
+    while left > limits.enough and (finer := rung.finer(axis)):
         if finer.work * finer.batch > limits.work:
             break
-        logs, size = np.zeros((2, 0)), finer.batch
-        while True:
-            more = probes[logs.shape[1] : size]
-            logs = np.hstack([logs, np.array([rung(more), finer(more)]) - base(more)[None]])
-            error = float(np.linalg.norm(np.subtract(*softmax(logs, axis=1))))
-            size *= 2
-            if not error > limits.enough or size > len(probes) or size * finer.work > limits.work:
+        coarser, values = values, Remembered(finer, probes)
+        for size in limits.sizes(finer, len(probes)):
+            logs = np.array([one.first(size) - start.first(size) for one in (coarser, values)])
+            if not (error := np.linalg.norm(np.subtract(*softmax(logs, axis=1)))) > limits.enough:
                 break
         if not math.isfinite(step := log_sum(logs[1]) - log_sum(logs[0])):
             return Correction(0.0, math.inf)
-        fall = 1 if axis == "halvings" else min(max(abs(step / change), FASTEST), 1)
-        total, rung, change, left = (
-            total.plus(Correction(step, error)),
-            finer,
-            step,
-            abs(step) * fall,
-        )
-    return total.plus(Correction(0.0, left))
+        left = abs(step) * min(max(abs(step / change), FASTEST), 1)
+        total, rung, change = total.plus(Correction(step, float(error))), finer, step
+    return total.plus(Correction(change / 3 if axis == "halvings" else 0.0, left))

@@ -22,7 +22,15 @@ from sdebf_jax.mixed.family import Family
 from sdebf_jax.mixed.laws import Logistic
 from sdebf_jax.mixed.linking import MOST_SHARED, Pivot, link
 from sdebf_jax.mixed.mode import Mode, Point, find_mode, warm_start
-from sdebf_jax.mixed.refinement import MINOR, Correction, Refiner, Stopping, Weighted
+from sdebf_jax.mixed.refinement import (
+    MINOR,
+    Correction,
+    Gains,
+    Refiner,
+    Remembered,
+    Stopping,
+    Weighted,
+)
 from sdebf_jax.mixed.sampling import Proposal
 from sdebf_jax.mixed.starts import SAME, starts
 from sdebf_jax.mixed.stated import MixedPrior, Stated
@@ -30,12 +38,12 @@ from sdebf_jax.model import priors
 from sdebf_jax.runtime import generator
 
 LIMIT = 0.5  # nats: the largest error of a reliable evidence
-MOST_DRAWS = 2**15
+MOST_DRAWS = 2**16
 PARTICLES = 2**12  # of SMC, where importance sampling fails under a stated prior
 KEPT = 4096  # posterior draws from another method
-SCATTER = 0.2  # nats over the posterior, beyond which a finer likelihood is sampled instead
-CORRECTION = 0.7  # the error that a correction or a link aims at, as a share of the sampling's
-LINKED = 1.6  # times the pivot's error, up to which a link is good enough
+SCATTER = 0.17  # nats over the posterior, that justify a finer likelihood of each multiple in cost
+CORRECTION = 0.8  # the error that a correction or a link aims at, as a share of the sampling's
+LINKED = 1.5  # times the aim, or else the pivot's error: the most that a link may add
 NEGLIGIBLE = 12.0  # nats below the highest peak
 CLEAR = 36.0  # squared standard errors from zero, beyond which there is clearly a drift
 VANISHED = 1e-14  # of its prior's, a variance that shows an exact fit
@@ -58,7 +66,7 @@ class Aim(NamedTuple):
         return min(self.work, self.draws * evaluator.work)
 
 
-CLOSELY, ROUGHLY = Aim(0.025, 2e8), Aim(0.15, 5e6, 1024)
+CLOSELY, ROUGHLY = Aim(0.025, 1e9), Aim(0.15, 5e6, 1024)
 
 
 class Scored(NamedTuple):
@@ -240,9 +248,12 @@ class Scorer:
             self._modes.setdefault(free.tobytes(), own.mode)
             peak.nearest, peak.proposal = own if leads else peak.nearest, proposal
         if leads and np.isfinite(found.evidence.error):
-            shared = drawn.points[results.resampled(found.weights, MOST_SHARED, rng)]
+            shared = results.resampled(found.weights, MOST_SHARED, rng)
+            logs = Remembered(density, drawn.points[shared])
+            gains = Remembered(Gains(evaluator), found.thetas[shared])
+            tilt = np.log(found.weights[shared] / drawn.weights[shared])
             peak.pivot = Pivot(
-                own, found.evidence, aim.error, shared, density, correction.scatter, []
+                own, found.evidence, aim.error, logs, gains, tilt, correction.scatter
             )
         return found
 
@@ -257,13 +268,13 @@ class Scorer:
     ) -> Scored | None:
         """By its ratio to the pivot, if that is accurate enough."""
         own = approximate(pivot.approximation.moved(free), self.laws)
-        goal = max(CORRECTION * aim.error, MINOR * pivot.evidence.error)
-        most = aim.most(own.mode.evaluator)
-        found = link(pivot, self._density(peak, own, stated, rng), free, goal, most, self.seed)
+        density, had = self._density(peak, own, stated, rng), float(pivot.evidence.error)
         # Sampled alone it would have about the pivot's error, for much more work.
-        if found is None or found.evidence.error > LINKED * max(aim.error, pivot.evidence.error):
-            return None
-        return Scored(found.evidence, own.transport(found.normals)[0], found.weights, aim)
+        goal, worst = max(CORRECTION * aim.error, MINOR * had), max(LINKED * aim.error, had)
+        found = link(
+            pivot, own, density, Stopping(goal, aim.budget(own.mode.evaluator), worst), self.seed
+        )
+        return found and Scored(*found, aim)
 
     def _needed(self, own: Approximation, aim: Aim, rng: np.random.Generator) -> Evaluator | None:
         """A finer likelihood, if the present one has too different a shape over the posterior."""
@@ -272,11 +283,12 @@ class Scorer:
         probes, once = Weighted(thetas, np.full(count, 1 / count)), Stopping(math.inf, 0)
         for axis in refinement.AXES:
             rung = refinement.first_rung(evaluator, axis)
-            if rung and (draws := aim.most(rung)) >= sampling.FIRST:
+            if rung and (finer := evaluator.finer(axis)) and aim.most(rung) >= sampling.FIRST:
                 scatter = refinement.compare(evaluator, rung, probes, once, rng)[0].scatter
-                # What the finer one would cost in sampling error, it must save in its correction.
-                if max(SCATTER, 1.7 * draws**-0.25) < scatter < math.inf:
-                    return evaluator.finer(axis)
+                # What the finer one would cost in sampling, it must save in its correction.
+                worth = max(SCATTER * finer.work / evaluator.work, 1.7 * aim.most(rung) ** -0.25)
+                if min(worth, 1) < scatter < math.inf:
+                    return finer
         return None
 
     def _density(

@@ -21,8 +21,9 @@ from sdebf_jax.mixed.screening import ENUMERATED, Pool, screen
 from sdebf_jax.runtime import for_threads
 from sdebf_jax.threads import in_threads
 
-MATTERS = 0.02  # the probability from which a model is scored closely
-MOST_CLOSELY, FULL_SHARES = 12, 2  # models, and budgets of `CLOSELY` between them
+# The probability from which a model is scored closely, by the filter steps of one draw.
+MATTERS = {1e4: 0.02, 5e4: 0.05}
+MOST_CLOSELY, FULL_SHARES = 12, 3  # models, and budgets of `CLOSELY` between them
 FEW = 4  # models in all, each of which is then scored closely
 MAX_ROUNDS = 4
 GLANCING = 3e5  # filter steps of one draw, beyond which improbable models are not sampled
@@ -170,7 +171,9 @@ def _wanted(surveyors: Sequence[Surveyor], top: int, every: bool) -> list[dict[i
     pools = [one.corrected()[0] for one in surveyors]
     masses = np.sort(np.concatenate([pool.log_mass for pool in pools]))[::-1]
     listed = -np.inf if every else masses[min(top, len(masses)) - 1]
-    closely = max(log_sum(masses) + math.log(MATTERS), masses[min(MOST_CLOSELY, len(masses)) - 1])
+    work = max(one.scorer.work for one in surveyors)
+    matters = np.interp(work, list(MATTERS), list(MATTERS.values()))
+    closely = max(log_sum(masses) + math.log(matters), masses[min(MOST_CLOSELY, len(masses)) - 1])
     closely = -np.inf if len(masses) <= FEW else min(closely, masses[0])
     # The models that matter share a budget, beside that of each drift's best.
     shared = CLOSELY._replace(work=CLOSELY.work * min(FULL_SHARES / np.sum(masses >= closely), 1))
