@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from sdebf_jax.inference.estimators.mixture import Mixture
 
@@ -21,6 +21,7 @@ PRECISIONS = 0.4, 4.0  # the least and the most of a fitted one, beside the last
 OUTLYING = 3.0  # times the usual squared distance, beyond which a draw is left out
 FARTHEST = 4.0  # standard deviations that a centre may move
 LEAST_SHARE = 0.1
+SPLIT, GAIN, EM = 512, 1.1, False
 
 
 class Heights(NamedTuple):
@@ -32,6 +33,30 @@ class Heights(NamedTuple):
 
     def joined(self, other: "Heights") -> "Heights":
         return Heights(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+def improved(mixture: Mixture, drawn: Heights) -> tuple[Mixture, float]:
+    """Refitted, with another component if that helps, and the effective share of its draws."""
+    drawn = Heights(*(field[np.isfinite(drawn.log_weights)] for field in drawn))
+    if len(drawn.points) <= mixture.dimension:
+        return mixture, 1e-3
+    offers = [refitted(mixture, drawn)]
+    if len(drawn.points) >= SPLIT * len(mixture.share):
+        offers.append(refitted(widened(offers[0], drawn), drawn))
+        if EM:
+            w = softmax(drawn.log_weights); w = np.minimum(w, np.sort(w)[-math.isqrt(len(w)) // 8])
+            for one in list(offers):
+                offers.append(one.refitted(drawn.points, w))
+    shares = [_efficiency(one, drawn) / GAIN ** len(one.share) for one in offers]
+    best = offers[int(np.argmax(shares))]
+    return best, _efficiency(best, drawn)
+
+
+def _efficiency(mixture: Mixture, drawn: Heights) -> float:
+    """The effective share that its own draws would have."""
+    ratios = drawn.log_density - mixture.guarded().log_density(drawn.points)
+    total = logsumexp(drawn.log_weights)
+    return float(np.exp(2 * total - logsumexp(drawn.log_weights + ratios)) / len(ratios))
 
 
 def widened(mixture: Mixture, drawn: Heights) -> Mixture:
@@ -46,9 +71,6 @@ def widened(mixture: Mixture, drawn: Heights) -> Mixture:
 
 def refitted(mixture: Mixture, drawn: Heights) -> Mixture:
     """Each component is fitted to its own share of the density."""
-    drawn = Heights(*(field[np.isfinite(drawn.log_weights)] for field in drawn))
-    if len(drawn.points) <= mixture.dimension:
-        return mixture
     owned = mixture.log_owned(drawn.points)
     centre, root = mixture.centre.copy(), mixture.root.copy()
     for j, mine in enumerate(owned):

@@ -18,7 +18,7 @@ from sdebf_jax.mixed import adapting
 
 FEWEST, FIRST, LARGEST_PILOT = 64, 256, 2048  # draws
 EFFICIENT, FAIR = 0.5, 0.2  # effective shares of the draws: enough at first, and after refitting
-REFITS = 3  # of one component, before there are more
+TRUSTED = 4
 UNEVEN = 0.15  # the least variance that weights of mean 1 are taken to have
 PILOT_SHARE = 0.4  # of the budget
 HARMLESS = 0.05  # the share of the weight that one draw may have
@@ -61,34 +61,31 @@ def sample(
     """
 
     # Where the goal is close, a few draws could seem to meet it by chance.
-    least = min(max(least, 2 ** math.ceil(math.log2(UNEVEN / goal**2))), most)
-    mixture, pilots, size = proposal.mixture, [], FIRST
-    while least >= FIRST and _drawn(pilots) + size <= PILOT_SHARE * most:
-        pilots.append(_pilot(log_density, mixture, rng, size))
-        efficiency = 1 / np.sum(softmax(pilots[-1].log_weights) ** 2) / size
-        late, every = len(pilots) > REFITS, functools.reduce(adapting.Heights.joined, pilots)
-        if late and not efficiency > FAIR:
-            mixture = adapting.refitted(adapting.widened(mixture, every), every)
-        mixture, size = adapting.refitted(mixture, every), _drawn(pilots)
-        needed = max((1 / efficiency - 1) / goal**2, least)
-        enough = FAIR if len(pilots) >= REFITS else EFFICIENT
-        if not efficiency < enough or needed < 2 * size or size > LARGEST_PILOT:
-            break
-    limits = goal, most - _drawn(pilots), least, max(goal, HARMLESS)
-    drawn = importance.integrate(lambda z: (log_density(z), z), mixture, rng, *limits)
-    # The replicates' scatter misses a heavy tail, which could hold as much again as its top.
-    error = math.hypot(drawn.evidence.error, drawn.weights.max() / 2)
-    return drawn.amended(error=error), Proposal(mixture, proposal.free)
+    least = min(max(least, _doubling(UNEVEN / goal**2)), most)
+    mixture, rounds, size = proposal.mixture, [], FIRST
+
+    def kept(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values.append(log_density(points))
+        return values[-1], points
+
+    while True:
+        spent, values = sum(len(one.points) for one in rounds), []
+        last = spent + size > PILOT_SHARE * most or least < FIRST
+        limits = goal, most - spent if last else size, least, max(goal, HARMLESS)
+        drawn = importance.integrate(kept, mixture, rng, *limits)
+        # The replicates' scatter misses a heavy tail, which could hold as much again as its top.
+        error, count = math.hypot(drawn.evidence.error, drawn.weights.max() / 2), len(drawn.points)
+        if last or (drawn.sound and error <= 1.1 * goal and count >= least):
+            return drawn.amended(error=error), Proposal(mixture, proposal.free)
+        heights = np.concatenate(values)
+        rounds.append(adapting.Heights(drawn.points, heights, heights - mixture.guarded().log_density(drawn.points)))
+        mixture, efficiency = adapting.improved(mixture, functools.reduce(adapting.Heights.joined, rounds))
+        size = spent + count
+        needed = _doubling(max((1 / efficiency - 1) / goal**2, least))
+        if needed <= TRUSTED * size:
+            size = 2 * needed
 
 
-def _pilot(
-    log_density: importance.LogDensity, mixture: Mixture, rng: np.random.Generator, count: int
-) -> adapting.Heights:
-    guarded = mixture.guarded()
-    points = guarded.draw(rng.random((count, mixture.dimension + 2)))
-    heights = log_density(points)
-    return adapting.Heights(points, heights, heights - guarded.log_density(points))
-
-
-def _drawn(pilots: list[adapting.Heights]) -> int:
-    return sum(len(pilot.points) for pilot in pilots)
+def _doubling(count: float) -> int:
+    """The next power of two."""
+    return 2 ** math.ceil(math.log2(count))
