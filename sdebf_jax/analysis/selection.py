@@ -10,12 +10,7 @@ from sdebf_jax.data.panel import Panel
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.probabilities import Settings, rank
-from sdebf_jax.inference.spaces.space import (
-    MAX_TERMS,
-    Term,
-    by_role,
-    log_model_prior,
-)
+from sdebf_jax.inference.spaces.space import MAX_TERMS, Term, by_role, log_model_prior
 from sdebf_jax.inference.spaces.survey import STRATEGIES
 from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model import drifts as families

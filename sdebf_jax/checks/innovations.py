@@ -59,7 +59,7 @@ class Innovations(Residuals):
         setting, readings = self.tracks.family.setting, self.tracks.readings
         own, found = {(one.shift, one.column) for one in setting.responses}, {}
         for shift, columns in zip((False, True), setting.roles, strict=True):
-            for j in np.flatnonzero(columns[0] & readings.varies_in_time):
+            for j in np.flatnonzero(columns & readings.varies_in_time):
                 if (shift, j) not in own:
                     name = ("shift:" if shift else "") + self.increments.names[j]
                     found[f"the effect of {name!r}"] = (

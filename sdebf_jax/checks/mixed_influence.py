@@ -28,7 +28,7 @@ def influence(described: Described) -> Check:
     subset, panel, count = data.subset(described.model), data.increments.panel, len(readings)
     lacking = {}
     for name, lines in data.increments.groups.items():
-        kept = ~np.isin(np.arange(len(readings.g)), lines)[None]
+        kept = ~np.isin(np.arange(len(readings.g)), lines)
         if ((subset.multipliers | subset.shifts) & ~kept).any():
             lacking[name] = family.free(Subsets(subset.multipliers & kept, subset.shifts & kept))
     if count < FEWEST_INDIVIDUALS or not lacking:

@@ -15,7 +15,7 @@ from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.estimators import methods
 from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.residuals import sigma
-from sdebf_jax.inference.scoring import by_quadrature, score
+from sdebf_jax.inference.scoring import quick_to_score, score
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.blocks import sum_flat
 from sdebf_jax.kernels.reducers import Increment
@@ -72,14 +72,13 @@ def by_drift(
     """Each drift, with the positions of its models and their covariates."""
     for drift in dict.fromkeys(model.drift for model in models):
         places = [j for j, model in enumerate(models) if model.drift == drift]
-        masks = zip(*(data.subset(models[j]) for j in places), strict=True)
-        yield drift, places, Subsets(*map(np.concatenate, masks))
+        yield drift, places, Subsets.stack([data.subset(models[j]) for j in places])
 
 
 def is_quick(prepared: Prepared, model: Model) -> bool:
     """Whether this model's evidence takes well under a millisecond."""
     prior = prepared.prior(model.prior, model.drift)
-    return by_quadrature(prepared.summary(model.drift), prepared.largest, prior)
+    return quick_to_score(prepared.summary(model.drift), prepared.largest, prior)
 
 
 @float64()

@@ -274,7 +274,7 @@ def _mixture(
     """`scoring` is the method and the seed whose weighted draws a model with allowances reuses."""
     total = sum(count for _, count in counts)
     # Laid out together, models of different sizes share their compiled kernels.
-    subsets = Subsets(*np.concatenate([prepared.subset(model) for model, _ in counts], axis=1))
+    subsets = Subsets.stack([prepared.subset(model) for model, _ in counts])
     if isinstance(prepared, Prepared):
         parts, drifts, draws = _plain(prepared, counts, subsets, seed)
     else:
@@ -339,7 +339,7 @@ def _mixed(
         same[0]._replace(thetas=np.vstack([part.thetas for part in same]))
         for same in _by_drift(counts, parts)
     )
-    terms = Subsets(*np.any(subsets, axis=1, keepdims=True))
+    terms = Subsets(*np.any(subsets, axis=1))
     return Drawn(parts, drifts, identified(drifts, terms))
 
 

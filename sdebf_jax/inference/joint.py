@@ -84,12 +84,12 @@ def all_normal(
     """
     if not isinstance(prior, priors.Each):
         return np.ones(subsets.multipliers.shape[:-1], bool)
-    xi, shift, own = (
-        [not (isinstance(law, priors.Marginal) and law.gaussian) for law in laws]
+    xi, shift, own = (  # whether each law is of another kind
+        np.array([not (isinstance(law, priors.Marginal) and law.gaussian) for law in laws], bool)
         for laws in _laws(prior, summary).values()
     )
-    other = np.array(subsets) & np.array([xi[1:], shift[1:]], bool)[:, None]
-    return ~(other.any(axis=(0, -1)) | (xi[0] or (beta and any(own))))
+    covariates = subsets.multipliers @ xi[1:] | subsets.shifts @ shift[1:]
+    return ~(covariates | xi[0] | (beta and own.any()))
 
 
 def coefficient_names(summary: Summary) -> dict[str, list[str]]:

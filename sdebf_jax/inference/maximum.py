@@ -38,7 +38,7 @@ def fit_model(
 ) -> Fitted:
     """The maximum likelihood drift of one model. The prior says only where its shifts are zero."""
     with float64():
-        regression = Regression.of(summary, subset.take(0), prior)
+        regression = Regression.of(summary, subset, prior)
         return highest(regression, starts_for(regression, seed))
 
 
@@ -54,7 +54,7 @@ class Maxima:
     ) -> Fitted:
         """The maximum for one of the reduction's summaries."""
         with float64():
-            origin = shift_origin(summary, subset.take(0), prior)
+            origin = shift_origin(summary, subset, prior)
         key = (summary.drift, np.array(subset).tobytes(), origin, seed)
         if key not in self._found:
             self._found[key] = fit_model(summary, subset, prior, seed)

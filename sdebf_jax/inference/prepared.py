@@ -186,7 +186,7 @@ def masks(increments: Increments, covariates: Sequence[str], shifts: Sequence[st
             if name not in increments.groups:
                 raise ValueError(f"These statistics were not prepared for the covariate {name!r}.")
             row[list(increments.groups[name])] = True
-    return Subsets(*chosen[:, None])
+    return Subsets(*chosen)
 
 
 def check_transforms(models: Sequence[Model], transforms: Mapping[str, Transform]) -> None:

@@ -11,13 +11,7 @@ from scipy.special import expit
 from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.inference.model_evidence import ModelEvidence, advice
 from sdebf_jax.inference.prepared import Comparable, Prepared
-from sdebf_jax.inference.spaces.space import (
-    Space,
-    Survey,
-    Term,
-    by_role,
-    log_sum,
-)
+from sdebf_jax.inference.spaces.space import Space, Survey, Term, by_role, log_sum
 from sdebf_jax.inference.spaces.survey import STRATEGIES, survey
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.model.model import Model
@@ -143,7 +137,7 @@ def spaces(prepared: Comparable, settings: Settings, roles: Sequence[Subsets]) -
     for model, (multipliers, _) in zip(settings.largest, roles, strict=True):
         prepared.subset(model)  # refuses terms that the data were not prepared for
         terms, forced = (
-            [term for term in group if term.shift or multipliers[0, groups[term.covariate][0]]]
+            [term for term in group if term.shift or multipliers[groups[term.covariate][0]]]
             for group in (settings.terms, settings.forced)
         )
         # A forced multiplier that this drift cannot tell from a shift is forced as that.

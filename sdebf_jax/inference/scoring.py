@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -26,6 +26,13 @@ CORRECTABLE = 0.08  # nats of a table's error, up to which a finer one can rewei
 PROBES, REWEIGHTED = 256, 2048  # posterior draws that measure that error, and that correct it
 
 Resolvable = priors.Default | priors.Each
+
+
+class _Route(NamedTuple):
+    """How a model is scored. Those with one route share compiled code."""
+
+    batched: Estimator  # EXACT for a drift that is always zero, QUADRATURE, or NONE: one at a time
+    outer_xi: int = 0  # the length of xi, if it is the outer block and so cannot be padded
 
 
 @float64()
@@ -54,7 +61,10 @@ def score(
     threaded = isinstance(method, methods.Auto | methods.Importance)
     step = max(MAX_ELEMENTS * sets // max(summary.statistics.V.size, 1), 1)
     found = results.failed(Status.NOT_FINITE, (sets, len(subsets.shifts)))
-    for models, columns, best in _groups(summary, subsets, prior, method):
+    routes = _routes(summary, subsets, prior, method)
+    for route in dict.fromkeys(routes):
+        models, best = np.flatnonzero([one == route for one in routes]), route.batched
+        columns = Columns.of(subsets.take(models), padded=not route.outer_xi)
         data, member = np.divmod(np.arange(sets * len(models)), len(models))
         if best == Estimator.NONE:
             pairs = list(zip(data, member, strict=True))
@@ -72,14 +82,15 @@ def score_one(
     summary: Summary, subset: Subsets, prior: Resolvable, method: methods.Method, seed: int
 ) -> LogEvidence:
     """`score` of one model on one data set."""
-    ((_, columns, best),) = _groups(summary, subset, prior, method)
-    return _scored(summary, columns.take(0), prior, method, seed, best)
+    (route,) = _routes(summary, subset, prior, method)
+    columns = Columns.of(subset, padded=not route.outer_xi)
+    return _scored(summary, columns, prior, method, seed, route.batched)
 
 
-def by_quadrature(summary: Summary, subsets: Subsets, prior: priors.Prior) -> bool:
-    """Whether these models, and all that drop some of their terms, are quick to score."""
+def quick_to_score(summary: Summary, largest: Subsets, prior: priors.Prior) -> bool:
+    """Whether quadrature serves this model, and all that drop some of its terms."""
     few = summary.drift.linear and summary.drift.size <= MAX_DIRECTIONS
-    return few and bool(all_normal(summary, subsets, prior).all())
+    return few and bool(all_normal(summary, largest, prior))
 
 
 def sample_model(
@@ -136,31 +147,30 @@ def sample_model(
     return drawn.amended(value=value, error=error), model
 
 
-def _groups(
+def _routes(
     summary: Summary, subsets: Subsets, prior: Resolvable, method: methods.Method
-) -> Iterator[tuple[np.ndarray, Columns, Estimator]]:
-    """Models that share compiled code: their positions, their columns, and what scores a batch.
-
-    That is `EXACT` for a drift that is zero whatever its coefficients, and `NONE` if nothing does.
-    """
-    k = int(free_terms(summary, prior).sum()) if summary.drift.linear else -1
-    counts, normal = np.array(subsets).sum(axis=-1).T.tolist(), all_normal(summary, subsets, prior)
-    groups: dict[int, list[int]] = {}  # by the length of omega; 0 for zero drift, and -1 if none
-    for j, (covariates, S) in enumerate(counts):
-        size = outer_size(1 + covariates, k, S) if k > 0 and normal[j] else 0 if k == S == 0 else -1
-        groups.setdefault(size, []).append(j)
+) -> list[_Route]:
+    """That of each model."""
+    k = int(free_terms(summary, prior).sum())
     allowed = isinstance(method, methods.Auto | methods.Quadrature)
-    for size, members in groups.items():
-        models = np.array(members)
-        best = Estimator.QUADRATURE if allowed and 0 < size <= MAX_DIRECTIONS else Estimator.NONE
-        columns = Columns.of(subsets.take(models), padded=not 0 < size < k)  # xi may be omega
-        yield models, columns, best if size else Estimator.EXACT
+
+    def route(covariates: int, S: int, normal: bool) -> _Route:
+        if summary.drift.linear and k == S == 0:
+            return _Route(Estimator.EXACT)
+        if not (summary.drift.linear and k and normal):
+            return _Route(Estimator.NONE)
+        size = outer_size(1 + covariates, k, S)
+        batched = Estimator.QUADRATURE if allowed and size <= MAX_DIRECTIONS else Estimator.NONE
+        return _Route(batched, size if size < k else 0)
+
+    each = *(masks.sum(axis=-1) for masks in subsets), all_normal(summary, subsets, prior)
+    return list(map(route, *(np.ravel(values).tolist() for values in each)))
 
 
 def _scored(
     summary: Summary, columns: Columns, prior: Resolvable, method: Any, seed: int, best: Estimator
 ) -> LogEvidence:
-    """One model on one data set. Or a batch of such pairs, if `_groups` names a `best` for them."""
+    """One model on one data set. Or a batch of such pairs, unless `best` is `NONE`."""
     if best == Estimator.EXACT:
         return results.estimate(np.zeros(columns.shifts.shape[:-1]), 0, np.nan, Status.OK, best)
     model, lost = joint(summary, columns, prior), 1.0  # that multiple of the usual rounding error

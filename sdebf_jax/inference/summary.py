@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -97,16 +97,20 @@ class Summary:
 
 
 class Subsets(NamedTuple):
-    """Models that share a drift: which columns each one uses, in each role."""
+    """Which columns a model uses in each role. Models that share a drift lie along a first axis."""
 
-    multipliers: np.ndarray  # (models, p) bool
-    shifts: np.ndarray  # (models, p) bool
+    multipliers: np.ndarray  # (p,) or (models, p) bool
+    shifts: np.ndarray  # likewise
 
     @classmethod
-    def of(cls, multipliers: np.ndarray, shifts: np.ndarray | None = None) -> "Subsets":
-        masks = np.atleast_2d(np.asarray(multipliers, bool))
-        added = np.zeros_like(masks) if shifts is None else np.asarray(shifts, bool)
-        return cls(masks, added.reshape(masks.shape))
+    def of(cls, multipliers: np.ndarray) -> "Subsets":
+        """With no shifts."""
+        masks = np.asarray(multipliers, bool)
+        return cls(masks, np.zeros_like(masks))
+
+    @classmethod
+    def stack(cls, models: Sequence["Subsets"]) -> "Subsets":
+        return cls(*np.stack(models, axis=1))
 
     def take(self, index: np.ndarray | slice | int) -> "Subsets":
         return Subsets(self.multipliers[index], self.shifts[index])

@@ -107,7 +107,7 @@ class Family:
         Shifts are zero at the covariates' means. They also have a constant wherever the data can
         tell it from b's own, so that the covariates' origins do not matter.
         """
-        multipliers, shifts = subsets
+        multipliers, shifts = np.atleast_2d(*subsets)
         free = np.tile(self.always, (len(shifts), 1))
         free[:, self.at.xi[1:]], free[:, self.at.shifts[1:]] = multipliers & self.multiplied, shifts
         if self.placed.constant and not self.setting.stated:
@@ -184,8 +184,8 @@ class Family:
         for shift, column, sd in self.setting.responses:
             length = float(np.linalg.norm(mix[column]))
             sd = 0.0 if not length else sd and sd / length
-            if not shift and self.setting.roles.multipliers[0, column]:
-                sd = sd if self.largest.multipliers[0, column] else 0.0
+            if not shift and self.setting.roles.multipliers[column]:
+                sd = sd if self.largest.multipliers[column] else 0.0
             entry = (at.shifts if shift else at.xi)[1 + column]
             scale = RESPONSE * (self.placed.size if shift else 1)
             both = shift and any(one[:2] == (False, column) for one in self.setting.responses)

@@ -166,7 +166,7 @@ class Scorer:
             method = methods.Importance(MOST_DRAWS, 4 * aim.error)
         known = self._scored.get(name := (free.tobytes(), method))
         if known is None or not known.meets(aim):
-            key = Columns.of(subset).take(0).key(self.seed)
+            key = Columns.of(subset).key(self.seed)
             if method is not None:
                 known = self._by_method(method, key, free, stated, aim)
             else:

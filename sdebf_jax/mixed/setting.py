@@ -73,13 +73,13 @@ class Setting:
         """The role and the column of each that "auto" stands for, and that is not also named."""
         if AUTO not in dict(self.allowances.random) or len(self.readings) < 2:
             return set()
-        varying = np.concatenate(self.roles) & self.readings.varies_in_time[None]
+        varying = np.array(self.roles) & self.readings.varies_in_time[None]
         return {(bool(role), int(j)) for role, j in np.argwhere(varying) if j not in self._named}
 
     @functools.cached_property
     def responses(self) -> tuple[Response, ...]:
         """Each is in the roles that its covariate has, or in both if that is no candidate."""
-        roles = np.concatenate(self.roles)
+        roles = np.array(self.roles)
         named = [
             Response(shift, column, sd)
             for shift in (False, True)

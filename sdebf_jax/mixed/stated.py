@@ -56,7 +56,7 @@ class Stated:
     def of(cls, family: Family, subset: Subsets, prior: priors.Each) -> "Stated":
         readings, placed, at = family.readings, family.placed, family.at
         subset = subset._replace(multipliers=subset.multipliers & family.multiplied)
-        multipliers, shifts = Columns.of(subset, padded=False).take(0)
+        multipliers, shifts = Columns.of(subset, padded=False)
         layout, laws = independent(prior, bare_summary(family), np.append(0, multipliers), shifts)
         terms = np.eye(family.drift.size) if layout.basis is None else layout.basis @ laws.mixing
         M, S, unmix = 1 + len(multipliers), len(shifts), np.linalg.pinv(readings.mix).T

@@ -49,7 +49,7 @@ class Surveyor:
             if costly and aim.error == ROUGHLY.error and self.scores and not self.stated:
                 glanced.append(j)
             else:
-                subset = self.space.subsets(self.pool.models[[j]])
+                subset = self.space.subsets(self.pool.models[j])
                 self.scores[j] = self.scorer.score(subset, aim, method).evidence
             self.aims[j] = aim
             done()

@@ -72,7 +72,7 @@ def _meanings(data: Comparable, drift: Drift) -> dict[str, str]:
     found, (multipliers, shifts) = {}, data.largest
     for j, name in enumerate(data.increments.names):
         found[f"sd:shift:{name}"] = OWN_SHIFTS
-        if shifts[0, j] and not multipliers[0, j]:
+        if shifts[j] and not multipliers[j]:
             found[f"sd:{name}"] = OWN_SHIFTS
     found |= QUANTITIES
     if not drift.polynomial or drift.size > 2:

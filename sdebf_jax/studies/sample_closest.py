@@ -130,7 +130,7 @@ def _chart(framed: Framed, mode: Mode) -> _Chart:
 
     if not isinstance(prior, priors.Each):
         return of_entries(mode.free, top)
-    summary, subset = bare_summary(family), framed.subset.take(0)
+    summary, subset = bare_summary(family), framed.subset
     subset = subset._replace(multipliers=subset.multipliers & family.multiplied)
     terms = free_terms(summary, prior)
     given = joined(supports(prior, summary, subset, terms, BOUNDED_STARTS))

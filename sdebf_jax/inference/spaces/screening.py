@@ -62,7 +62,7 @@ class _Scorer:
         return results.stack([self.known[model.tobytes()] for model in models])
 
     def joint(self, model: np.ndarray, padded: bool) -> tuple[Joint, Columns]:
-        columns = Columns.of(self.space.subsets(model[None]), padded).take(0)
+        columns = Columns.of(self.space.subsets(model), padded)
         return joint(self.summary, columns, self.prior), columns
 
 
@@ -185,15 +185,14 @@ def _settled_nodes(exact: _Scorer, rng: np.random.Generator) -> tuple[Nodes, flo
 
 def _promising(exact: _Scorer) -> np.ndarray:
     """The terms that stand out in the largest model."""
-    space = exact.space
-    subset = space.subsets(np.ones((1, len(space))))
+    space, subset = exact.space, exact.space.largest
     with np.errstate(all="ignore"):
         ratios = [
             np.divide(effect.estimate, effect.error)
             for effect in fit_model(exact.summary, subset, exact.prior).effects()
         ]
     strong = np.zeros(space.columns.shape[1:], bool)
-    strong[np.concatenate(subset)] = np.abs(ratios) > STANDS_OUT
+    strong[np.array(subset)] = np.abs(ratios) > STANDS_OUT
     return (space.columns[:-1] & strong).any(axis=(1, 2))
 
 

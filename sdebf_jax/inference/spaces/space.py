@@ -46,7 +46,7 @@ class Space:
         cls, increments: Increments, terms: Sequence[Term], forced: Sequence[Term], model_prior: str
     ) -> "Space":
         groups = [*([term] for term in terms), forced]
-        columns = np.array([np.concatenate(masks(increments, *by_role(group))) for group in groups])
+        columns = np.array([masks(increments, *by_role(group)) for group in groups])
         return cls(tuple(terms), tuple(forced), columns, log_model_prior(model_prior, len(terms)))
 
     def __len__(self) -> int:
@@ -58,11 +58,15 @@ class Space:
         extra = np.sum(self.columns[:-1, 1] & self.free_origins, axis=1)
         return tuple((self.columns[:-1].sum(axis=(1, 2)) + extra).tolist())
 
+    @property
+    def largest(self) -> Subsets:
+        """The columns of the model with every term."""
+        return Subsets(*self.columns.any(axis=0))
+
     def subsets(self, models: np.ndarray) -> Subsets:
-        """The columns of `models` (count, terms)."""
-        chosen = np.column_stack([models, np.ones(len(models))])
-        used = np.tensordot(chosen, self.columns, 1) > 0
-        return Subsets(used[:, 0], used[:, 1])
+        """The columns of one model (terms,), or of several (count, terms)."""
+        used = np.tensordot(models.astype(float), self.columns[:-1], 1) + self.columns[-1] > 0
+        return Subsets(used[..., 0, :], used[..., 1, :])
 
     def models(self, numbers: np.ndarray) -> np.ndarray:
         """The models whose terms are the bits of `numbers`, the first term lowest."""

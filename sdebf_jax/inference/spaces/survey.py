@@ -6,7 +6,7 @@ import numpy as np
 
 from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.inference.joint import all_normal
-from sdebf_jax.inference.scoring import by_quadrature, score
+from sdebf_jax.inference.scoring import quick_to_score, score
 from sdebf_jax.inference.spaces.space import Space, Survey
 from sdebf_jax.inference.summary import Summary
 from sdebf_jax.model import priors
@@ -27,16 +27,15 @@ def survey(
     strategy: str = "auto",
 ) -> Survey:
     """Find the `top` models of a space and the mass of each term."""
-    count = len(space)
-    largest = space.subsets(np.ones((1, count)))
+    count, largest = len(space), space.largest
     if strategy == "auto":
-        quick = by_quadrature(summary, largest, prior)
+        quick = quick_to_score(summary, largest, prior)
         few = count <= (EXACT_BY_QUADRATURE if quick else EXACT_BY_SAMPLING)
         wanted = count <= EXACT_AT_MOST and (
             2**count <= top or not isinstance(method, methods.Auto)
         )
         strategy = "exact" if few or wanted else "enumeration" if count <= ENUMERATED else "search"
-    if strategy != "exact" and count and all_normal(summary, largest, prior, beta=False).all():
+    if strategy != "exact" and count and all_normal(summary, largest, prior, beta=False):
         from sdebf_jax.inference.spaces.screening import screen  # its imports are slow
 
         if strategy == "enumeration" and count > ENUMERATED_AT_MOST:
