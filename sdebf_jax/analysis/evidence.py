@@ -127,7 +127,7 @@ def evidence(
         summary, prior = _own_statistics(data, model)
         found = score_one(summary, Subsets.of(np.ones(len(summary.names))), prior, estimator, seed)
         notices, prepared = [], None
-        fingerprint = tuple(float(field.flat[0]) for field in summary.statistics)
+        fingerprint = tuple(float(np.ravel(field)[0]) for field in summary.statistics)
     else:
         prepared = prepared_for(data, model)
         notices, fingerprint = prepared.notices(), prepared.fingerprint

@@ -1,21 +1,17 @@
 """The result of `fit`."""
 
 import dataclasses
-import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdebf_jax.analysis.allowed import allowed
-from sdebf_jax.analysis.equation import DriftPoint, equation
-from sdebf_jax.analysis.residuals import individual_table, own_sigmas, residual_table
+from sdebf_jax.analysis.account import Account
+from sdebf_jax.analysis.equation import DriftPoint
 from sdebf_jax.analysis.sentences import Telling
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.display import Displayed
-from sdebf_jax.fitting.quantities import quantities
-from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.fitted import Effect, Fitted
-from sdebf_jax.inference.prepared import Comparable, as_plain
+from sdebf_jax.inference.prepared import Comparable
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -30,7 +26,7 @@ FREE_INTERCEPT = (
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fit(Displayed):
+class Fit(Displayed, Account):
     """The drift (xi . (1, g)) b(x; beta) + shifts . g that maximises the likelihood.
 
     Attributes:
@@ -75,16 +71,6 @@ class Fit(Displayed):
             **{f"b{k}": value for k, value in enumerate(self.beta.tolist())},
         }
 
-    @functools.cached_property
-    @float64()
-    def quantities(self) -> dict[str, Estimate]:
-        """The model in the user's terms, with 95% intervals.
-
-        A linear drift has "rate", "level" and "half_life" at the covariates' means, and with shifts
-        "level:NAME" for one unit of each column. "sigma" is the diffusion's constant factor.
-        """
-        return quantities(as_plain(self.prepared), self.fitted)
-
     @property
     @float64()
     def summary(self) -> list[str]:
@@ -97,36 +83,12 @@ class Fit(Displayed):
         fitted = self.quantities, self.effects + shifts, self.fitted.drift_at
         return Telling(self.prepared.increments, self.model, *fitted).alone()
 
-    @functools.cached_property
-    @float64()
-    def equation(self) -> str:
-        """The model in the data's own names and units, as a few lines of text."""
-        return equation(self.prepared, self._coefficients(), self.quantities)
-
     @property
-    def allowances(self) -> dict[str, Any]:
-        """What was allowed for, as each option turned out on these data, and as "text"."""
-        return allowed(self.prepared)
+    def _fitted(self) -> Fitted:
+        return self.fitted
 
     def _coefficients(self) -> DriftPoint:
         return DriftPoint(self.model.drift, self.estimates, self.fitted.summary.centre)
-
-    def residuals(self) -> "pd.DataFrame":
-        """A row for each increment used, under the fitted drift.
-
-        The columns are id, time, state, dt, drift, sigma and residual, which is
-        (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
-        """
-        return residual_table(as_plain(self.prepared), self.fitted)
-
-    def individuals(self) -> "pd.DataFrame":
-        """A row for each individual: its own effects, as in `Ranking.individuals`."""
-        return individual_table(self.prepared.increments, self.own_effects)
-
-    @property
-    def own_effects(self) -> dict[str, np.ndarray]:
-        """The columns of `individuals` that hold effects, as arrays."""
-        return own_sigmas(as_plain(self.prepared))
 
     def to_frame(self) -> "pd.DataFrame":
         """Each coefficient's estimate and standard error."""
@@ -138,8 +100,7 @@ class Fit(Displayed):
         """What `sdebf fit --json` prints."""
         return {
             "summary": self.summary,
-            "equation": self.equation,
-            "allowances": self.allowances,
+            **self._shared_json(),
             "drift": self.model.drift.name,
             "xi": self.xi,
             "beta": self.beta.tolist(),
@@ -149,15 +110,11 @@ class Fit(Displayed):
                 "beta": [self.errors[f"b{k}"] for k in range(len(self.beta))],
                 "shifts": {name: self.errors[f"shift:{name}"] for name in self.shifts},
             },
-            "estimates": {name: one._asdict() for name, one in self.quantities.items()},
             "effects": [effect._asdict() for effect in self.effects],
             "normalisation": self.normalisation,
             "log_likelihood": self.log_likelihood,
             "parameters": self.parameters,
             "converged": self.converged,
-            "device": self.prepared.device,
-            "data": self.prepared.increments.counts(),
-            "diffusion": self.prepared.noise.at(self.quantities).to_dict(),
             **self.diagnosis.to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],
         }

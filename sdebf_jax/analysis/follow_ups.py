@@ -71,4 +71,4 @@ class FollowUps:
     def sample(self) -> ResidualSample:
         """The residuals of a plain ranking's largest model."""
         prepared, prior = as_plain(self.ranking.prepared), self.ranking.best.prior
-        return ResidualSample(prepared, prepared.maxima.best(prepared.largest, prior))
+        return ResidualSample(prepared, prepared.reduction.fullest(prior))

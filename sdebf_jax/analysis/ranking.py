@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import logit
 
-from sdebf_jax.analysis.allowed import allowed
-from sdebf_jax.analysis.equation import DriftPoint, equation
+from sdebf_jax.analysis.account import Account
+from sdebf_jax.analysis.equation import DriftPoint
 from sdebf_jax.analysis.follow_ups import FollowUps
-from sdebf_jax.analysis.residuals import individual_table, own_sigmas, residual_table
 from sdebf_jax.analysis.sentences import Telling
 from sdebf_jax.checks.diagnosis import Diagnosis, diagnose
 from sdebf_jax.checks.influence import Claims
@@ -22,7 +21,6 @@ from sdebf_jax.checks.verdict import Check, Verdict
 from sdebf_jax.display import Displayed, views
 from sdebf_jax.fitting.normalisation import normalised
 from sdebf_jax.fitting.posterior import Posterior, averaged
-from sdebf_jax.fitting.quantities import quantities
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.fitted import Effect, Fitted
 from sdebf_jax.inference.prepared import Prepared, as_plain
@@ -38,7 +36,7 @@ ROUNDED = 30.0  # log odds beyond which a probability may have rounded to 0 or 1
 CERTAIN = 700.0  # log odds that stand for such a probability
 
 
-class Ranking(Displayed, Probabilities):
+class Ranking(Displayed, Probabilities, Account):
     """Models by posterior probability, with the checks of whether to believe them."""
 
     @functools.cached_property
@@ -50,31 +48,12 @@ class Ranking(Displayed, Probabilities):
         """
         return self._fitted.effects()
 
-    @functools.cached_property
-    @float64()
-    def quantities(self) -> dict[str, Estimate]:
-        """The best model in the user's terms, with 95% intervals, as in `Fit.quantities`."""
-        return quantities(as_plain(self.prepared), self._fitted)
-
     @property
     @float64()
     def summary(self) -> list[str]:
         """The result in a few sentences: what acts, in which role, and by how much."""
         fitted = self.quantities, self.effects, self._drift_at
         return Telling(self.prepared.increments, self.best, *fitted).among(self)
-
-    @functools.cached_property
-    @float64()
-    def equation(self) -> str:
-        """The best model in the data's own names and units, as a few lines of text."""
-        if (point := self._coefficients()) is None:
-            return f"The drift {self.best.drift.name!r} needs `fit` to be written in these units."
-        return equation(self.prepared, point, self.quantities)
-
-    @property
-    def allowances(self) -> dict[str, Any]:
-        """What was allowed for, as each option turned out on these data, and as "text"."""
-        return allowed(self.prepared)
 
     @property
     def _fitted(self) -> Fitted:
@@ -94,7 +73,7 @@ class Ranking(Displayed, Probabilities):
     def diagnosis(self) -> Diagnosis:
         """Whether the model applies, judged on the largest plain model or the best other one."""
         prepared = as_plain(self.prepared)
-        fitted = prepared.maxima.best(prepared.largest, self.best.prior)
+        fitted = prepared.reduction.fullest(self.best.prior)
         return diagnose(prepared, fitted, self._claims, "ranking").including(self.notices)
 
     @property
@@ -179,28 +158,6 @@ class Ranking(Displayed, Probabilities):
                 claims[f"the drift {name!r}"] = _log_odds(chance)
         return claims | {"any drift": other.models[0].log_evidence}
 
-    def residuals(self) -> "pd.DataFrame":
-        """A row for each increment used, under the best model's maximum likelihood drift.
-
-        The columns are id, time, state, dt, drift, sigma and residual, which is
-        (dx - drift dt) / (sigma sqrt(dt)). The index is the row of the panel's `to_frame()`.
-        With allowances, drift and sigma restate the filter's prediction of the next reading.
-        """
-        return residual_table(as_plain(self.prepared), self._fitted)
-
-    def individuals(self) -> "pd.DataFrame":
-        """A row for each individual: its increments, and its own departure in each random effect.
-
-        Each effect's column has the name and the units of the estimate "sd:NAME". The departures
-        are the most probable ones, so they are shrunk towards zero.
-        """
-        return individual_table(self.prepared.increments, self.own_effects)
-
-    @property
-    def own_effects(self) -> dict[str, np.ndarray]:
-        """The columns of `individuals` that hold effects, as arrays."""
-        return own_sigmas(as_plain(self.prepared))
-
     def to_frame(self) -> "pd.DataFrame":
         """One row for each of `models`."""
         import pandas as pd
@@ -212,8 +169,7 @@ class Ranking(Displayed, Probabilities):
         median = self.median_model
         return {
             "summary": self.summary,
-            "equation": self.equation,
-            "allowances": self.allowances,
+            **self._shared_json(),
             **self.diagnosis.to_dict(),
             "models": [row.to_dict() for row in self.models[: self.settings.top]],
             "inclusion": self.inclusion,
@@ -226,12 +182,8 @@ class Ranking(Displayed, Probabilities):
                 "covariates": list(median.covariates),
                 "shifts": list(median.shifts),
             },
-            "estimates": {name: one._asdict() for name, one in self.quantities.items()},
             "effects": [effect._asdict() for effect in self.effects],
             "space": {"models": self.count, "strategy": self.strategy},
-            "device": self.prepared.device,
-            "data": self.prepared.increments.counts(),
-            "diffusion": self.prepared.noise.at(self.quantities).to_dict(),
             "warnings": [notice._asdict() for notice in self.warnings],
         }
 

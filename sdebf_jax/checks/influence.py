@@ -107,11 +107,8 @@ def _without(prepared: Prepared, rows: Rows) -> Prepared:
     increments, diffusion = prepared.increments.without(rows.start, rows.stop), prepared.noise
     drifts = [summary.drift for summary in prepared.reduction.summaries]
     rest = Estimation(increments, drifts, prepared.largest)
-    if diffusion.scale_estimated:
-        diffusion, maxima = rest.with_scale(diffusion)
-    else:
-        maxima = rest.reduced(diffusion)
-    return dataclasses.replace(prepared, increments=increments, diffusion=diffusion, maxima=maxima)
+    reduction = (rest.with_scale if diffusion.scale_estimated else rest.reduced)(diffusion)
+    return dataclasses.replace(prepared, increments=increments, reduction=reduction)
 
 
 def _observations(data: ResidualSample) -> Iterator[Case]:

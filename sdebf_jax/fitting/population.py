@@ -55,6 +55,33 @@ class Population(NamedTuple):
         sound = evidence.reliable or (share < MINOR and evidence.error < 1)
         return cls(whole.family, scored.draws(count, rng), float(evidence.ess), bool(sound))
 
+    @staticmethod
+    def joined(parts: Sequence["Population"]) -> "Population":
+        """The draws of one drift under several models."""
+        return parts[0]._replace(thetas=np.vstack([part.thetas for part in parts]))
+
+    @staticmethod
+    def identified(populations: Sequence["Population"], terms: Subsets) -> dict[str, np.ndarray]:
+        """The draws of each quantity, for models that have some of the `terms`.
+
+        A rate or a level means something else under another drift, or nothing. So the drift with
+        the most draws has them alone, and they are NaN under the others.
+        """
+        each = [_meanings(one, terms, len(populations) == 1) for one in populations]
+        leading = max(range(len(each)), key=lambda j: populations[j].size)
+        names = [name for found in each for name in found if name.startswith(TERMS)]
+
+        def column(name: str, j: int) -> np.ndarray:
+            shared = name.startswith((*TERMS, "sigma:")) or name in NOISE
+            if name in each[j] and (shared or j == leading):
+                return each[j][name] + 0.0
+            return np.full(populations[j].size, 0.0 if shared else np.nan)
+
+        return {
+            name: np.concatenate([column(name, j) for j in range(len(each))])
+            for name in dict.fromkeys([*names, *each[leading]])
+        }
+
     @property
     def size(self) -> int:
         return len(self.thetas)
@@ -120,28 +147,6 @@ class Population(NamedTuple):
             )
 
         return run
-
-
-def identified(populations: Sequence[Population], terms: Subsets) -> dict[str, np.ndarray]:
-    """The draws of each quantity, for models that have some of the `terms`.
-
-    A rate or a level means something else under another drift, or nothing. So the drift with the
-    most draws has them alone, and they are NaN under the others.
-    """
-    each = [_meanings(one, terms, len(populations) == 1) for one in populations]
-    leading = max(range(len(each)), key=lambda j: populations[j].size)
-    names = [name for found in each for name in found if name.startswith(TERMS)]
-
-    def column(name: str, j: int) -> np.ndarray:
-        shared = name.startswith((*TERMS, "sigma:")) or name in NOISE
-        if name in each[j] and (shared or j == leading):
-            return each[j][name] + 0.0
-        return np.full(populations[j].size, 0.0 if shared else np.nan)
-
-    return {
-        name: np.concatenate([column(name, j) for j in range(len(each))])
-        for name in dict.fromkeys([*names, *each[leading]])
-    }
 
 
 def _meanings(population: Population, terms: Subsets, with_beta: bool) -> dict[str, np.ndarray]:

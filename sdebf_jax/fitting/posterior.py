@@ -1,29 +1,25 @@
 """The posterior of the quantities that the data identify, for one model or averaged over many."""
 
+import collections
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.fitting.bands import Band, columns_at, finite_points, tails
-from sdebf_jax.fitting.draws import Draws, posterior_draws
+from sdebf_jax.fitting.draws import Draws
 from sdebf_jax.fitting.prediction import Prediction, predict
 from sdebf_jax.inference.estimators.methods import Method
-from sdebf_jax.inference.origins import Origin, constant_weights, shift_origin
 from sdebf_jax.inference.prepared import Comparable, Prepared
 from sdebf_jax.inference.probabilities import Probabilities
 from sdebf_jax.inference.reduction import PILOT
-from sdebf_jax.inference.summary import Subsets, Summary
+from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.mixed.preparing import prepared_for
-from sdebf_jax.model.bases import Basis
-from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.runtime import float64
@@ -51,14 +47,6 @@ class Interval(NamedTuple):
     error: float  # Monte Carlo standard error of the median
     positive: float  # the probability that it is above zero
     zero: float  # the probability of the models that lack it
-
-
-class Drawn(NamedTuple):
-    """The draws of some models."""
-
-    models: "Sequence[Draws | Population]"
-    drifts: "tuple[Draws | Population, ...]"  # the same, with those of each drift joined
-    quantities: dict[str, np.ndarray]  # in the order of `drifts`
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -275,10 +263,19 @@ def _mixture(
     total = sum(count for _, count in counts)
     # Laid out together, models of different sizes share their compiled kernels.
     subsets = Subsets.stack([prepared.subset(model) for model, _ in counts])
+    parts: Sequence[Any]
     if isinstance(prepared, Prepared):
-        parts, drifts, draws = _plain(prepared, counts, subsets, seed)
+        parts = [Draws.of(prepared, m, subsets, j, n, seed) for j, (m, n) in enumerate(counts)]
     else:
-        parts, drifts, draws = _mixed(prepared, counts, subsets, seed, scoring)
+        from sdebf_jax.fitting.population import Population  # which plain models do not need
+
+        rng = np.random.default_rng(seed)
+        parts = [Population.of(prepared, m, *scoring, n / total, n, rng) for m, n in counts]
+    kind, by_drift = type(parts[0]), collections.defaultdict(list)
+    for (model, _), part in zip(counts, parts, strict=True):
+        by_drift[model.drift].append(part)
+    drifts = tuple(map(kind.joined, by_drift.values()))
+    draws = kind.identified(drifts, Subsets(*np.any(subsets, axis=1)))
     if doubtful := [m.name for (m, _), one in zip(counts, parts, strict=True) if not one.reliable]:
         message = (
             f"The sampler could not cover the posterior of {', '.join(doubtful)}, so these "
@@ -307,110 +304,6 @@ def _mixture(
         prepared=prepared,
         _drifts=drifts,
     )
-
-
-def _plain(
-    prepared: Prepared, counts: Sequence[tuple[Model, int]], subsets: Subsets, seed: int
-) -> Drawn:
-    parts, with_constant = [], False
-    for index, (model, count) in enumerate(counts):
-        summary, prior = prepared.summary(model.drift), prepared.prior(model.prior, model.drift)
-        part = posterior_draws(summary, subsets, prior, count, seed, index)
-        origin = shift_origin(summary, subsets.take(index), prior)
-        with_constant |= origin.reported
-        parts.append(_at_origin(part, summary, origin))
-    drifts = tuple(map(_joined, _by_drift(counts, parts)))
-    summary = prepared.summary(counts[0][0].drift)
-    return Drawn(parts, drifts, _identified(summary, subsets, drifts, with_constant))
-
-
-def _mixed(
-    prepared: "Filtered",
-    counts: Sequence[tuple[Model, int]],
-    subsets: Subsets,
-    seed: int,
-    scoring: tuple[Method | None, int],
-) -> Drawn:
-    from sdebf_jax.fitting.population import Population, identified  # plain models need neither
-
-    total, rng = sum(count for _, count in counts), np.random.default_rng(seed)
-    parts = [Population.of(prepared, model, *scoring, n / total, n, rng) for model, n in counts]
-    drifts = tuple(
-        same[0]._replace(thetas=np.vstack([part.thetas for part in same]))
-        for same in _by_drift(counts, parts)
-    )
-    terms = Subsets(*np.any(subsets, axis=1))
-    return Drawn(parts, drifts, identified(drifts, terms))
-
-
-def _by_drift(counts: Sequence[tuple[Model, int]], parts: Sequence[Any]) -> list[list[Any]]:
-    found: dict[Drift, list[Any]] = {}
-    for (model, _), part in zip(counts, parts, strict=True):
-        found.setdefault(model.drift, []).append(part)
-    return list(found.values())
-
-
-def _at_origin(draws: Draws, summary: Summary, origin: Origin) -> Draws:
-    """The same drifts, with the constant that the data do not identify placed as `fit` has it."""
-    if origin not in (Origin.ABSORBED, Origin.MEANS):
-        return draws
-    # The shifts' value where every covariate is zero, or at the means, is to become zero.
-    zeroed = summary.raw_columns(draws.shifts) if origin is Origin.ABSORBED else draws.shifts
-    excess, intercept = zeroed[:, :1], np.eye(1, draws.shifts.shape[1])
-    if isinstance(summary.placed, Basis) and summary.drift.size == 1:  # b is a constant
-        b = draws.outer @ np.linalg.pinv(constant_weights(summary)[None])
-        multipliers = draws.multipliers + excess / b * intercept
-        return draws._replace(multipliers=multipliers, shifts=draws.shifts - excess * intercept)
-    # Add k to b, and take k times the multipliers from the shifts.
-    k = excess / draws.multipliers[:, :1]
-    moved = draws._replace(shifts=draws.shifts - k * draws.multipliers)
-    if isinstance(summary.placed, Basis):
-        return moved._replace(outer=draws.outer + k * constant_weights(summary)[None])
-    return moved._replace(
-        outer=np.hstack([draws.outer, k]), function=Partial(_plus, draws.function)
-    )
-
-
-def _plus(b: Partial, x: jax.Array, coefficients: jax.Array) -> jax.Array:
-    """b, with one more coefficient that is added to it."""
-    return b(x, coefficients[:-1]) + coefficients[-1]
-
-
-def _joined(parts: list[Draws]) -> Draws:
-    """Draws of one drift under several models."""
-    widest = max(parts, key=lambda part: part.outer.shape[1])  # it has `_plus` if any has
-    size = widest.outer.shape[1]
-    return widest._replace(
-        multipliers=np.concatenate([part.multipliers for part in parts]),
-        shifts=np.concatenate([part.shifts for part in parts]),
-        outer=np.concatenate(
-            [np.pad(p.outer, ((0, 0), (0, size - p.outer.shape[1]))) for p in parts]
-        ),
-    )
-
-
-def _identified(
-    summary: Summary, subsets: Subsets, drifts: tuple[Draws, ...], with_constant: bool
-) -> dict[str, np.ndarray]:
-    multiplied, shifted = np.any(subsets, axis=1)
-    multipliers = np.concatenate([part.multipliers for part in drifts])
-    xi = summary.raw_columns(multipliers)
-    shifts = summary.raw_columns(np.concatenate([part.shifts for part in drifts]))
-
-    def ratios(prefix: str, base: np.ndarray) -> dict[str, np.ndarray]:
-        if not base.all():  # a prior that fixes the intercept at zero
-            return {}
-        lines = np.flatnonzero(multiplied)
-        return {f"{prefix}:{summary.names[j]}": xi[:, 1 + j] / base + 0.0 for j in lines}
-
-    found = ratios("effect", multipliers[:, 0]) | ratios("xi", xi[:, 0])
-    found |= {f"shift:{summary.names[j]}": shifts[:, 1 + j] for j in np.flatnonzero(shifted)}
-    if with_constant:
-        found["shift:intercept"] = shifts[:, 0]
-    if len(drifts) == 1 and isinstance(summary.placed, Basis) and xi[:, 0].all():
-        beta = summary.raw_terms(drifts[0].outer) * xi[:, :1]
-        found |= {f"b{k}": values for k, values in enumerate(beta.T)}
-    return found
 
 
 def _typical_drifts(

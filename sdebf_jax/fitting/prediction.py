@@ -151,7 +151,7 @@ def predict(
             steps=len(grid) - 1,
             reflect=reflect,
         )
-        each = part.multipliers, part.shifts, part.outer
+        each = part.multipliers, part.shifts, part.beta
         return lambda numbers, draws: _paths(
             system, kept, numbers, scales[numbers].astype(float), *(a[draws] for a in each)
         )

@@ -24,7 +24,7 @@ def quantities(prepared: Prepared, fitted: Fitted) -> dict[str, Estimate]:
     count, noise, drift = prepared.increments.count, prepared.noise, fitted.summary.drift
     freedom, reach = math.inf, float(special.ndtri(UPPER))
     if noise.scale_estimated:  # Student's interval, with the unbiased variance
-        freedom = max(count - prepared.maxima.best(prepared.largest).parameters, 1)
+        freedom = max(count - prepared.reduction.fullest().parameters, 1)
         reach = float(special.stdtrit(freedom, UPPER)) * math.sqrt(count / freedom)
     found = _of_line(fitted, reach) if drift.polynomial and drift.size == 2 else {}
     return found | _sigma(prepared, freedom)

@@ -1,6 +1,7 @@
 """A model on its data as the estimators take it: a `Likelihood` and a `Prior`."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -102,7 +103,7 @@ def coefficient_names(summary: Summary) -> dict[str, list[str]]:
     }
 
 
-def check_names(prior: priors.Prior, summaries: list[Summary]) -> None:
+def check_names(prior: priors.Prior, summaries: Sequence[Summary]) -> None:
     """Refuse a prior that names a coefficient which no model has."""
     if not (isinstance(prior, priors.Each) and prior.named):
         return

@@ -11,8 +11,7 @@ import numpy as np
 
 from sdebf_jax.inference.fitted import Fitted, Regression
 from sdebf_jax.inference.least_squares import maximise_bilinear
-from sdebf_jax.inference.origins import shift_origin, typical_states
-from sdebf_jax.inference.reduction import Reduction
+from sdebf_jax.inference.origins import typical_states
 from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.interfaces import Params
 from sdebf_jax.kernels.likelihoods import Tabulated
@@ -33,46 +32,13 @@ class UndefinedDrift(ValueError):
     """No start gives a drift that is finite on the data."""
 
 
+@float64()
 def fit_model(
     summary: Summary, subset: Subsets, prior: priors.Prior = DEFAULT_PRIOR, seed: int = 0
 ) -> Fitted:
     """The maximum likelihood drift of one model. The prior says only where its shifts are zero."""
-    with float64():
-        regression = Regression.of(summary, subset, prior)
-        return highest(regression, starts_for(regression, seed))
-
-
-class Maxima:
-    """`fit_model` on one reduction. Each maximum is found once, and kept."""
-
-    def __init__(self, reduction: Reduction) -> None:
-        self.reduction = reduction
-        self._found: dict[tuple, Fitted] = {}
-
-    def of(
-        self, summary: Summary, subset: Subsets, prior: priors.Prior = DEFAULT_PRIOR, seed: int = 0
-    ) -> Fitted:
-        """The maximum for one of the reduction's summaries."""
-        with float64():
-            origin = shift_origin(summary, subset, prior)
-        key = (summary.drift, np.array(subset).tobytes(), origin, seed)
-        if key not in self._found:
-            self._found[key] = fit_model(summary, subset, prior, seed)
-        return self._found[key]
-
-    def best(self, subset: Subsets, prior: priors.Prior = DEFAULT_PRIOR) -> Fitted:
-        """The drift that fits best with these terms."""
-        fits = (self.of(summary, subset, prior) for summary in self.reduction.summaries)
-        return max(fits, key=lambda fitted: fitted.log_likelihood)
-
-    def rescaled(self, factor: float) -> "Maxima":
-        """With sigma multiplied by `factor`, which moves no maximum."""
-        other = Maxima(self.reduction.rescaled(factor))
-        summaries = {summary.drift: summary for summary in other.reduction.summaries}
-        for key, fitted in self._found.items():
-            regression = fitted.regression._replace(summary=summaries[fitted.summary.drift])
-            other._found[key] = Fitted(regression, fitted.params)
-        return other
+    regression = Regression.of(summary, subset, prior)
+    return highest(regression, starts_for(regression, seed))
 
 
 def starts_for(regression: Regression, seed: int, bounds: Bounds | None = None) -> Params:

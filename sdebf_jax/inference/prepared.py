@@ -11,7 +11,6 @@ from sdebf_jax.data.increments import Increments, Transform
 from sdebf_jax.inference.fitted import Fitted
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
 from sdebf_jax.inference.joint import check_names, coefficient_names
-from sdebf_jax.inference.maximum import Maxima
 from sdebf_jax.inference.reduction import Reduction
 from sdebf_jax.inference.scoring import score_one
 from sdebf_jax.inference.sigma.diffusion_choice import fit_diffusion
@@ -94,42 +93,32 @@ class Prepared(Comparable):
     """The paper's statistics, on one set of increments under one diffusion.
 
     Attributes:
-        diffusion: That diffusion, which is also called `noise`.
-        maxima: Each drift's statistics, with the fits that have been made to them.
+        reduction: Each drift's statistics, with the fits that have been made to them.
     """
 
-    diffusion: FittedDiffusion
-    maxima: Maxima
+    reduction: Reduction
 
     @property
     def noise(self) -> FittedDiffusion:
-        return self.diffusion
+        return self.reduction.diffusion
 
     @property
     def allowances(self) -> Allowances:
         return PAPER
 
-    @property
-    def reduction(self) -> Reduction:
-        """Each drift's statistics."""
-        return self.maxima.reduction
-
     def fitted(self, model: Model, seed: int = 0) -> Fitted:
         """One model at the maximum of its likelihood."""
-        return self.maxima.of(self.summary(model.drift), self.subset(model), model.prior, seed)
+        return self.reduction.fitted(model.drift, self.subset(model), model.prior, seed)
 
     def summary(self, drift: Drift) -> Summary:
         """The statistics of one drift."""
-        for summary in self.reduction.summaries:
-            if summary.drift == drift:
-                return summary
-        raise ValueError(f"These statistics were not prepared for the drift {drift.name!r}.")
+        return self.reduction.summary(drift)
 
     def prior(self, prior: priors.Prior, drift: Drift) -> priors.Default | priors.Each:
         """A prior as it applies here: the paper's is centred on the drift's largest model."""
-        check_names(prior, list(self.reduction.summaries))
+        check_names(prior, self.reduction.summaries)
         if isinstance(prior, priors.Paper):
-            return _centred(prior, self.maxima.of(self.summary(drift), self.largest))
+            return _centred(prior, self.reduction.fitted(drift, self.largest))
         return prior
 
     @property
@@ -174,8 +163,8 @@ def reduced(
     diffusion: Diffusion | None,
 ) -> Prepared:
     """One pass over the increments, and a few more if the diffusion needs them."""
-    fitted = fit_diffusion(Estimation(increments, drifts, largest), diffusion)
-    return Prepared(increments, largest, transforms, *fitted)
+    reduction = fit_diffusion(Estimation(increments, drifts, largest), diffusion)
+    return Prepared(increments, largest, transforms, reduction)
 
 
 def masks(increments: Increments, covariates: Sequence[str], shifts: Sequence[str]) -> Subsets:

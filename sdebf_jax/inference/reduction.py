@@ -9,13 +9,18 @@ import jax
 import numpy as np
 
 from sdebf_jax.data.increments import Increments
+from sdebf_jax.inference import maximum
 from sdebf_jax.inference.faults import explain
+from sdebf_jax.inference.fitted import Fitted
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
-from sdebf_jax.inference.summary import Summary
+from sdebf_jax.inference.maximum import DEFAULT_PRIOR
+from sdebf_jax.inference.origins import shift_origin
+from sdebf_jax.inference.summary import Subsets, Summary
 from sdebf_jax.kernels.blocks import TotalsReducer, sum_block
+from sdebf_jax.model import priors
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.drifts import Drift
-from sdebf_jax.runtime import batch_size, bucket, concurrently, on_cpu
+from sdebf_jax.runtime import batch_size, bucket, concurrently, float64, on_cpu
 
 PILOT = 2**14  # increments that place the bases
 TILE = 1024  # increments whose working arrays stay in a CPU's cache
@@ -31,16 +36,62 @@ class Totals(NamedTuple):
     state: float  # sum |x| dt / sigma^2
 
 
-class Reduction(NamedTuple):
-    """What the pass leaves."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Reduction:
+    """What the pass leaves, and the maxima that have been found from it, each of them once.
 
-    summaries: tuple[Summary, ...]  # one for each drift
+    Attributes:
+        diffusion: The one that weighted the sums.
+        largest: Every term that a model may have.
+        summaries: The statistics of each drift.
+        totals: The sums that are free of the drift.
+    """
+
+    diffusion: FittedDiffusion
+    largest: Subsets
+    summaries: tuple[Summary, ...]
     totals: Totals
+    _maxima: dict[tuple, Fitted] = dataclasses.field(default_factory=dict, repr=False)
+
+    def summary(self, drift: Drift) -> Summary:
+        """The statistics of one drift."""
+        for summary in self.summaries:
+            if summary.drift == drift:
+                return summary
+        raise ValueError(f"These statistics were not prepared for the drift {drift.name!r}.")
+
+    @float64()
+    def fitted(
+        self, drift: Drift, subset: Subsets, prior: priors.Prior = DEFAULT_PRIOR, seed: int = 0
+    ) -> Fitted:
+        """One model at its maximum. The prior says only where its shifts are zero."""
+        summary = self.summary(drift)
+        key = (drift, np.array(subset).tobytes(), shift_origin(summary, subset, prior), seed)
+        if key not in self._maxima:
+            self._maxima[key] = maximum.fit_model(summary, subset, prior, seed)
+        return self._maxima[key]
+
+    def fullest(self, prior: priors.Prior = DEFAULT_PRIOR) -> Fitted:
+        """The drift that fits best with every term."""
+        fits = (self.fitted(one.drift, self.largest, prior) for one in self.summaries)
+        return max(fits, key=lambda fitted: fitted.log_likelihood)
+
+    def annotated(self, **fields: Any) -> "Reduction":
+        """With some fields of the diffusion replaced, which must leave sigma as it is."""
+        return dataclasses.replace(self, diffusion=dataclasses.replace(self.diffusion, **fields))
 
     def rescaled(self, factor: float) -> "Reduction":
-        """The reduction with sigma multiplied by `factor`."""
-        summaries = tuple(_rescaled(summary, factor) for summary in self.summaries)
-        return Reduction(summaries, Totals(*(total / factor**2 for total in self.totals)))
+        """With sigma multiplied by `factor`, which moves no maximum."""
+        other = Reduction(
+            dataclasses.replace(self.diffusion, scale=self.diffusion.scale * factor),
+            self.largest,
+            tuple(_rescaled(summary, factor) for summary in self.summaries),
+            Totals(*(total / factor**2 for total in self.totals)),
+        )
+        for key, fitted in self._maxima.items():
+            regression = fitted.regression._replace(summary=other.summary(fitted.summary.drift))
+            other._maxima[key] = Fitted(regression, fitted.params)
+        return other
 
 
 def block_size(increments: Increments, width: int = 1) -> int:
@@ -53,7 +104,7 @@ def block_size(increments: Increments, width: int = 1) -> int:
 def reduce(
     increments: Increments,
     drifts: Sequence[Drift],
-    shifts: bool,
+    largest: Subsets,
     diffusion: FittedDiffusion,
     level: int = 0,
 ) -> Reduction:
@@ -62,11 +113,11 @@ def reduce(
     Args:
         increments: The data.
         drifts: The drifts.
-        shifts: Whether any covariate will shift the drift.
+        largest: Every term that a model may have.
         diffusion: The diffusion.
         level: Which of `CELLS` to use for non-linear drifts.
     """
-    pilot = increments.sample(PILOT)
+    pilot, shifts = increments.sample(PILOT), bool(largest.shifts.any())
     centre, scale = pilot.g.mean(axis=1), pilot.g.std(axis=1)
     scale = np.where(scale > _ROUNDING * np.abs(centre), scale, np.maximum(np.abs(centre), 1.0))
     placed = tuple(
@@ -92,7 +143,7 @@ def reduce(
     def summary(drift: Drift, one: Basis | Curve, sums: Any) -> Summary:
         @functools.cache
         def refine() -> Summary:
-            return reduce(increments, [drift], shifts, diffusion, level + 1).summaries[0]
+            return reduce(increments, [drift], largest, diffusion, level + 1).summaries[0]
 
         return Summary(
             drift,
@@ -107,7 +158,8 @@ def reduce(
         )
 
     summaries = tuple(map(summary, drifts, placed, statistics))
-    return Reduction(summaries, Totals(**{name: float(totals[name]) for name in Totals._fields}))
+    sums = Totals(*(float(totals[name]) for name in Totals._fields))
+    return Reduction(diffusion, largest, summaries, sums)
 
 
 def _summed(

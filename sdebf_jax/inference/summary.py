@@ -76,7 +76,7 @@ class Summary:
         own = np.diagonal(information, 0, -2, -1)
         own = np.where(own > VANISHING * own.max(axis=-1, initial=0, keepdims=True), own, 0)
         root, kept = inverse_roots(information, COLLINEAR, own)
-        return span @ root, kept.all(axis=-1)
+        return span @ root, np.asarray(kept.all(axis=-1))
 
     def raw_columns(self, weights: np.ndarray) -> np.ndarray:
         """Coefficients (..., q) of the columns (1, g), from those of the standardised columns."""

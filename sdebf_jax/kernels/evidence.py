@@ -93,8 +93,9 @@ def _log_evidence(
     finite = jnp.isfinite(value) & jnp.isfinite(error)
     status = jnp.where(error <= TOLERANCE, Status.OK.value, Status.INACCURATE.value)
     status = jnp.where(finite, status, Status.NOT_FINITE.value)
-    numbers = (jnp.asarray(x, dtype) for x in (value, jnp.where(finite, error, jnp.inf), jnp.nan))
-    return LogEvidence(*numbers, status, jnp.full_like(status, Estimator.QUADRATURE.value))
+    value, error = value.astype(dtype), jnp.where(finite, error, jnp.inf).astype(dtype)
+    ess = jnp.full_like(value, jnp.nan)
+    return LogEvidence(value, error, ess, status, jnp.full_like(status, Estimator.QUADRATURE.value))
 
 
 def by_rule(likelihood: Bilinear, prior: ScaledNormal, fine: bool = False) -> Integral:

@@ -10,8 +10,7 @@ import numpy as np
 from sdebf_jax.data.increments import Increments
 from sdebf_jax.inference.faults import explain
 from sdebf_jax.inference.fitted_diffusion import FittedDiffusion
-from sdebf_jax.inference.maximum import Maxima
-from sdebf_jax.inference.reduction import reduce
+from sdebf_jax.inference.reduction import Reduction, reduce
 from sdebf_jax.inference.sigma.exponent import best_power
 from sdebf_jax.inference.sigma.shrinkage import check_lengths, shrink
 from sdebf_jax.inference.summary import Subsets
@@ -33,7 +32,7 @@ class Estimation(NamedTuple):
     drifts: Sequence[Drift]
     largest: Subsets
 
-    def fit_family(self, family: diffusions.Diffusion) -> tuple[FittedDiffusion, Maxima]:
+    def fit_family(self, family: diffusions.Diffusion) -> Reduction:
         """Estimate what one family leaves open, and reduce the data under the result."""
         if family.name == "column" and self.increments.panel.sigma is None:
             raise ValueError("This panel has no sigma column. Name one when reading it.")
@@ -42,33 +41,30 @@ class Estimation(NamedTuple):
         if family.power is None:
             return self._with_power(family.scale)
         start = FittedDiffusion(family.name, family.shape, family.scale or 1.0, family.power)
-        return self.with_scale(start) if family.scale is None else (start, self.reduced(start))
+        return self.with_scale(start) if family.scale is None else self.reduced(start)
 
-    def reduced(self, diffusion: FittedDiffusion) -> Maxima:
+    def reduced(self, diffusion: FittedDiffusion) -> Reduction:
         """The statistics under this diffusion, from one pass."""
-        shifts = bool(self.largest.shifts.any())
-        return Maxima(reduce(self.increments, self.drifts, shifts, diffusion))
+        return reduce(self.increments, self.drifts, self.largest, diffusion)
 
-    def with_scale(self, diffusion: FittedDiffusion) -> tuple[FittedDiffusion, Maxima]:
-        """This diffusion with the scale of greatest likelihood, and the statistics under that."""
-        maxima, count = self.reduced(diffusion), self.increments.count
+    def with_scale(self, diffusion: FittedDiffusion) -> Reduction:
+        """The statistics under this diffusion, with the scale of greatest likelihood."""
+        reduction, count = self.reduced(diffusion), self.increments.count
         # Start from the quadratic variation, so that a non-linear fit sees data of the right size.
-        rough = math.sqrt(maxima.reduction.totals.variation / count)
+        rough = math.sqrt(reduction.totals.variation / count)
         if rough == 0:
             raise ValueError("The state never changes, so there is nothing to analyse.")
-        maxima = maxima.rescaled(rough)
-        fit = maxima.best(self.largest)
+        reduction = reduction.rescaled(rough)
+        fit = reduction.fullest()
         unexplained = 1 - 2 * fit.log_likelihood / count
         if count <= fit.parameters or not unexplained > EXACT:
             raise ValueError(
                 f"The largest model fits these {count:,} increments exactly, so sigma cannot be "
                 "estimated. Give sigma, or use fewer terms."
             )
-        factor = math.sqrt(unexplained)
-        scale = diffusion.scale * rough * factor
-        return replace(diffusion, scale=scale, scale_estimated=True), maxima.rescaled(factor)
+        return reduction.rescaled(math.sqrt(unexplained)).annotated(scale_estimated=True)
 
-    def _with_power(self, scale: float | None) -> tuple[FittedDiffusion, Maxima]:
+    def _with_power(self, scale: float | None) -> Reduction:
         """The joint maximum over drift, scale and exponent, by maximising over each in turn."""
         increments = self.increments
         if increments.panel.state.min(where=increments.used, initial=np.inf) <= 0:
@@ -78,8 +74,8 @@ class Estimation(NamedTuple):
         found = best_power(increments, lambda block: block.dx / np.sqrt(block.dt), 0.0, None)
         for _ in range(MAX_ROUNDS):
             power = found.power
-            fitted, maxima = self.fit_family(diffusions.power(power, scale))
-            found = best_power(increments, maxima.best(self.largest).innovations, power, scale)
+            reduction = self.fit_family(diffusions.power(power, scale))
+            found = best_power(increments, reduction.fullest().innovations, power, scale)
             if abs(found.power - power) <= tolerance * found.error:
                 break
         if not abs(found.power - power) <= ACCEPTED * found.error:
@@ -87,25 +83,25 @@ class Estimation(NamedTuple):
                 "The exponent of the diffusion 'power' does not settle on these data. Use 'sqrt' "
                 "or 'proportional', or give the exponent: diffusions.power(exponent)."
             )
-        return replace(fitted, power_error=found.error), maxima
+        return reduction.annotated(power_error=found.error)
 
-    def _by_individual(self) -> tuple[FittedDiffusion, Maxima]:
+    def _by_individual(self) -> Reduction:
         """Each individual's sigma and the drift, by fitting each in turn."""
         increments, before = self.increments, -math.inf
         counts = check_lengths(increments)
-        fitted, maxima = self.with_scale(FittedDiffusion("individual", diffusions.constant().shape))
+        reduction = self.with_scale(FittedDiffusion("individual", diffusions.constant().shape))
         for _ in range(MAX_ROUNDS):
-            shrunk = shrink(increments, maxima.best(self.largest).innovations, counts)
+            shrunk = shrink(increments, reduction.fullest().innovations, counts)
             scale = math.sqrt(counts @ shrunk.sigma**2 / increments.count)
             fitted = replace(
-                fitted,
+                reduction.diffusion,
                 scale=scale,
                 factors=np.where(counts > 0, shrunk.sigma / scale, 1.0),
                 shrinkage_increments=shrunk.strength,
                 marginal=shrunk.log_likelihood,
             )
-            maxima = self.reduced(fitted)
+            reduction = self.reduced(fitted)
             if shrunk.log_likelihood - before < GAIN:
                 break
             before = shrunk.log_likelihood
-        return fitted, maxima
+        return reduction

@@ -61,7 +61,7 @@ class Space:
     @property
     def largest(self) -> Subsets:
         """The columns of the model with every term."""
-        return Subsets(*self.columns.any(axis=0))
+        return Subsets(*self.columns.max(axis=0))
 
     def subsets(self, models: np.ndarray) -> Subsets:
         """The columns of one model (terms,), or of several (count, terms)."""
