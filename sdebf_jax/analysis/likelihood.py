@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,9 @@ from sdebf_jax.mixed.preparing import prepared_for
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import concurrently, float64
 from sdebf_jax.wording import find
+
+if TYPE_CHECKING:
+    from sdebf_jax.mixed.filtered import Filtered
 
 CoefficientsLike = Mapping[str, float] | Sequence[float] | np.ndarray
 
@@ -87,6 +90,8 @@ def plainly_prepared(data: Panel | Comparable, *models: Model) -> Prepared:
             "time in the drift. Use fit or evidence."
         )
     if isinstance(data, Comparable) and not isinstance(data, Prepared):
+        shared = cast("Filtered", data).setting.diffusion
+        models = tuple(replace(model, diffusion=model.diffusion or shared) for model in models)
         data = cast(Panel, data.increments.panel)
     return as_plain(prepared_for(data, *(replace(model, plain=True) for model in models)))
 

@@ -173,9 +173,9 @@ def _scored(
     """One model on one data set. Or a batch of such pairs, unless `best` is `NONE`."""
     if best == Estimator.EXACT:
         return results.estimate(np.zeros(columns.shifts.shape[:-1]), 0, np.nan, Status.OK, best)
-    model, lost = joint(summary, columns, prior), 1.0  # that multiple of the usual rounding error
+    model = joint(summary, columns, prior)
     if best == Estimator.QUADRATURE:
-        found, lost = batch_quadrature(model.likelihood, model.prior.scaled_normal()), 0.0
+        found = batch_quadrature(model.likelihood, model.prior.scaled_normal())
         if not model.exists.all():
             results.put(found, ~model.exists, results.failed(Status.COLLINEAR_DRIFT))
     elif not model.exists:
@@ -185,7 +185,10 @@ def _scored(
     else:
         problem = columns.key(seed), summary, columns, prior
         found = sample_model(method.sample, *problem, goal=method.limit / 2)[0].evidence
-    if isinstance(prior, priors.Each):  # it takes the columns as they are, however far from zero
+    # Rounding grows with the evidence, which quadrature has already counted. Stated priors take the
+    # columns as they are, which multiplies it by the square of their distance from zero in sds.
+    lost = float(best != Estimator.QUADRATURE)
+    if isinstance(prior, priors.Each):
         offsets = np.concatenate([[0], (summary.centre / summary.scale) ** 2, [0]])
         lost += offsets[np.concatenate(columns, axis=-1)].max(axis=-1, initial=0)
     error = found.error + ROUNDING * np.finfo(float).eps * lost * abs(found.value)

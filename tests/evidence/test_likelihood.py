@@ -13,6 +13,13 @@ def test_uneven_steps():
     assert sb.log_likelihood(panel, sb.Model("linear"), beta=[0, 1]) == pytest.approx(-2.85)
 
 
+def test_data_prepared_with_allowances_keep_their_given_sigma():
+    panel = sb.Panel.from_arrays([0, 1, 2, 3], [0, 1, 3, 2])
+    prepared = sb.prepare(panel, sb.Model("constant", diffusion=2.0, measurement_error=0.1))
+    found = sb.log_likelihood(prepared, sb.Model("constant"), beta=[1])
+    assert found == pytest.approx((2 - 3 / 2) / 2.0**2)
+
+
 def test_sums_use_the_left_point():
     panel = sb.Panel.from_arrays([0, 1, 2], [0, 1, 3], covariates={"z": [0, 1, 2]}, sigma=1)
     assert sb.log_likelihood(panel, sb.Model("constant", "z"), xi=[0, 1], beta=[1]) == 1.5
