@@ -14,10 +14,17 @@ def sdebf(*arguments, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
-def test_the_example_as_json_with_a_private_cache(tmp_path):
-    done = sdebf(
-        "select", "--plain", "--json", "--top", "3", SDEBF_NO_CACHE="", XDG_CACHE_HOME=str(tmp_path)
-    )
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """Subprocesses start the command's own cache in `tmp_path`, as for a new user."""
+    for name in [name for name in os.environ if name.startswith("JAX_") and "CACHE" in name]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SDEBF_NO_CACHE", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+def test_the_example_as_json_with_a_private_cache(tmp_path, own_cache):
+    done = sdebf("select", "--plain", "--json", "--top", "3")
     result = json.loads(done.stdout, parse_constant=pytest.fail)
     assert done.returncode == 0 and len(result["models"]) == 3
     assert result["diffusion"]["scale"] == pytest.approx(1.39, abs=0.005)
@@ -32,9 +39,9 @@ def test_the_example_as_json_with_a_private_cache(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "flags", "message"),
     [
-        ("a,0,1\na,1,2\n", ["--state", "y"], "'y'"),
+        pytest.param("a,0,1\na,1,2\n", ["--state", "y"], "'y'", marks=pytest.mark.slow),
         ("a,0,1\na,1,2\na,2,oops\na,3,1\n", [], "oops"),
-        ("a,0,1\na,1,2\na,1,3\n", [], "row"),
+        pytest.param("a,0,1\na,1,2\na,1,3\n", [], "row", marks=pytest.mark.slow),
         ("a,0,1\na,1,2\n", ["--sigma", "0"], "positive"),
         ("a,0,1\nb,1,2\n", [], "Nothing is left"),
     ],
@@ -58,15 +65,13 @@ def test_a_name_that_the_output_cannot_encode_is_escaped(tmp_path):
     assert done.returncode == 2 and "\\u0394q" in done.stderr
 
 
-def test_a_damaged_cache_heals(tmp_path):
+def test_a_damaged_cache_heals(tmp_path, own_cache):
     def compile_(functions):
         script = (
             "from sdebf_jax.cli import cache; cache.enable(); import jax, numpy\n"
             f"for f in {functions}: jax.jit(getattr(jax.numpy, f))(numpy.ones(3))"
         )
-        settings = os.environ | {"SDEBF_NO_CACHE": "", "XDG_CACHE_HOME": str(tmp_path)}
-        settings.pop("JAX_COMPILATION_CACHE_DIR", None)
-        done = subprocess.run([sys.executable, "-c", script], env=settings, capture_output=True)
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True)
         assert done.returncode == 0 and b"cache" not in done.stderr
         return sorted(tmp_path.glob("*/*-cache"))
 

@@ -135,6 +135,7 @@ def test_every_displayed_class_has_its_sections():
     assert all(kind.__repr__ is Displayed.__repr__ for kind in classes)
 
 
+@pytest.mark.slow
 def test_a_large_space_shows_the_sensitivity_of_its_likeliest_terms(ranking, monkeypatch):
     monkeypatch.setattr(follow_ups, "MOST_TERMS", 1)
     monkeypatch.setattr(follow_ups, "LIKELIEST", 1)

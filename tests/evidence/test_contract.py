@@ -147,6 +147,7 @@ def test_uniform_prior_with_the_estimate_inside_and_outside(product):
     agrees(result, special.logsumexp(heights) + math.log(abs(w[1] - w[0])), 0.005)
 
 
+@pytest.mark.slow
 def test_periodic_drift_loses_no_mode():
     data = oracles.paths(5, 150, [3], lambda x: np.sin(1 + 2 * x), steps=20)
     prior = priors.each(xi="normal:0,2", beta="normal:0,3")
@@ -172,6 +173,7 @@ def test_shifts(drift):
     agrees(sb.evidence(data.panel(), model), expected, 0.005)
 
 
+@pytest.mark.slow
 def test_default_prior_is_one_prior_for_all_methods():
     data = oracles.paths(7, 3, [1, 0.4], shifts=[0.8])
     model = sb.Model("linear", data.names, shifts=data.names)

@@ -1,5 +1,6 @@
 import functools
 
+import jax
 import numpy as np
 import oracles
 import pytest
@@ -17,7 +18,7 @@ def data_with(p, seed=0, n=100):
 def test_doubling_gives_every_subset():
     rng = np.random.default_rng(0)
     root, a, mean = rng.standard_normal((6, 4)), rng.standard_normal(4), rng.standard_normal(4)
-    found = every_subset(a, root.T @ root, mean, (1, 2, 1))[0]
+    found = jax.jit(every_subset, static_argnums=3)(a, root.T @ root, mean, (1, 2, 1))[0].tolist()
     for number in range(8):
         used = [j for bit, own in enumerate([[3], [1, 2], [0]]) if number >> bit & 1 for j in own]
         gram = root[:, used].T @ root[:, used]

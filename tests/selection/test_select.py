@@ -78,6 +78,7 @@ def test_missing_values_cost_every_model_the_same_increments():
     assert empty.log_evidence == pytest.approx(oracles.default_evidence(rest, 2), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_roles_are_told_apart():
     data = oracles.paths(1, 300, [1, 0.5, 0], shifts=[0, 0.7])
     ranking = sb.select(data.panel(), data.names, shifts=data.names, prior="normal:0,1")
@@ -86,7 +87,10 @@ def test_roles_are_told_apart():
     assert max(factors["z1"], factors["shift:z0"]) < 1  # barely worth a mention
     assert min(ranking.inclusion.values()) > 0.99
 
-    # With its origin unknown, a shift can be mimicked by a weak multiplier of a large b0.
+
+def test_roles_are_found_whatever_the_origin():
+    """With its origin unknown, a shift can be mimicked by a weak multiplier of a large b0."""
+    data = oracles.paths(1, 300, [1, 0.5, 0], shifts=[0, 0.7])
     unknown = sb.select(data.panel(), data.names, shifts=data.names)
     assert min(unknown.inclusion.values()) > 0.99
     assert min(unknown.term_inclusion[term] for term in ("z0", "shift:z1")) > 0.99

@@ -34,9 +34,8 @@ def study():
     return np.concatenate([np.ravel(values) for values in jax.tree.leaves((sums, bare))])
 
 
-@pytest.mark.parametrize(
-    ("processes", "each"), [pytest.param(1, 4, marks=pytest.mark.slow), (2, 2)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("processes", "each"), [(1, 4), (2, 2)])
 def test_agrees_with_one_device(tmp_path, processes, each):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -66,7 +66,7 @@ def padded(values):
         ("shared", ["tanh(b0 + b1*x)", "linear", "poly:3", "poly:9", "linear"]),
         ("own", ["linear", "poly:3"]),
         ("ragged", ["constant", "tanh(b0 + b1*x)"]),
-        ("uneven", ["linear"]),
+        pytest.param("uneven", ["linear"], marks=pytest.mark.slow),
     ],
 )
 def test_sums_are_those_of_the_kept_paths(name, candidates):
@@ -185,7 +185,7 @@ def test_expected_sums_meet_the_closed_form_on_noise_of_their_own():
     assert abs(np.corrcoef(data, estimates)[0, 1]) < 4 / np.sqrt(40)
 
 
-@pytest.mark.parametrize("name", ["shared", "ragged"])
+@pytest.mark.parametrize("name", ["shared", pytest.param("ragged", marks=pytest.mark.slow)])
 def test_halving_the_step_keeps_the_brownian_paths(name):
     design = DESIGNS[name]
     constant = Design(**{**vars(design), "diffusion": "constant"})

@@ -200,6 +200,7 @@ def test_a_non_linear_drift_against_scipy(prior):
     assert np.abs(limit.closest.beta) == pytest.approx(fit.x, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_periodic_truth_is_found_among_its_local_minima():
     x, truth = np.linspace(-2, 2, 9) ** 3 / 4, Truth("b0*sin(b1*x)", [2.0, 3.0])
     limit = kl_rate(Design(steps=1, x0=x), truth, "b0*sin(b1*x)", paths=9)

@@ -282,6 +282,7 @@ def run_hinged(tmp_path, **formulas):
     return read_study(tmp_path / "plan.toml").run(out=tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_formulas_are_compared_as_formulas(tmp_path, meter):
     first = run_hinged(tmp_path)
     for key, other, place in [
