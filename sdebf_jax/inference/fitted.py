@@ -18,7 +18,6 @@ from sdebf_jax.inference.residuals import in_pieces
 from sdebf_jax.inference.summary import VANISHING, Subsets, Summary
 from sdebf_jax.kernels import table
 from sdebf_jax.kernels.interfaces import Params
-from sdebf_jax.kernels.likelihoods import Bilinear, Tabulated
 from sdebf_jax.model import bases, families, priors
 from sdebf_jax.model.bases import Basis
 
@@ -92,11 +91,6 @@ class Regression(NamedTuple):
         """The same, with the user's non-linear b applied to (x - centre) / scale."""
         b = Partial(_in_frame, self.summary.curve.b, centre, scale)
         return self._replace(b=b, frame=(centre, scale))
-
-    def likelihood(self) -> Bilinear | Tabulated:
-        if self.b is None:
-            return self.layout.bilinear(self.summary)
-        return self.layout.tabulated(self.summary, self.b)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

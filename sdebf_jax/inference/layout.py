@@ -67,12 +67,12 @@ class Layout(NamedTuple):
         )
 
 
-def chosen_columns(masks: np.ndarray, padded: bool = True) -> np.ndarray:
+def chosen_columns(masks: np.ndarray, padded: bool) -> np.ndarray:
     """(..., width): the positions in c of the covariates that `masks` (..., p) marks, then -1s.
 
     With `padded`, wide models get one of a few widths, so that few shapes are compiled.
 
-    >>> chosen_columns(np.array([[True, False, True], [False, True, False]])).tolist()
+    >>> chosen_columns(np.array([[True, False, True], [False, True, False]]), padded=False).tolist()
     [[1, 3], [2, -1]]
     """
     width, p = int(masks.sum(axis=-1).max(initial=0)), masks.shape[-1]

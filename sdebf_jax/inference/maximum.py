@@ -56,7 +56,7 @@ def starts_for(regression: Regression, seed: int, bounds: Bounds | None = None) 
     return promising(regression, Params(xi, shifts, beta), bounds)
 
 
-def promising(regression: Regression, candidates: Params, bounds: Bounds | None = None) -> Params:
+def promising(regression: Regression, candidates: Params, bounds: Bounds | None) -> Params:
     """`STARTS` of many candidates, if b is not linear in beta. Otherwise all are cheap to try."""
     if regression.b is None:
         return candidates
@@ -79,7 +79,7 @@ def promising(regression: Regression, candidates: Params, bounds: Bounds | None 
     return _rows(_unpadded(regression, candidates), chosen)
 
 
-def climb(regression: Regression, starts: Params, bounds: Bounds | None = None) -> Optimum:
+def climb(regression: Regression, starts: Params, bounds: Bounds | None) -> Optimum:
     """Search from each start."""
     if regression.b is None:
         return maximise_bilinear(regression.layout.bilinear(regression.summary), starts, bounds)
@@ -94,7 +94,7 @@ def climb_from(regression: Regression, start: Params, bounds: Bounds | None = No
 
 
 def climb_on_each(
-    regression: Regression, summaries: Summary, start: Params, bounds: Bounds | None = None
+    regression: Regression, summaries: Summary, start: Params, bounds: Bounds | None
 ) -> Optimum:
     """Search from one point on each data set of `summaries`, in place of the regression's own."""
     if regression.b is None:

@@ -26,7 +26,6 @@ class Modes(NamedTuple):
     point: np.ndarray  # (modes, d)
     root: np.ndarray  # (modes, d, d): covariance = root @ root'
     log_mass: np.ndarray  # (modes,), up to a constant
-    hits: np.ndarray  # (modes,): the starts that ended there
 
 
 def find_modes(log_density: LogDensity, starts: np.ndarray, antipodal: bool = False) -> Modes:
@@ -46,9 +45,8 @@ def find_modes(log_density: LogDensity, starts: np.ndarray, antipodal: bool = Fa
         return log_density(points.reshape(-1, d)).reshape(points.shape[:2])
 
     point, root = starts.copy(), np.tile(0.1 * eye, (count, 1, 1))
-    height, hits = log_density(point), np.ones(count, int)
-    hits[~np.isfinite(height)] = 0
-    moving = hits > 0
+    height = log_density(point)
+    distinct, moving = np.isfinite(height), np.isfinite(height)
     for step in range(MAX_STEPS):
         at = np.flatnonzero(moving)
         if not len(at):
@@ -77,25 +75,18 @@ def find_modes(log_density: LogDensity, starts: np.ndarray, antipodal: bool = Fa
         settled = (np.abs(np.log(curvature)).max(axis=1) < 1) | (step > PATIENCE)
         hopeless = (step > WARM_UP) & (height[at] + 30 * gain < height.max() - 4 * NEGLIGIBLE)
         moving[at] = ~(((gain < SETTLED_GAIN) & settled) | hopeless)
-        _merge(point, root, height, hits, antipodal)
-        moving &= hits > 0
+        live = np.flatnonzero(distinct)[np.argsort(-height[distinct])]
+        distinct[live] = ~_repeats(point[live], root[live], antipodal)
+        moving &= distinct
 
-    log_mass = np.where(hits > 0, height + np.linalg.slogdet(root)[1], -np.inf)
+    log_mass = np.where(distinct, height + np.linalg.slogdet(root)[1], -np.inf)
     order = np.argsort(-log_mass)[: np.count_nonzero(log_mass > log_mass.max() - NEGLIGIBLE)]
-    return Modes(point[order], root[order], log_mass[order], hits[order])
+    return Modes(point[order], root[order], log_mass[order])
 
 
-def _merge(
-    point: np.ndarray, root: np.ndarray, height: np.ndarray, hits: np.ndarray, antipodal: bool
-) -> None:
-    """Give each start's hits to a higher one that lies within a standard deviation of it."""
-    live = np.flatnonzero(hits)
-    live = live[np.argsort(-height[live])]
-    here, inverse = point[live], np.linalg.inv(root[live])
-    signs = np.where(antipodal & (here @ here.T < 0), -1, 1)
-    offsets = signs[:, :, None] * here[None] - here[:, None]
-    distance = np.sum((offsets @ inverse.mT) ** 2, axis=2)
-    close = np.tril(np.maximum(distance, distance.T) < 1, -1)
-    for lower in np.flatnonzero(close.any(axis=1))[::-1]:
-        hits[live[close[lower].argmax()]] += hits[live[lower]]
-        hits[live[lower]] = 0
+def _repeats(point: np.ndarray, root: np.ndarray, antipodal: bool) -> np.ndarray:
+    """Whether each point lies within a standard deviation of an earlier one."""
+    signs = np.where(antipodal & (point @ point.T < 0), -1, 1)
+    offsets = signs[:, :, None] * point[None] - point[:, None]
+    distance = np.sum((offsets @ np.linalg.inv(root).mT) ** 2, axis=2)
+    return np.tril(np.maximum(distance, distance.T) < 1, -1).any(axis=1)
