@@ -34,7 +34,7 @@ class Capacity(NamedTuple):
     Attributes:
         lanes: Individuals stepped together, if each needs a few numbers only.
         memory: Bytes that one call may hold.
-        path_steps: Work in one call: enough to hide its launch, little enough to lose.
+        path_steps: The least work in one call, which is enough to hide its launch.
         calls: How many are in flight at once.
     """
 
@@ -97,7 +97,7 @@ def capacity() -> Capacity:
     """A CPU wants a block that stays in cache; an accelerator wants to hide its launches."""
     if on_cpu():
         return Capacity(lanes=640, memory=2**25, path_steps=2**23, calls=calls_in_flight())
-    return Capacity(lanes=2**22, memory=call_memory(), path_steps=2**34, calls=calls_in_flight())
+    return Capacity(lanes=2**22, memory=call_memory(), path_steps=2**32, calls=calls_in_flight())
 
 
 def whole_vectors(size: int) -> int:

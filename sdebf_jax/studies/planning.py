@@ -4,6 +4,7 @@ Individuals of one span form groups, which are summed together. A block of group
 once, and a share, some blocks' worth of spans, is one call on one device.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ _ROWS = (100, 1000)  # the plain kernel's larger groups
 _FULL_GROUPS = 5  # a typical span must fill this many of them to get them
 _MOST_SPANS = 2**13  # in a share
 _SPANS_PER_GROUP = 8  # a share has room for this many blocks of spans of one group
-_ROUNDS = 8  # calls for each thread that are left when calls are made longer, so all end together
+_LONGEST_CALL = 32  # times `Capacity.path_steps`, which keeps an interrupt prompt
 _COPIES = 8  # of a share's sums that may be in memory at once
 _BYTES = 8  # of a float64
 
@@ -80,22 +81,33 @@ def plan(
     # A group holds its running sums, one step's, and their total.
     fitting = room.memory // (_BYTES * (3 * per_group + members * per_step))
     groups = whole_vectors(min(max(cached, _FEWEST_GROUPS), fitting))
+    all_groups = int(_groups(spans, members).sum())
     if long:
-        groups = bucket(int(_groups(spans, members).sum() * steps.mean() / steps.max()), 1, groups)
+        groups = bucket(int(all_groups * steps.mean() / steps.max()), 1, groups)
     if kernel is Kernel.FUSED or (kernel is Kernel.PLAIN and groups > THREADS):
         groups = max(groups - groups % THREADS, THREADS)
     width = min(
         _SPANS_PER_GROUP * groups, room.memory // (_COPIES * _BYTES * per_span), _MOST_SPANS
     )
 
-    block = max(per_step // _PLAIN_STEP, 1) * groups * members  # its work at each step
-    # Calls take turns at the interpreter's lock, so the more there are the longer each should be.
-    rounds = work(system, placed, spans, rule) / (room.calls * room.path_steps)
-    longer = np.clip(rounds / _ROUNDS, 1, max(room.calls / 2, 1))
-    turns = max(longer * room.path_steps / block, steps.max() + _SET_UP)  # steps of a block
-    blocks = turns // (steps.mean() + _SET_UP)
-    limit = groups * int(blocks) if chunk is None else -(-chunk // members)
+    at_each_step = max(per_step // _PLAIN_STEP, 1) * groups * members  # a block's work
+    least = max(room.path_steps / at_each_step, steps.max() + _SET_UP) / (steps.mean() + _SET_UP)
+    blocks = _blocks_in_call(all_groups / groups, int(least), room.calls)
+    limit = groups * blocks if chunk is None else -(-chunk // members)
     return Plan(members, groups, max(width, 1), limit)
+
+
+def _blocks_in_call(blocks: float, least: int, threads: int) -> int:
+    """Of so many `blocks`, such that each thread makes the same few calls and all end together.
+
+    Each call holds the interpreter's lock for a fixed time, so more threads need longer calls.
+
+    >>> _blocks_in_call(640, 25, threads=2), _blocks_in_call(640, 25, threads=16)
+    (80, 40)
+    """
+    longest = least * min(2 * threads, _LONGEST_CALL)
+    calls = threads * max(math.ceil(blocks / (threads * longest)), 1)
+    return max(math.ceil(blocks / calls), least)
 
 
 def work(
