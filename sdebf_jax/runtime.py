@@ -18,7 +18,7 @@ DEVICES = ("auto", "cpu", "gpu")
 _CALLS = 4  # of a kernel in flight on an accelerator: enough that it does not wait for the host
 _SPARE = 2  # they hold no more than 1 / _SPARE of its memory, since counts of bytes are rough
 _UNKNOWN_MEMORY = 2**32  # bytes of a device that does not say
-_POINT_NUMBERS = 2**14  # that `in_batches` allows for one point
+_CPU_POINTS, _POINT_NUMBERS = 512, 2**14  # in one call of `in_batches`, and allowed for each
 
 _unchosen = contextvars.ContextVar("unchosen", default=False)  # the default device is our doing
 
@@ -181,13 +181,13 @@ def generator(key: jax.Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
-def in_batches(kernel: Callable[..., Result], *arrays: Any, size: int = 512) -> Result:
+def in_batches(kernel: Callable[..., Result], *arrays: Any) -> Result:
     """Apply a kernel along pytrees' last axis, in batches of one size, so it compiles once.
 
-    That is `size` on a CPU. An accelerator takes more, in fewer round trips.
+    An accelerator takes larger ones than a CPU, in fewer round trips.
     """
     count = jax.tree.leaves(arrays)[0].shape[-1]
-    size = batch_size(_POINT_NUMBERS, cpu=size, most=16 * size)
+    size = batch_size(_POINT_NUMBERS, cpu=_CPU_POINTS, most=16 * _CPU_POINTS)
 
     def batch(start: int) -> Result:
         rows = np.minimum(np.arange(start, start + size), count - 1)

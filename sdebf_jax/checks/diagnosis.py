@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sdebf_jax.checks import drift_checks, individual_checks, noise_checks, time_checks
 from sdebf_jax.checks.influence import Claims, influence
 from sdebf_jax.checks.sample import ResidualSample
-from sdebf_jax.checks.verdict import Check, Level, Verdict, raised, skipped, verdict
+from sdebf_jax.checks.verdict import Check, Level, Verdict, skipped, verdict
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.display import Displayed
 from sdebf_jax.inference.fitted import Fitted
@@ -62,9 +62,14 @@ class Diagnosis(Displayed):
         return verdict(self.checks, self.subject)
 
     @property
+    def raised(self) -> list[Check]:
+        """The failures, and then the cautions."""
+        return sorted((one for one in self.checks if one.raised), key=lambda c: c.level != "fail")
+
+    @property
     def warnings(self) -> tuple[Notice, ...]:
         """A notice for each failure and each caution."""
-        return tuple(Notice(check.code, check.message) for check in raised(self.checks))
+        return tuple(Notice(check.code, check.message) for check in self.raised)
 
     def including(self, notices: Sequence[Notice]) -> "Diagnosis":
         """With a check for each notice that puts the computation itself in doubt."""

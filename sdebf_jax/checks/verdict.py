@@ -83,8 +83,3 @@ def verdict(checks: Sequence[Check], subject: str) -> Verdict:
     if "ok" in levels:
         return Verdict("ok", "The checks found nothing against the model.")
     return Verdict("skipped", "These data are too few, or too regular, to check the model.")
-
-
-def raised(checks: Sequence[Check]) -> list[Check]:
-    """Failures, and then cautions."""
-    return sorted((check for check in checks if check.raised), key=lambda c: c.level != "fail")

@@ -256,10 +256,7 @@ class _Blocks(Sequence[Block]):
         return -(-(len(self.increments.used) - 1) // self.size)
 
     def __getitem__(self, index: Any) -> Any:
-        chosen = range(len(self))[index]
-        if isinstance(chosen, range):
-            return [self[b] for b in chosen]
-        return self.increments._block(chosen * self.size, self.size)
+        return self.increments._block(range(len(self))[index] * self.size, self.size)
 
 
 def _columns(panel: Observations, names: Sequence[str]) -> dict[str, Column]:

@@ -151,6 +151,11 @@ class System:
         return bool(self.effects) or any(part is not None for part in hidden)
 
     @property
+    def read_every(self) -> int:
+        """The steps from one reading to the next. For use on the host."""
+        return 1 if self.readings is None else int(np.asarray(self.readings.every))
+
+    @property
     def shares_covariates(self) -> bool:
         """Whether all individuals have the same covariates at each step."""
         sources = [covariate.source for covariate in self.covariates]

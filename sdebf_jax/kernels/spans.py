@@ -81,7 +81,7 @@ class StreamTask(NamedTuple):
     cohorts: Cohorts | None  # None if all grids have similar lengths
     rule: SigmaRule | None = None  # for the truth's density, if the data are imperfect
     # (stages,) increasing numbers of steps, all even but the last, at which to give the sums so
-    # far. Zeros pad it. Only a CPU's kernels can stop, and only for perfect data on one time grid.
+    # far. Zeros pad it. A kernel can stop only for perfect data on one time grid.
     stops: ArrayLike | None = None
 
 

@@ -139,11 +139,11 @@ class Design:
         _check_elementwise(self.diffusion.shape, "The diffusion")
         if self.times is not None:
             settle("times", _grids(self.times))
-            longest = max(map(len, self.times)) - 1
+            longest = max(self.path_steps)
             if self.steps not in (Design.steps, longest) or np.any(self.horizon != Design.horizon):
                 raise ValueError("Give either times, or steps and horizon, but not both.")
             settle("steps", _Derived(longest))
-        shortest = min(map(len, self.times)) - 1 if self.times else self.steps
+        shortest = min(self.path_steps)
         check_count(self.observe_every, "observe_every (at most a path's steps)", 1, shortest)
         if _numbers(self.measurement_error, "measurement_error", ndim=0) < 0:
             raise ValueError(f"measurement_error must be 0 or more, got {self.measurement_error}.")
@@ -161,6 +161,11 @@ class Design:
     def names(self) -> tuple[str, ...]:
         """The covariates' names, in the order that statistics use."""
         return tuple(self.covariates)
+
+    @property
+    def path_steps(self) -> list[int]:
+        """The steps of each time grid, which are repeated over individuals."""
+        return [len(grid) - 1 for grid in self.times] if self.times else [self.steps]
 
     @property
     def reflects(self) -> bool:
@@ -227,7 +232,7 @@ class Design:
                 )
             return path
         rows = [_numbers(row, label, ndim=1) for row in given]
-        points = [self.steps + 1] if self.times is None else [len(grid) for grid in self.times]
+        points = [steps + 1 for steps in self.path_steps]
         if {len(row) for row in rows} != {1}:
             if len(set(points)) > 1 and len(rows) % len(points):
                 raise ValueError(f"{label} has {len(rows)} rows for {len(points)} time grids.")

@@ -245,11 +245,11 @@ def function(
     """
     check_count(size, "The number of coefficients", 0, MAX_SIZE)
     name = name or str(getattr(b, "__name__", "function"))
+    elementwise = Partial(families.Elementwise(b))
     if timed:
         if standardise:
             raise ValueError("A timed drift cannot be standardised. Leave standardise out.")
-        return Drift(name, size, Partial(families.TimedElementwise(b)), _source=b, timed=True)
-    elementwise = Partial(families.Elementwise(b))
+        return Drift(name, size, elementwise, _source=b, timed=True)
     return _curve(name, size, elementwise, lambda _: (standardise, standardise), (b, standardise))
 
 

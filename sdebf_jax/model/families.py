@@ -104,24 +104,18 @@ def standardised(
 
 @dataclasses.dataclass(frozen=True)
 class Elementwise:
-    """A user's b(x, beta) or sigma(x), written for one state, applied to states of any shape."""
+    """A user's sigma(x), b(x, beta) or b(x, beta, t), written for one state, applied to many."""
 
     function: Callable[..., jax.Array]
 
-    def __call__(self, x: jax.Array, *beta: jax.Array) -> jax.Array:
-        values = jax.vmap(lambda state: jnp.reshape(self.function(state, *beta), ()))(jnp.ravel(x))
-        return values.reshape(jnp.shape(x)).astype(jnp.result_type(x, float))
+    def __call__(self, x: jax.Array, *others: jax.Array) -> jax.Array:
+        beta, points = others[:1], jnp.broadcast_arrays(x, *others[1:])
 
+        def one(state: jax.Array, *time: jax.Array) -> jax.Array:
+            return jnp.reshape(self.function(state, *beta, *time), ())
 
-@dataclasses.dataclass(frozen=True)
-class TimedElementwise:
-    """A user's b(x, beta, t), written for one state and time, applied to any that broadcast."""
-
-    function: Callable[..., jax.Array]
-
-    def __call__(self, x: jax.Array, beta: jax.Array, t: jax.Array) -> jax.Array:
-        one = jnp.vectorize(lambda state, time: jnp.reshape(self.function(state, beta, time), ()))
-        return one(*jnp.broadcast_arrays(x, t)).astype(jnp.result_type(x, float))
+        values = jax.vmap(one)(*map(jnp.ravel, points))
+        return values.reshape(points[0].shape).astype(jnp.result_type(x, float))
 
 
 @dataclasses.dataclass(frozen=True)

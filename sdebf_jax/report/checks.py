@@ -4,11 +4,12 @@ import math
 import re
 import textwrap
 
+from sdebf_jax.analysis.fit_result import Fit
+from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.checks.sensitivity import Sensitivity
 from sdebf_jax.checks.stability import Stability
-from sdebf_jax.checks.verdict import raised
-from sdebf_jax.report.tables import Lead, Section, TextTable
+from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import counted, printable
 
 WIDTH = 100
@@ -24,15 +25,15 @@ def verdict_text(diagnosis: Diagnosis) -> str:
     return "\n".join([str(diagnosis.verdict), *_findings(diagnosis)])
 
 
-def lead_text(lead: Lead) -> str:
+def lead_text(result: Ranking | Fit) -> str:
     """The answer comes before any cautions, so that it is on the first screen. A failure leads."""
-    first, *others = lead.equation.split("\n")
+    first, *others = result.equation.split("\n")
     answer = [
-        [_wrapped(sentence, 0) for sentence in lead.summary],
+        [_wrapped(sentence, 0) for sentence in result.summary],
         [_by_terms(first, 2), *(_by_terms(line, 4) for line in others)],
-        [_wrapped(lead.allowances, 0)],
+        [_wrapped(result.allowances["text"], 0)],
     ]
-    verdict, findings = lead.diagnosis.verdict, _findings(lead.diagnosis)
+    verdict, findings = result.diagnosis.verdict, _findings(result.diagnosis)
     if verdict.level == "fail" or not findings:
         blocks = [[str(verdict), *findings], *answer]
     else:
@@ -41,10 +42,7 @@ def lead_text(lead: Lead) -> str:
 
 
 def _findings(diagnosis: Diagnosis) -> list[str]:
-    return [
-        _wrapped(f"{check.level} [{check.code}]: {check.message}", 2)
-        for check in raised(diagnosis.checks)
-    ]
+    return [_wrapped(f"{one.level} [{one.code}]: {one.message}", 2) for one in diagnosis.raised]
 
 
 def _by_terms(line: str, indent: int) -> str:

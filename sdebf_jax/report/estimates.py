@@ -12,7 +12,7 @@ from sdebf_jax.fitting.prediction import Prediction
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.prepared import Comparable
 from sdebf_jax.model.drifts import Drift
-from sdebf_jax.report.tables import Lead, Section, TextTable
+from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import counted
 
 BAND_ROWS = 11
@@ -45,10 +45,6 @@ QUANTITIES = {
     "sd:": "sd of individuals' effects, as a share of the drift",
 }
 OWN_SHIFTS = "sd of individuals' effects, in {state} per {time}"
-
-
-def lead(result: Ranking | Fit) -> Lead:
-    return Lead(result.diagnosis, result.summary, result.equation, result.allowances["text"])
 
 
 def heading(result: Ranking | Fit) -> str:
@@ -97,7 +93,7 @@ def fit_sections(fit: Fit) -> list[Section]:
     )
     notes = [fit.normalisation, EFFECTS] if fit.effects else [fit.normalisation]
     estimates: Section = quantity_table(fit, fit.model.drift) if fit.quantities else []
-    return [lead(fit), [heading(fit), maximum], estimates, _fit_table(fit), notes]
+    return [fit, [heading(fit), maximum], estimates, _fit_table(fit), notes]
 
 
 def _fit_table(fit: Fit) -> TextTable:

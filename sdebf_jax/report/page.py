@@ -13,14 +13,13 @@ import jinja2
 import sdebf_jax
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis
-from sdebf_jax.checks.verdict import raised
 from sdebf_jax.notices import Notice
 from sdebf_jax.output_files import replacing
 from sdebf_jax.report import checks, estimates
 from sdebf_jax.report import ranking as tables
 from sdebf_jax.report.recipe import recipe
 from sdebf_jax.report.seal import check_page, sealed
-from sdebf_jax.report.tables import Lead, Section, TextTable
+from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import printable
 
 ALWAYS_DRAWN = ("ranking", "inclusion", "paths", "fitted", "residuals", "residuals_in_time")
@@ -64,11 +63,9 @@ def render(ranking: Ranking, command: str | None) -> str:
     }
     return _template("report.html").render(
         **{name: _attempt(part) for name, part in optional.items()},
-        verdict=ranking.verdict,
-        findings=raised(ranking.checks),
+        ranking=ranking,
         notices=[n for n in ranking.notices if n not in ranking.diagnosis.warnings],
         data=estimates.heading(ranking),
-        lead=estimates.lead(ranking),
         best=tables.best_table(ranking),
         coverage=tables.coverage(ranking),
         models=tables.model_table(ranking),
@@ -90,13 +87,13 @@ def notebook(sections: Sequence[Section], warnings: Sequence[Notice]) -> str:
     """The sections, and beneath them the warnings that they do not state."""
     stated: list[str] = []
     for section in sections:
-        section = section.diagnosis if isinstance(section, Lead) else section
-        if isinstance(section, Diagnosis):
-            stated += [notice.message for notice in section.warnings]
-        elif not isinstance(section, TextTable):
+        if isinstance(section, list):
             stated += section
+        elif not isinstance(section, TextTable):
+            diagnosis = section if isinstance(section, Diagnosis) else section.diagnosis
+            stated += [check.message for check in diagnosis.raised]
     notices = [notice for notice in warnings if notice.message not in stated]
-    return _template("sections.html").render(sections=sections, notices=notices, raised=raised)
+    return _template("sections.html").render(sections=sections, notices=notices)
 
 
 def _attempt(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import textwrap
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.inference.fitted_diffusion import DiffusionComparison
 from sdebf_jax.inference.spaces.space import Term
-from sdebf_jax.report.estimates import heading, lead, quantity_table
+from sdebf_jax.report.estimates import heading, quantity_table
 from sdebf_jax.report.tables import Section, TextTable, flagged
 from sdebf_jax.wording import counted
 
@@ -22,7 +22,7 @@ ODDS = [
 
 
 def ranking_sections(ranking: Ranking) -> list[Section]:
-    sections: list[Section] = [lead(ranking), [heading(ranking), coverage(ranking)]]
+    sections: list[Section] = [ranking, [heading(ranking), coverage(ranking)]]
     if ranking.quantities:
         sections.append(best_table(ranking))
     if (terms := term_table(ranking)).rows:

@@ -2,8 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from sdebf_jax.analysis.fit_result import Fit
+from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.wording import printable
 
@@ -32,17 +34,9 @@ class TextTable:
         return "\n".join([printable(self.title), *lines] if self.title else lines)
 
 
-class Lead(NamedTuple):
-    """What a result opens with: its verdict, and the answer in words."""
-
-    diagnosis: Diagnosis
-    summary: Sequence[str]
-    equation: str
-    allowances: str
-
-
-# Lines of text, which may be none; a table; a verdict with the findings that led to it; or a lead.
-Section: TypeAlias = list[str] | TextTable | Diagnosis | Lead
+# Lines of text, which may be none; a table; a verdict with the findings that led to it; or a
+# ranking or a fit, which stands for what it opens with: its verdict, and the answer in words.
+Section: TypeAlias = list[str] | TextTable | Diagnosis | Ranking | Fit
 
 
 def flagged(text: str, reliable: bool) -> str:

@@ -8,7 +8,7 @@ from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.display import Displayed
 from sdebf_jax.report import checks, convergence, estimates, paper, ranking
-from sdebf_jax.report.tables import Lead, Section, TextTable
+from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import printable
 
 if TYPE_CHECKING:
@@ -77,8 +77,8 @@ def _sections(result: Displayed) -> list[Section]:
 
 
 def _text(section: Section) -> str:
-    if isinstance(section, Lead):
-        return checks.lead_text(section)
     if isinstance(section, Diagnosis):
         return checks.verdict_text(section)
-    return str(section) if isinstance(section, TextTable) else "\n".join(map(printable, section))
+    if isinstance(section, list):
+        return "\n".join(map(printable, section))
+    return str(section) if isinstance(section, TextTable) else checks.lead_text(section)

@@ -15,8 +15,8 @@ from sdebf_jax.model import diffusions
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
+from sdebf_jax.studies.recording import pilot_size
 from sdebf_jax.studies.simulate import individuals
-from sdebf_jax.studies.stream import pilot_size
 from sdebf_jax.studies.system import build_system
 
 MAX_BYTES = 2**31  # that one data set may take while it is filtered
@@ -38,7 +38,7 @@ class Filtering:
             column = diffusions.column()
             diffusion = dataclasses.replace(column, power=given.power, of_state=given.of_state)
             model = dataclasses.replace(model, diffusion=diffusion)
-        size = max(pilot_size(design, build_system(design, truth, seed)), _FEWEST_IN_FRAME)
+        size = max(pilot_size(design), _FEWEST_IN_FRAME)
         self.framed = Framed(self.data_set(0, size, purpose="pilot")[0], model)
 
     @property

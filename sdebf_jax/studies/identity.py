@@ -1,7 +1,7 @@
 """A study as plain data, by which a folder tells its own study from another.
 
 `describe` lists the study, with values at fixed points in place of functions and users' priors.
-`portray` adds formulas, which are compared as formulas, and each function's values where a trial
+`portray` adds formulas, which are compared as formulas, and each function's values where a pilot
 simulation puts its argument, round about there, and far and wide.
 """
 
@@ -22,10 +22,8 @@ from sdebf_jax.model.drifts import Drift
 from sdebf_jax.model.formula import Formula
 from sdebf_jax.model.model import Model
 from sdebf_jax.runtime import float64
-from sdebf_jax.studies.recording import record
+from sdebf_jax.studies.recording import pilot_paths
 from sdebf_jax.studies.spelling import canonical
-from sdebf_jax.studies.stream import PILOT_ROOM, pilot_size
-from sdebf_jax.studies.system import build_system
 from sdebf_jax.wording import find
 
 _POINTS = np.outer([-1, 1], np.geomspace(0.0013, 1300, 25)).ravel()
@@ -176,9 +174,9 @@ def portray(
     """Each function's formula, if it has one, and its values at some points, as JSON values."""
     if not functions:
         return {}
-    arguments: dict[str | None, np.ndarray] = {None: _trial(design, truth, seed).state}
+    arguments: dict[str | None, np.ndarray] = {None: pilot_paths(design, truth, seed).state}
     if any(function.covariate for function in functions.values()):
-        drawn = _trial(dataclasses.replace(design, transforms={}, recorded={}), truth, seed).g
+        drawn = pilot_paths(dataclasses.replace(design, transforms={}, recorded={}), truth, seed).g
         for (name, given), z in zip(design.covariates.items(), drawn, strict=True):
             arguments[name] = z if isinstance(given, CovariateSDE) else np.hstack(given)
     portrait = {}
@@ -232,11 +230,6 @@ def _family(drift: Drift, span: tuple[float, float]) -> Callable[[Any], Any]:
         return np.concatenate(values)
 
     return evaluate
-
-
-def _trial(design: Design, truth: Truth, seed: int) -> Any:
-    system = build_system(design, truth, seed, purpose="pilot")
-    return record(system, 0, pilot_size(design, system), least=PILOT_ROOM)
 
 
 def _points(sample: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 from sdebf_jax.kernels.spans import Sums
 from sdebf_jax.kernels.statistics import Statistics
 from sdebf_jax.model.bases import Basis, evaluate
-from sdebf_jax.runtime import float64, on_cpu
+from sdebf_jax.runtime import float64
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.chunks import Chunk
 from sdebf_jax.studies.extending import Recipient, deliver
@@ -38,7 +38,7 @@ def extend_nested(
     The parts of `family` differ only in their horizons, at a fixed step. The other arguments are
     those of `extend_sums`, with one `n` for each part.
     """
-    if len(family) < 2 or not _everywhere(_can_stop(family[0].simulator)):
+    if len(family) < 2 or not _can_stop(family[0].simulator):
         return
     work = [
         (part, NewSums(part.checkpoint.sums.get(kind, Ledger()), replicates, sizes))
@@ -68,10 +68,9 @@ def _everywhere(holds: bool) -> bool:
 
 def _can_stop(simulator: Simulator) -> bool:
     """Whether the paths are nested, and their kernel can stop on the way."""
-    design, devices = simulator.design, simulator.devices
-    cpu = devices[0].platform == "cpu" if devices else on_cpu()
+    design = simulator.design
     standardised = any(getattr(z, "standardise", False) for z in design.covariates.values())
-    return cpu and not (standardised or build_system(design, simulator.truth, 0).imperfect)
+    return not (standardised or build_system(design, simulator.truth, 0).imperfect)
 
 
 def _simulate(served: list[tuple[OpenPart, NewSums, Rewrite]], kind: str) -> None:

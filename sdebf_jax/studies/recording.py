@@ -12,10 +12,12 @@ import numpy as np
 from sdebf_jax.kernels import effects
 from sdebf_jax.kernels.paths import Paths, blank_paths, record_paths, whole_paths
 from sdebf_jax.kernels.sde import System
+from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.whitelist import built_in
 from sdebf_jax.runtime import batch_size, bucket, concurrently, float64, for_threads, on_cpu
 from sdebf_jax.studies.devices import capacity, whole_vectors
 from sdebf_jax.studies.planning import cohort_of
+from sdebf_jax.studies.system import build_system
 from sdebf_jax.threads import cores, in_threads
 
 Inspect = Callable[[np.ndarray, Paths], None]
@@ -27,6 +29,8 @@ _ROUNDED = 2**17  # longest paths whose room is rounded up to one of a few sizes
 _LANES = 64  # stepped together on a CPU: each writes to its own page, and it tracks only so many
 _WIDE = 2**17  # likewise on an accelerator: enough to fill it, and few enough to overlap the copies
 _MOST_TURNS = 256  # in one call, each of which steps one row of `lanes` individuals
+_PILOT_INDIVIDUALS, _PILOT_POINTS = 256, 2**21
+_PILOT_ROOM = 2**12  # points of a path, so that a grid of horizons or steps compiles one pilot
 _ERRORS = 2**16  # measurement errors drawn in one call
 
 _errors = jax.jit(effects.reading_error)
@@ -53,6 +57,18 @@ def has_one_sigma(system: System) -> bool:
     return not (system.shape or system.scale.width is not None or np.ptp(system.scale.low))
 
 
+def pilot_size(design: Design) -> int:
+    """The number of individuals in a pilot: a first look at a design."""
+    affordable = _PILOT_POINTS // int(np.mean(design.path_steps) * (1 + len(design.names)))
+    return min(max(affordable, 1), _PILOT_INDIVIDUALS)
+
+
+def pilot_paths(design: Design, truth: Truth, seed: int) -> Recording:
+    """The paths of a pilot's individuals, who belong to no replicate."""
+    system = build_system(design, truth, seed, purpose="pilot")
+    return record(system, 0, pilot_size(design), least=_PILOT_ROOM)
+
+
 @float64()
 def record(
     system: System,
@@ -67,8 +83,7 @@ def record(
     `inspect` is shown the individuals of each block and their paths, laid out as by `blank_paths`.
     All paths of up to `least` points share their compiled code.
     """
-    steps, scale = np.roll(system.grid.steps, -start), system.scale
-    every = 1 if system.readings is None else int(np.asarray(system.readings.every))
+    steps, scale, every = np.roll(system.grid.steps, -start), system.scale, system.read_every
     lengths = cycled(steps + 1, n)
     offsets = np.append(0, cycled(steps // every + 1, n).cumsum())
     rows = offsets[-1]

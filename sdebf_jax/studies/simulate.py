@@ -10,7 +10,7 @@ import numpy as np
 from sdebf_jax.counts import check_count
 from sdebf_jax.data.panel import Panel
 from sdebf_jax.kernels.paths import Paths
-from sdebf_jax.kernels.sde import System
+from sdebf_jax.kernels.sde import Series, System
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.studies.recording import cycled, has_one_sigma, record
 from sdebf_jax.studies.system import build_system
@@ -66,8 +66,7 @@ def in_pieces(
 
 def count_rows(design: Design, n: int) -> int:
     """The observations of the first n individuals."""
-    steps = [len(grid) - 1 for grid in design.times or []] or [design.steps]
-    points = [count // design.observe_every + 1 for count in steps]
+    points = [steps // design.observe_every + 1 for steps in design.path_steps]
     return n // len(points) * sum(points) + sum(points[: n % len(points)])
 
 
@@ -86,19 +85,10 @@ def individuals(
     offsets, state, g, sigma, horizon, reflections = record(
         system, replicate, n, functools.partial(_check, design.names), start
     )
-    if design.times is None:
-        time = functools.partial(_even_times, horizon, design.steps, design.observe_every)
-    else:
-        grids = (design.times[(start + i) % len(design.times)] for i in range(len(design.times)))
-        time = functools.partial(
-            cycled, np.concatenate([grid[:: design.observe_every] for grid in grids]), rows
-        )
-    if len(state) > rows:  # the system halves the steps, and every state is read
-        time = functools.partial(_with_midpoints, time(), offsets)
     panel = Panel(
         ids=np.arange(start, start + n),
         offsets=offsets,
-        time=time,
+        time=functools.partial(_times, system.grid, system.read_every, start, offsets, horizon),
         state=state,
         sigma=sigma,
         covariates=dict(zip(design.names, g, strict=True)),
@@ -123,14 +113,15 @@ def _warn_of(reflections: int) -> None:
         )
 
 
-def _even_times(horizon: np.ndarray, steps: int, every: int) -> np.ndarray:
-    return np.outer(horizon, np.linspace(0, 1, steps + 1)[::every]).ravel()
-
-
-def _with_midpoints(time: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The times of paths laid end to end, with each step halved. `offsets` are the result's."""
-    twice = np.repeat(time, 2)
-    return np.delete((twice[:-1] + twice[1:]) / 2, offsets[1:-1] + np.arange(len(offsets) - 2))
+def _times(
+    grid: Series, every: int, start: int, offsets: np.ndarray, horizon: np.ndarray
+) -> np.ndarray:
+    """The times of the readings of the individuals from `start` on: their grids times `horizon`."""
+    ends = np.roll([grid.first, grid.last], -start, axis=1).T
+    grids = [np.asarray(grid.values)[first : last + 1 : every] for first, last in ends]
+    time = cycled(np.concatenate(grids), offsets[-1])
+    time *= np.repeat(horizon, np.diff(offsets)) if np.ptp(horizon) else horizon[0]
+    return time
 
 
 def _check(names: Sequence[str], individual: np.ndarray, paths: Paths) -> None:

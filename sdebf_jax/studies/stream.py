@@ -10,7 +10,6 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from sdebf_jax.counts import LARGEST, check_count
-from sdebf_jax.kernels.sde import System
 from sdebf_jax.kernels.spans import Spans, StreamTask, Sums
 from sdebf_jax.model.bases import Basis, Curve
 from sdebf_jax.model.design import Design, Truth
@@ -20,13 +19,12 @@ from sdebf_jax.studies.chunks import Chunk, added_up
 from sdebf_jax.studies.devices import Capacity, capacity, distribute
 from sdebf_jax.studies.planning import Share
 from sdebf_jax.studies.processes import from_first_process
-from sdebf_jax.studies.recording import record
+from sdebf_jax.studies.recording import pilot_paths
 from sdebf_jax.studies.system import build_system
 
-_PILOT_INDIVIDUALS, _PILOT_POINTS, _PILOT_STATES = 256, 2**21, 2**16
+_PILOT_STATES = 2**16
 _WORTH_A_GPU = 2**34  # plain path-steps: a CPU is done with fewer before a GPU's kernels compile
 _STAGES = 8  # stops are padded to this many, so that more horizons seldom need new code
-PILOT_ROOM = 2**12  # points of a path, so that a grid of horizons or steps compiles one pilot
 
 
 class Pilot(NamedTuple):
@@ -55,9 +53,8 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
     Raises:
         ValueError: If all of them explode.
     """
-    system = build_system(design, truth, seed, purpose="pilot")
-    offsets, states, g = record(system, 0, pilot_size(design, system), least=PILOT_ROOM)[:3]
-    states, g = from_first_process((states, g))
+    paths = pilot_paths(design, truth, seed)
+    offsets, (states, g) = paths.offsets, from_first_process((paths.state, paths.g))
     sound = np.repeat(np.isfinite(states[offsets[1:] - 1]), np.diff(offsets))
     if not sound.any():
         raise ValueError(
@@ -76,12 +73,6 @@ def pilot(design: Design, truth: Truth, *, seed: int) -> Pilot:
         g.mean(axis=1),
         np.where(np.ptp(g, axis=1) > 0, g.std(axis=1), 1.0),
     )
-
-
-def pilot_size(design: Design, system: System) -> int:
-    """The number of individuals in a pilot."""
-    affordable = _PILOT_POINTS // int(system.grid.steps.mean() * (1 + len(design.names)))
-    return min(max(affordable, 1), _PILOT_INDIVIDUALS)
 
 
 def stream(
