@@ -50,7 +50,7 @@ def sampling(data: Residuals) -> Check:
 
 
 def _cubic(data: Residuals) -> RateSteps:
-    """Those of a cubic in the state, with a sandwich error that allows for any variance."""
+    """d drift / dx times dt for a cubic, with a sandwich error that allows for any variance."""
     block, spread = data.block, data.block.x.std()
     if not spread:
         return RateSteps(np.zeros(1), 0.0)

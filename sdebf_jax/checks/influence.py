@@ -115,7 +115,7 @@ def _without(prepared: Prepared, rows: Rows) -> Prepared:
 
 
 def _observations(data: ResidualSample) -> Iterator[Case]:
-    """A false reading spoils the increments on both sides of it, so those go together."""
+    """The most influential readings, each with the increments on both sides of it."""
     if data.increments.count < FEWEST_OBSERVATIONS:
         return
     extreme_z, extra = data.at_extremes
@@ -134,7 +134,7 @@ def _observations(data: ResidualSample) -> Iterator[Case]:
 
 
 def _individuals(data: ResidualSample, claims: Claims) -> Iterator[Case]:
-    """Those with the largest scores, leverages or regressors, and the scan's suspects."""
+    """The individuals with the largest scores, leverages or regressors, or oddest variation."""
     count, panel = data.increments.individuals, data.increments.panel
     if count < FEWEST_INDIVIDUALS:
         return

@@ -37,13 +37,13 @@ class Innovations(Residuals):
 
     @functools.cached_property
     def design(self) -> np.ndarray:
-        """That of a straight line in the state, which stands for any drift."""
+        """(2, m): the regressors of a straight line in the state, which stands for any drift."""
         x = self.block.x - np.average(self.block.x, weights=self.unit**2)
         return np.array([self.unit, x * self.unit])
 
     @property
     def responses(self) -> tuple[list[str], np.ndarray]:
-        """Those of the estimates that the model takes to be the same for everyone."""
+        """The names and regressors of the estimates that are the same for every individual."""
         lines = zip(("level", "rate"), self.design, strict=True)
         found = {
             f"the {name}": line
@@ -73,7 +73,7 @@ class Innovations(Residuals):
 
     @functools.cached_property
     def rate_steps(self) -> RateSteps:
-        """Those of b, by a finite difference, with the error of a straight line's."""
+        """db / dx times dt, by a finite difference, with the error of a straight line's slope."""
         tracks, dt, time = self.tracks, self.block.dt, self.increments.panel.time[self.rows]
         placed, beta = tracks.family.placed, tracks.mode.point.theta[tracks.family.at.beta]
         x, step = self.block.x, DIFFERENCE * tracks.readings.units.spread

@@ -17,7 +17,7 @@ def allow(data: Residuals, how: str) -> str:
 
 
 def scale_end(data: Residuals) -> str | None:
-    """For readings that pile up at a floor or a ceiling. None if they do not."""
+    """The advice for readings that pile up at a floor or a ceiling, or None if they do not."""
     x = data.block.x
     for end in (x.min(), x.max()):
         if _piled(x, end) and not is_code(data, end):
@@ -29,7 +29,7 @@ def scale_end(data: Residuals) -> str | None:
 
 
 def other_diffusion(data: Residuals) -> str:
-    """For a spread that follows the state."""
+    """The advice for a spread that follows the state."""
     noise = data.prepared.noise
     if noise.comparison is not None or noise.power_error is not None or data.block.x.min() <= 0:
         return "Try a transformed state."

@@ -87,7 +87,7 @@ class Residuals(abc.ABC):
     @property
     @abc.abstractmethod
     def rate_steps(self) -> RateSteps:
-        """Those of the fitted drift."""
+        """d drift / dx times dt, for the fitted drift."""
 
 
 class ResidualSample(Residuals):
@@ -155,7 +155,7 @@ class ResidualSample(Residuals):
 
     @functools.cached_property
     def rate_steps(self) -> RateSteps:
-        """Those of the fitted drift, by a finite difference."""
+        """d drift / dx times dt, by a finite difference."""
         x, g, fitted = self.block.x, self.block.g, self.fitted
         # Step towards the mean, so as to stay within the drift's domain.
         step = np.where(x > x.mean(), -DIFFERENCE, DIFFERENCE) * x.std()

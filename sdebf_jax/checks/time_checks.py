@@ -32,7 +32,7 @@ class Lagged(NamedTuple):
 
 
 def _lagged(data: Residuals, lag: int) -> Lagged | None:
-    """None if there are too few pairs."""
+    """The products of residuals `lag` steps apart, or None if there are too few pairs."""
     first = np.flatnonzero(data.rows[lag:] - data.rows[:-lag] == lag)
     before, after = data.z[first], data.z[first + lag]
     products = before * after

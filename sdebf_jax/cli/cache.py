@@ -42,7 +42,7 @@ def _private_folder() -> Path | None:
 
 
 def _date_entries(folder: Path) -> None:
-    """A write that was cut short leaves an entry with no time of use, and JAX then adds no more."""
+    """Give a time of use to entries whose write was cut short, or JAX would add no more."""
     names = {path.name for path in folder.iterdir()}
     for name in names:
         if name.endswith("-cache") and (time := name.removesuffix("cache") + "atime") not in names:
@@ -51,7 +51,7 @@ def _date_entries(folder: Path) -> None:
 
 
 def _drop_unreadable_entries(folder: Path) -> None:
-    """JAX warns of a damaged entry and compiles again, but never writes over an entry."""
+    """Delete each entry that JAX warns is damaged, since it never writes over one."""
     show = warnings.showwarning
 
     def drop_or_show(message: Warning | str, *details: Any, **more: Any) -> None:

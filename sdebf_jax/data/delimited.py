@@ -180,7 +180,7 @@ class _Layout:
         return lines + unended != self.lines_above + rows
 
     def refuse_open_quote(self, rows: Iterable[Iterable[str | None]]) -> None:
-        """A cell that holds whole rows began with a quotation mark that was not closed."""
+        """Refuse a cell that holds whole rows, since its quotation mark was not closed."""
         long = (cell for row in rows for cell in row if cell and "\n" in cell)
         for first, *others in (cell.split("\n") for cell in long):
             if any(line.count(self.separator) >= max(self.width - 1, 1) for line in others):

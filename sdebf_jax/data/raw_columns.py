@@ -76,7 +76,7 @@ class RawColumns:
                 self._refuse_other_marks(cells.blanked(text, *self.left_out.values()), position)
 
     def _refuse_other_marks(self, text: Any, position: int) -> None:
-        """C10 among numbered ids may be a label, or NONMEM's way to comment a row out."""
+        """Refuse C10 among numbered ids: it may be a label, or NONMEM's mark of a comment."""
         if (marked := cells.matches(text, OTHER_MARKS)).any():
             numbered, absent = cells.matches(text, r"^\s*\d"), ~cells.where(text, cells.is_present)
             flags = absent.any() and not cells.matches(text, r"^[Cc].").any()  # only C and blanks

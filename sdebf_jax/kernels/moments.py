@@ -68,14 +68,14 @@ class BasisReducer(NamedTuple):
         weighted = [step.weight * value for value in psi]
         by_dt = weighted if _shares_dt(step) else [value * step.dt for value in weighted]
         second = [left * right for j, left in enumerate(by_dt) for right in psi[j:]]
-        return _times_covariates(g, [value * step.dx for value in weighted], second)
+        return times_covariates(g, [value * step.dx for value in weighted], second)
 
     def added(self, sums: Running, step: Increment, totals: Sequence[list[jax.Array]]) -> Running:
         """What `update` gives, from the `totals` over members of `terms`."""
         u, V = (jnp.stack(part) for part in totals)
         if step.g.ndim == 1:
             one = jnp.ones((), u.dtype)
-            factors = _times_covariates(list(step.g), [one], [step.dt if _shares_dt(step) else one])
+            factors = times_covariates(list(step.g), [one], [step.dt if _shares_dt(step) else one])
             by_u, by_V = map(jnp.stack, factors)
             u, V = by_u[:, None, None] * u[None], by_V[:, None, None] * V[None]
         return Running(jax.tree.map(lambda a, b: a + b.reshape(a.shape), sums.by_group, (u, V)))
@@ -125,7 +125,7 @@ def _in_registers(psi: Partial, step: Increment) -> tuple[jax.Array, jax.Array]:
         first, second = stored(lambda: products(basis()))
     else:
         first, second = products(stored(basis) if len(basis()) > _CHEAP_BASIS else basis())
-    of_u, of_V = _times_covariates(list(step.g), first, second)
+    of_u, of_V = times_covariates(list(step.g), first, second)
     terms, cut, groups = of_u + of_V, len(of_u), step.x.shape[1]
     sums = [s for i in range(0, len(terms), _AT_ONCE) for s in member_sums(terms[i : i + _AT_ONCE])]
     u, V = stored(lambda: (jnp.concatenate(sums[:cut]), jnp.concatenate(sums[cut:])))
@@ -136,7 +136,7 @@ def _shares_dt(step: Increment) -> bool:
     return step.g.ndim == 1 and step.dt.ndim == 0
 
 
-def _times_covariates(
+def times_covariates(
     g: Sequence[jax.Array], first: Sequence[jax.Array], second: Sequence[jax.Array]
 ) -> tuple[list[jax.Array], list[jax.Array]]:
     """The terms of u and V, from those without covariates."""

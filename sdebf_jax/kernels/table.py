@@ -7,7 +7,6 @@ measure the error.
 """
 
 import functools
-from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ from numpy.polynomial.chebyshev import cheb2poly
 
 from sdebf_jax.kernels._cpu import joined, one_function, stored
 from sdebf_jax.kernels.elementary import log
-from sdebf_jax.kernels.moments import moment_count, unpacked
+from sdebf_jax.kernels.moments import moment_count, times_covariates, unpacked
 from sdebf_jax.kernels.reducers import Increment, Running
 from sdebf_jax.runtime import on_cpu
 
@@ -107,9 +106,8 @@ class TableReducer(NamedTuple):
 
 def _terms(g: jax.Array, by_dx: jax.Array, by_dt: jax.Array) -> list[jax.Array]:
     """The factors (1, g) of u times `by_dx`, then their products in pairs times `by_dt`."""
-    ones_g = [1.0, *g[:, None]]
-    pairs = combinations_with_replacement(ones_g, 2)
-    return [a * by_dx for a in ones_g] + [a * b * by_dt for a, b in pairs]
+    of_u, of_V = times_covariates(list(g[:, None]), [by_dx], [by_dt])
+    return of_u + of_V
 
 
 def _nearest_edge(grid: Grid, x: jax.Array) -> jax.Array:

@@ -10,15 +10,14 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from sdebf_jax.report.plots import caption
-from sdebf_jax.studies.accuracy import Accuracy
-from sdebf_jax.studies.result import Sweep
+from sdebf_jax.studies.result import Accuracy, Sweep
 
 _FLOOR = 1e-9  # nats; an exact method's error is drawn here
 _MOST_N = 6  # lines against draws
 
 
 def panels(result: Sweep, styles: dict[str, dict[str, Any]]) -> list[Callable[[Axes], str]]:
-    """None unless a model names its method or its draws."""
+    """What draws each panel. There are none unless a model names its method or its draws."""
     found = result.estimators()
     series: dict[tuple[str, str], list[Accuracy]] = {}
     for one in sorted((one for one in found.values() if one.draws), key=lambda one: one.draws or 0):
@@ -31,7 +30,7 @@ def panels(result: Sweep, styles: dict[str, dict[str, Any]]) -> list[Callable[[A
 
 
 def _line(axes: Axes, x: Any, y: Any, share: Any, **style: Any) -> None:
-    """Crossed where most values are unreliable."""
+    """Draw y against x, with a cross wherever the `share` of reliable values is under half."""
     axes.plot(x, y, **style)
     collapsed = np.asarray(share) < 0.5
     axes.plot(np.asarray(x)[collapsed], np.asarray(y)[collapsed], "x", color=style["color"])

@@ -26,7 +26,7 @@ def verdict_text(diagnosis: Diagnosis) -> str:
 
 
 def lead_text(result: Ranking | Fit) -> str:
-    """The answer comes before any cautions, so that it is on the first screen. A failure leads."""
+    """The verdict and the answer in words. A failure's reasons come first, a caution's last."""
     first, *others = result.equation.split("\n")
     answer = [
         [_wrapped(sentence, 0) for sentence in result.summary],

@@ -79,7 +79,7 @@ def grid_sections(result: GridSweep) -> list[Section]:
 
 
 def _heading(cells: Sequence[Sweep], sizes: str) -> str:
-    """It names any accelerator that simulated some of the cells."""
+    """The first line: the sizes, the seed, and any accelerator that simulated some cells."""
     text = f"{sizes} Seed: {cells[0].seed}. Brackets hold 95% intervals; +/- is one standard error."
     for device, kernel in sorted({(cell.device, cell.kernel) for cell in cells}):
         if device not in ("", "cpu"):

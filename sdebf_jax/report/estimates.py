@@ -122,7 +122,7 @@ def posterior_sections(posterior: Posterior) -> list[Section]:
 
 
 def posterior_table(posterior: Posterior) -> TextTable:
-    """Each quantity's median and 95% interval. Only an average of models can make one zero."""
+    """Each quantity's median and 95% interval, and for several models its chance of being 0."""
     headers = ["quantity", "median", "2.5%", "97.5%", "MC error", "P(> 0)", "P(= 0)"]
     rows = []
     for row in posterior.intervals(0.95):

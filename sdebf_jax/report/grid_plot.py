@@ -116,7 +116,7 @@ def _power(layout: Layout, name: str, axes: Axes) -> str:
 
 
 def _phases(layout: Layout, axes: Axes) -> str:
-    """The colour is the commonest choice, and it fades as that gets less common."""
+    """The phase diagram: the commonest choice by its colour, paler as it gets less common."""
     picture = np.zeros((len(layout.series), len(layout.values), 4))
     for row, points in enumerate(layout.series.values()):
         for column, cell, j in points:

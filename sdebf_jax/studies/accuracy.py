@@ -5,58 +5,41 @@ reliable of them is the reference, against which the others' actual errors are m
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from sdebf_jax.inference.estimators import methods
 from sdebf_jax.model.model import Model
 from sdebf_jax.studies.rates import finite_mean
+from sdebf_jax.studies.result import Accuracy, Trajectories
 
 
-class EstimatorUse(NamedTuple):
-    """How one model's evidences were computed."""
-
-    method: str
-    draws: int | None  # the most that the method may use
-    seconds: np.ndarray  # (len(n),) for one evidence by itself, once compiled
-    reference: str  # a model's name, which may be its own
-
-
-class Accuracy(NamedTuple):
-    """An `EstimatorUse`, and its errors in nats. The arrays have the shape (len(n),)."""
-
-    method: str
-    draws: int | None
-    seconds: np.ndarray
-    reference: str
-    actual_error: np.ndarray  # root mean square, against the reference; NaN for that model itself
-    bias: np.ndarray  # the mean of the same differences
-    stated_error: np.ndarray  # root mean square of the errors that the method gives
-    reliable_share: np.ndarray
-    collapses_at: int | None  # the n from which most values stay unreliable
-
-
-def references(
-    models: Sequence[Model], reliable: Sequence[np.ndarray], error: Sequence[np.ndarray]
-) -> list[str]:
-    """For each model, the one like it that has most reliable values, and then the least errors."""
+def with_accuracy(
+    models: Sequence[Model],
+    values: Sequence[Trajectories],
+    usual: methods.Method,
+    seconds: dict[str, np.ndarray],
+) -> Iterator[Trajectories]:
+    """Each model's `values` with its `Accuracy`, given each one's cost by name."""
     bare = [dataclasses.replace(model, name="-", method=None, draws=None) for model in models]
-    doubt = [(-ok.sum(), errors[ok].sum()) for ok, errors in zip(reliable, error, strict=True)]
-    alike = ([j for j, other in enumerate(bare) if other == one] for one in bare)
-    return [models[min(positions, key=doubt.__getitem__)].name for positions in alike]
-
-
-def accuracy(
-    estimation: EstimatorUse,
-    n: np.ndarray,
-    miss: np.ndarray,
-    error: np.ndarray,
-    reliable: np.ndarray,
-) -> Accuracy:
-    """From arrays (replicates, len(n)), of which `miss` is log I_n less the reference's."""
-    share = reliable.mean(axis=0)
-    collapsed = n[n > np.max(n, where=share >= 0.5, initial=0)]
-    actual, stated = (np.sqrt(finite_mean(values**2)) for values in (miss, error))
-    first = int(collapsed[0]) if len(collapsed) else None
-    return Accuracy(*estimation, actual, finite_mean(miss), stated, share, first)
+    names = {kind: name for name, kind in methods.METHODS.items()}
+    for model, form, one in zip(models, bare, values, strict=True):
+        alike = (other for other, its in zip(values, bare, strict=True) if its == form)
+        reference = min(alike, key=lambda v: (-v.reliable.sum(), v.error[v.reliable].sum()))
+        known = reference.reliable & (reference is not one)
+        miss = one.log_in - np.where(known, reference.log_in, np.nan)
+        method, share = methods.get(model.method or usual, model.draws), one.reliable.mean(axis=0)
+        collapsed = one.n[one.n > np.max(one.n, where=share >= 0.5, initial=0)]
+        accuracy = Accuracy(
+            method=names.get(type(method), repr(method)),
+            draws=getattr(method, "draws", None),
+            seconds=seconds[model.name],
+            reference=reference.name,
+            actual_error=np.sqrt(finite_mean(miss**2)),
+            bias=finite_mean(miss),
+            stated_error=np.sqrt(finite_mean(one.error**2)),
+            reliable_share=share,
+            collapses_at=int(collapsed[0]) if len(collapsed) else None,
+        )
+        yield dataclasses.replace(one, estimation=accuracy)

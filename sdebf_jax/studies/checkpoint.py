@@ -160,7 +160,7 @@ class Checkpoint:
         return checkpoint
 
     def _read_evidences(self, scoring: Scoring, arrays: Sequence[np.ndarray]) -> None:
-        """Format 1 does not say why a value is unreliable, so each such counts as inaccurate."""
+        """Add a stored section. Format 1 has no statuses, so unreliable counts as inaccurate."""
         if max(scoring.models) >= len(self.candidates.models):
             raise ValueError("The checkpoint has other models.")
         key, value, error, reliable, labels, ess = arrays

@@ -7,7 +7,7 @@ So the closest drift is a maximum likelihood fit to them, within the support of 
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,8 +43,13 @@ RUNAWAY = 30.0  # times the usual size of the coefficients, for a drift of the s
 NEARLY_FLAT = 1e-6  # an eigenvalue of the information, as a correlation matrix
 
 
+def with_arrays(fields: dict[str, Any]) -> dict[str, Any]:
+    """An object read from JSON, with each list of numbers as an array. Null there is NaN."""
+    return {k: np.array(v, float) if isinstance(v, list) else v for k, v in fields.items()}
+
+
 class Closest(NamedTuple):
-    """Entry 0 of each array comes from all batches, and entry b from all but the b-th."""
+    """A model's minimum of K. Entry 0 of an array is from all batches, and entry b omits one."""
 
     divergence: np.ndarray  # exactly 0 if the model holds the truth
     xi: dict[str, np.ndarray]
@@ -74,9 +79,6 @@ class Closest(NamedTuple):
 
     @classmethod
     def from_text(cls, text: str) -> "Closest":
-        def with_arrays(fields: dict) -> dict:
-            return {k: np.array(v, float) if isinstance(v, list) else v for k, v in fields.items()}
-
         return cls(**json.loads(text, object_hook=with_arrays))
 
 
@@ -179,7 +181,7 @@ def _search(regression: Regression, prior: priors.Prior, truth: Truth) -> _Searc
 
 
 def _default_bounds(regression: Regression) -> Bounds | None:
-    """The default prior bounds only free knots, which it keeps between two quantiles."""
+    """The default prior's support: free knots lie between two quantiles. None for other drifts."""
     placed, layout = regression.summary.placed, regression.layout
     if isinstance(placed, Basis) or placed.standard.func is not families.standard_free_hinges:
         return None

@@ -56,6 +56,7 @@ def extend_evidences(part: OpenPart, key: np.ndarray, method: Method) -> None:
 
 def seconds(part: OpenPart, model: int, key: np.ndarray, method: Method) -> np.ndarray:
     """The time that one model's evidence takes on each data set under `key`, once compiled."""
+    method = part.checkpoint.candidates.method(model, method)
     scoring, times = Scoring((model,), method_key(method)), []
     for one in (key[:1], *key[:, None]):
         start = time.perf_counter()
@@ -114,7 +115,7 @@ def _batches(
 
 
 def _scored(part: OpenPart, scoring: Scoring, key: np.ndarray, method: Method) -> LogEvidence:
-    """(len(key), models). Models that do not suit the method leave the others to be scored."""
+    """The evidences (len(key), models). Those that the method refuses get `Status.REFUSED`."""
     simulator, checkpoint, _ = part
     candidates, sums = checkpoint.candidates, checkpoint.sums["data"].get(key)
     model, subsets = candidates.models[scoring.models[0]], candidates.subsets(scoring.models)

@@ -158,7 +158,7 @@ class Folder:
         self.notices.append(Notice("study-file-kept", message))
 
     def _write_recorded(self, contents: Mapping[str, bytes]) -> None:
-        """Both the old and the new content are recorded first, as a run can end between them."""
+        """Write files by name. The old and new checksums come first, as a run can end midway."""
         for name, content in contents.items():
             path = self.path / name
             old = [files.digest(path)] if self._is_ours(path) else []

@@ -80,7 +80,8 @@ class NewSums:
         stored = np.append(np.uint64(0), ledger.key)
         below = stored[np.searchsorted(stored, wanted, side="right") - 1]
         previous = np.hstack([self._origin, wanted[:, :-1]])
-        self._from = np.maximum(below, previous)
+        self._from = np.maximum(below, previous)  # the key from which each wanted one continues
+        # Whether that is the grid's previous n, and not a stored one.
         self._chained = (below < previous) & (previous > self._origin)
         replicate, start = unpack(self._from.ravel())
         self.spans = Spans(replicate, start, unpack(wanted.ravel())[1])

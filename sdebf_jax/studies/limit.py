@@ -137,7 +137,7 @@ def kl_rate(
             the model has allowances.
         step_check: Also halve the time step, and report how far delta moves.
         chunk: Most individuals that a device takes at a time.
-        devices: The local devices to use, by default all.
+        devices: The local devices to use. By default they are chosen as in `sweep`.
         progress: Show progress on standard error.
 
     Raises:

@@ -16,9 +16,9 @@ from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import limit
-from sdebf_jax.studies.accuracy import EstimatorUse
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.checkpoint import Checkpoint, stored_values
+from sdebf_jax.studies.closest import with_arrays
 from sdebf_jax.studies.folder import (
     STATE,
     SUMMARY,
@@ -33,7 +33,7 @@ from sdebf_jax.studies.identity import describe, difference
 from sdebf_jax.studies.ledger import Ledger, keys, unpack
 from sdebf_jax.studies.limit import Coefficients, Limit, StepCheck
 from sdebf_jax.studies.parts import ROOT
-from sdebf_jax.studies.result import Sweep, Trajectories
+from sdebf_jax.studies.result import Accuracy, Sweep, Trajectories
 from sdebf_jax.studies.stream import Pilot
 
 _SETTINGS = ("bayes_factor", "probability", "at", "device", "kernel")  # of a `Sweep`
@@ -88,8 +88,7 @@ def _sweep(summary: dict[str, Any], table: Any) -> Sweep:
         log_in, error, reliable, method = (a.reshape(replicates, len(n)) for a in columns)
         estimation = None
         if how := model.get("estimator"):
-            seconds = np.array(how["seconds"])
-            estimation = EstimatorUse(how["method"], how["draws"], seconds, how["reference"])
+            estimation = Accuracy(**with_arrays(how))
         found = _limit(model, position)
         models.append(Trajectories(n, log_in, error, reliable, method, found, estimation))
     exploded, notices = np.array(summary["exploded"]), [Notice(**w) for w in summary["warnings"]]
@@ -160,7 +159,7 @@ def _cell(path: Path, cell: dict[str, Any], seed: int) -> Sweep | None:
 
 
 def _limits(manifest: dict[str, Any], content: bytes) -> list[Limit]:
-    """From the stored expected sums. A Python function or a prior object cannot be read back."""
+    """Each model's delta from the stored sums, or unknown if it needs a user's Python objects."""
     try:
         models = tuple(map(_model, manifest["models"]))
         names = tuple(manifest["design"]["covariate order"])

@@ -112,7 +112,7 @@ def limit(values: np.ndarray, n: np.ndarray, dimension: int) -> Estimate:
 
 
 def earlier(n: np.ndarray) -> int:
-    """Where a gain starts: the last point at or below a quarter of the largest, or the first."""
+    """The position of the last n at or below a quarter of the largest, or else of the first."""
     return int(np.flatnonzero(4 * n <= n[-1]).max(initial=0))
 
 

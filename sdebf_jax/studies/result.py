@@ -10,7 +10,6 @@ import numpy as np
 from sdebf_jax.display import Displayed, views
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import rates
-from sdebf_jax.studies.accuracy import Accuracy, EstimatorUse, accuracy
 from sdebf_jax.studies.checkpoint import FAILED
 from sdebf_jax.studies.limit import Limit
 from sdebf_jax.studies.rates import Estimate, Rates
@@ -19,6 +18,20 @@ from sdebf_jax.wording import find
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+
+class Accuracy(NamedTuple):
+    """One model's estimator, with its cost and its errors in nats. Arrays are (len(n),)."""
+
+    method: str
+    draws: int | None  # the most that the method may use
+    seconds: np.ndarray  # for one evidence by itself, once compiled
+    reference: str  # a model's name, which may be its own
+    actual_error: np.ndarray  # root mean square, against the reference; NaN for that model itself
+    bias: np.ndarray  # the mean of the same differences
+    stated_error: np.ndarray  # root mean square of the errors that the method gives
+    reliable_share: np.ndarray
+    collapses_at: int | None  # the n from which most values stay unreliable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,7 +45,7 @@ class Trajectories:
         reliable: Whether that error is small and can be trusted.
         method: How each value was computed, or why it is NaN.
         limit: Delta and the closest coefficients, computed without these values.
-        estimation: The method and its cost, if any model of the sweep names its method or draws.
+        estimation: Its estimator's errors and cost, if any model names its method or draws.
     """
 
     n: np.ndarray
@@ -41,7 +54,7 @@ class Trajectories:
     reliable: np.ndarray
     method: np.ndarray
     limit: Limit
-    estimation: EstimatorUse | None = None
+    estimation: Accuracy | None = None
 
     @property
     def name(self) -> str:
@@ -171,14 +184,7 @@ class Sweep(Displayed):
 
     def estimators(self) -> dict[str, Accuracy]:
         """Each model's errors and cost at each n, if any model names its method or draws."""
-        found = {}
-        for model in self.models:
-            if estimation := model.estimation:
-                other = self[estimation.reference]
-                known = other.reliable & (other is not model)
-                miss = model.log_in - np.where(known, other.log_in, np.nan)
-                found[model.name] = accuracy(estimation, self.n, miss, model.error, model.reliable)
-        return found
+        return {model.name: model.estimation for model in self.models if model.estimation}
 
     def power(self, model: str | int, bayes_factor: float | None = None) -> Estimate:
         """The chance at each n that `model` beats every other by `bayes_factor`, as arrays."""
@@ -290,7 +296,7 @@ def tidy(models: tuple[Trajectories, ...], replicate: np.ndarray, n: np.ndarray)
 
 
 def _gap_error(a: Trajectories, b: Trajectories) -> float:
-    """Both deltas come from the same paths, so much of their error cancels."""
+    """The error of the deltas' difference. They share their paths, so much of it cancels."""
     return float(rates.jackknife_error(b.limit.jackknife - a.limit.jackknife))
 
 

@@ -11,7 +11,6 @@ from sdebf_jax.inference.estimators import methods, results
 from sdebf_jax.model.design import Design
 from sdebf_jax.notices import Notice
 from sdebf_jax.studies import limit
-from sdebf_jax.studies.accuracy import EstimatorUse
 from sdebf_jax.studies.candidates import Candidates
 from sdebf_jax.studies.checkpoint import Checkpoint
 from sdebf_jax.studies.extending import extend_evidences, extend_sums, seconds
@@ -45,7 +44,7 @@ class SweepRequest:
         return limit.paths_per_batch(design, self.delta_paths or usual)
 
     def refuse_if_too_large(self, candidates: Candidates, evidences: int) -> None:
-        """The sums of one part are held at a time, with this many evidences for each data set."""
+        """Check that memory holds one part's sums, and this many evidences for each data set."""
         for i, filtering in candidates.filtered.items():
             filtering.refuse_if_too_large(int(self.n[-1]), "the largest n")
             limit.sample_size(candidates, i, filtering.design, self.delta_paths)
@@ -66,6 +65,7 @@ class Findings(NamedTuple):
     warnings: list[Notice]
     table: Any  # if a folder has it, a data frame of all that any run has finished
     ran_on: dict[str, Any]  # "device" and "kernel", if they are known
+    seconds: dict[str, np.ndarray]  # by model, for one evidence at each n, if that was measured
 
 
 def run(request: SweepRequest, family: Sequence[OpenPart]) -> Iterator[Findings]:
@@ -88,14 +88,11 @@ def _finish(request: SweepRequest, part: OpenPart) -> Findings:
         part.save()
         key = checkpoint.scored(method)
         table = tidy(_trajectories(checkpoint, key, method, limits, n), *unpack(key))
-    if request.compare_estimators:
-        values = tuple(
-            dataclasses.replace(model, estimation=_estimation(request, part, i))
-            for i, model in enumerate(values)
-        )
+    timed = range(len(values)) if request.compare_estimators else ()
+    costs = {values[i].name: seconds(part, i, keys(1, n)[0], method) for i in timed}
     warnings = list(sweep_warnings(values, sums, checkpoint.candidates))
     ran_on = folder.ran_on(simulator.ran_on) if folder else simulator.ran_on
-    return Findings(values, sums.exploded, warnings, table, ran_on)
+    return Findings(values, sums.exploded, warnings, table, ran_on, costs)
 
 
 def _limits(request: SweepRequest, part: OpenPart) -> list[limit.Limit]:
@@ -113,15 +110,6 @@ def _limits(request: SweepRequest, part: OpenPart) -> list[limit.Limit]:
 
     sampled = {i: [on_sample(i, kind) for kind in kinds] for i in candidates.filtered}
     return limit.limits(candidates, simulator.truth, runs, size, sampled)
-
-
-def _estimation(request: SweepRequest, part: OpenPart, model: int) -> EstimatorUse:
-    """With the model itself as its reference, until a cell's parts are joined."""
-    candidates = part.checkpoint.candidates
-    own = candidates.method(model, request.method)
-    name = next((name for name, kind in methods.METHODS.items() if kind is type(own)), repr(own))
-    cost = seconds(part, model, keys(1, request.n)[0], own)
-    return EstimatorUse(name, getattr(own, "draws", None), cost, candidates.models[model].name)
 
 
 def _trajectories(

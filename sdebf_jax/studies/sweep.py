@@ -17,7 +17,7 @@ from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
 from sdebf_jax.progress import stage
 from sdebf_jax.studies import parts, running
-from sdebf_jax.studies.accuracy import references
+from sdebf_jax.studies.accuracy import with_accuracy
 from sdebf_jax.studies.candidates import Candidates, as_recorded, checked_models, refuse_paper_prior
 from sdebf_jax.studies.checkpoint import method_key
 from sdebf_jax.studies.grid import Cell, cell, combinations, naming, shrunk
@@ -163,7 +163,7 @@ def sweep(
         found = []
         for one, own in zip(cells, findings, strict=True):
             with naming(one.at):
-                result = _joined(own, listed, seed)
+                result = _joined(own, listed, request.method, seed)
             warnings = (*result.warnings, *(folder.notices if folder else ()))
             goal: dict[str, Any] = {"bayes_factor": bayes_factor, "probability": probability}
             found.append(dataclasses.replace(result, warnings=warnings, at=one.at, **goal))
@@ -177,19 +177,16 @@ def sweep(
     return whole
 
 
-def _joined(findings: list[Findings], models: Sequence[Model], seed: int) -> Sweep:
+def _joined(
+    findings: list[Findings], models: Sequence[Model], method: methods.Method, seed: int
+) -> Sweep:
     """One cell's result, from those of its parts."""
     by_name = {model.name: model for part in findings for model in part.models}
     values = tuple(by_name[model.name] for model in models)
     if all(one.failures()[0].all() for one in values):
         raise ValueError(values[0].failures()[1])
-    if values[0].estimation:
-        names = references(models, [one.reliable for one in values], [one.error for one in values])
-        values = tuple(
-            dataclasses.replace(one, estimation=one.estimation._replace(reference=name))
-            for one, name in zip(values, names, strict=True)
-            if one.estimation
-        )
+    if seconds := {name: cost for part in findings for name, cost in part.seconds.items()}:
+        values = tuple(with_accuracy(models, values, method, seconds))
     exploded = np.max([part.exploded for part in findings], axis=0)
     warnings = dict.fromkeys(notice for part in findings for notice in part.warnings)
     return Sweep(values[0].n, values, seed, exploded, tuple(warnings), **findings[-1].ran_on)

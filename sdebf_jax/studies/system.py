@@ -131,7 +131,7 @@ def build_system(
 
 @float64()
 def _shared_path(design: Design, name: str, time: np.ndarray, seed: int) -> np.ndarray:
-    """The process is linear, so its path is a sum of its responses to each covariate's noise."""
+    """A shared covariate at these times: the sum of its responses to each covariate's noise."""
     sde = design.covariates[name]
     z0 = sde.z0.low if isinstance(sde.z0, Uniform) else np.ravel(sde.z0)[0]
     path = np.zeros(len(time))
