@@ -68,37 +68,27 @@ def _wrapped(text: str, indent: int) -> str:
 
 
 def stability_sections(stability: Stability) -> list[Section]:
-    return [[stability_summary(stability)], stability_table(stability)]
-
-
-def stability_summary(stability: Stability) -> str:
-    return (
+    summary = (
         f"The best of {counted(stability.models, 'leading model')} stays first in "
         f"{stability.best:.0%} (+- {stability.error:.0%}) of {stability.replicates} resamples "
         f"of the {stability.unit}."
     )
-
-
-def stability_table(stability: Stability) -> TextTable:
     rows = []
     for kind, name, probability, chosen, low, high in stability.rows:
         shown = "-" if math.isnan(probability) else f"{probability:.3f}"
         rows.append([kind, name, shown, f"{chosen:.0%}", f"{low:.2f} to {high:.2f}"])
-    return TextTable(["", "", "probability", "chosen", "middle 90% of resamples"], rows, "<<")
+    headers = ["", "", "probability", "chosen", "middle 90% of resamples"]
+    return [[summary], TextTable(headers, rows, "<<")]
 
 
 def sensitivity_sections(sensitivity: Sensitivity) -> list[Section]:
+    """Probabilities under each factor on the prior's scale. A star marks the best model."""
     verdict = "is the same throughout" if sensitivity.stable else "changes"
     heading = f"With the prior's scale multiplied, the best model (*) {verdict}."
-    return [[heading], sensitivity_table(sensitivity)]
-
-
-def sensitivity_table(sensitivity: Sensitivity) -> TextTable:
-    """Probabilities under each factor on the prior's scale. A star marks the best model."""
     rows = []
     for kind, name, values in sensitivity.rows():
         stars = ["*" if (kind, name) == ("model", best) else "" for best in sensitivity.best]
         shown = ["unlisted" if math.isnan(value) else f"{value:.3f}" for value in values]
         rows.append([kind, name, *(star + text for star, text in zip(stars, shown, strict=True))])
     factors = [f"x {factor:g}" for factor in sensitivity.factors]
-    return TextTable(["probability of", "", *factors], rows, "<<")
+    return [[heading], TextTable(["probability of", "", *factors], rows, "<<")]

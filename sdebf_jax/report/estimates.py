@@ -113,16 +113,12 @@ def _error(value: float) -> str:
 
 
 def posterior_sections(posterior: Posterior) -> list[Section]:
+    """Each quantity's median and 95% interval, and for several models its chance of being 0."""
     legend = [
         meaning
         for prefix, meaning in MEANINGS.items()
         if any(name.startswith(prefix) for name in posterior.draws)
     ]
-    return [[_posterior_heading(posterior)], posterior_table(posterior), legend]
-
-
-def posterior_table(posterior: Posterior) -> TextTable:
-    """Each quantity's median and 95% interval, and for several models its chance of being 0."""
     headers = ["quantity", "median", "2.5%", "97.5%", "MC error", "P(> 0)", "P(= 0)"]
     rows = []
     for row in posterior.intervals(0.95):
@@ -131,7 +127,8 @@ def posterior_table(posterior: Posterior) -> TextTable:
             [row.name, *values, f"{row.error:.1g}", f"{row.positive:.3f}", f"{row.zero:.3f}"]
         )
     width = len(headers) if len(posterior.models) > 1 else -1
-    return TextTable(headers[:width], [row[:width] for row in rows], "<")
+    table = TextTable(headers[:width], [row[:width] for row in rows], "<")
+    return [[_posterior_heading(posterior)], table, legend]
 
 
 def _posterior_heading(posterior: Posterior) -> str:

@@ -4,7 +4,7 @@ import base64
 import functools
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,33 +36,27 @@ def write(ranking: Ranking, path: Path, command: str | None, force: bool) -> Pat
 
 def render(ranking: Ranking, command: str | None) -> str:
     """The whole page. A part that does not apply to this ranking gives its reason instead."""
-    more, picture = ranking.follow_ups, functools.partial(_picture, ranking)
     comparison = ranking.prepared.noise.comparison
-    optional: dict[str, Callable[[], dict[str, Any]]] = {
-        "drift": lambda: {
-            "plot": picture("drift"),
-            "table": estimates.posterior_table(more.posterior),
-            "notices": [n for n in more.posterior.warnings if n not in ranking.warnings],
-        },
-        "individuals": lambda: {
-            "plot": picture("individuals"),
-            "table": tables.individual_table(ranking),
-        },
-        "accumulation": lambda: {"plot": picture("accumulation")},
-        "stability": lambda: {
-            "plot": picture("stability"),
-            "table": checks.stability_table(more.stability),
-            "summary": checks.stability_summary(more.stability),
-            "notices": more.stability.warnings,
-        },
-        "sensitivity": lambda: {
-            "plot": picture("sensitivity"),
-            "table": checks.sensitivity_table(more.sensitivity),
-            "notices": more.sensitivity.warnings,
-        },
-    }
+
+    def optional(plot: str, follow_up: str = "", sections: Any = None) -> dict[str, Any]:
+        """A plot, with the sections and the new warnings of one of `ranking.follow_ups`."""
+        try:
+            part: dict[str, Any] = {"plot": _picture(ranking, plot), "sections": [], "notices": []}
+            if follow_up:
+                result = getattr(ranking.follow_ups, follow_up)
+                part["sections"] = sections(result)
+                part["notices"] = [one for one in result.warnings if one not in ranking.warnings]
+        except ValueError as error:
+            return {"missing": str(error)}
+        return part
+
     return _template("report.html").render(
-        **{name: _attempt(part) for name, part in optional.items()},
+        drift=optional("drift", "posterior", estimates.posterior_sections),
+        accumulation=optional("accumulation"),
+        stability=optional("stability", "stability", checks.stability_sections),
+        sensitivity=optional("sensitivity", "sensitivity", checks.sensitivity_sections),
+        individuals=ranking.own_effects and optional("individuals"),
+        departures=tables.individual_table(ranking),
         ranking=ranking,
         notices=[n for n in ranking.notices if n not in ranking.diagnosis.warnings],
         data=estimates.heading(ranking),
@@ -73,11 +67,9 @@ def render(ranking: Ranking, command: str | None) -> str:
         terms=tables.term_table(ranking),
         effects=" ".join(tables.effects_note(ranking)),
         state=ranking.prepared.increments.panel.state_name,
-        plots={name: picture(name) for name in ALWAYS_DRAWN},
-        differ=bool(ranking.own_effects),
+        plots={name: _picture(ranking, name) for name in ALWAYS_DRAWN},
         checks=checks.check_table(ranking.diagnosis),
-        comparison=comparison and tables.comparison_table(comparison),
-        refusals=comparison and map(printable, tables.comparison_notes(comparison)),
+        comparison=comparison and tables.comparison_sections(comparison),
         command=command or recipe(ranking),
         version=sdebf_jax.__version__,
     )
@@ -93,14 +85,7 @@ def notebook(sections: Sequence[Section], warnings: Sequence[Notice]) -> str:
             diagnosis = section if isinstance(section, Diagnosis) else section.diagnosis
             stated += [check.message for check in diagnosis.raised]
     notices = [notice for notice in warnings if notice.message not in stated]
-    return _template("sections.html").render(sections=sections, notices=notices)
-
-
-def _attempt(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    try:
-        return {"missing": None, **part()}
-    except ValueError as error:
-        return {"missing": str(error)}
+    return _template("notebook.html").render(sections=sections, notices=notices)
 
 
 def _picture(ranking: Ranking, name: str) -> dict[str, str]:

@@ -123,14 +123,11 @@ def coverage(ranking: Ranking) -> str:
 
 
 def comparison_sections(comparison: DiffusionComparison) -> list[Section]:
-    return [comparison_table(comparison), comparison_notes(comparison)]
-
-
-def comparison_table(comparison: DiffusionComparison) -> TextTable:
+    """The scores, what they are, and the first sentence of why each other family was not fitted."""
     best = comparison.candidates[0].score
     if comparison.filtered:
         rows = [[row.diffusion.name, f"{row.score - best:.2f}"] for row in comparison.candidates]
-        return TextTable(["diffusion", "log odds"], rows, "<")
+        return [TextTable(["diffusion", "log odds"], rows, "<"), ODDS]
     rows = [
         [
             row.diffusion.name,
@@ -141,15 +138,9 @@ def comparison_table(comparison: DiffusionComparison) -> TextTable:
         ]
         for row in comparison.candidates
     ]
-    return TextTable(["diffusion", "sigma", "parameters", "log likelihood", "score"], rows, "<<")
-
-
-def comparison_notes(comparison: DiffusionComparison) -> list[str]:
-    """What the score is, and the first sentence of why each other family was not fitted."""
-    if comparison.filtered:
-        return ODDS
-    reasons = {name: why.partition(". ")[0] for name, why in comparison.refused.items()}
-    return [SCORE, *(f"Not {name}: {why.removesuffix('.')}." for name, why in reasons.items())]
+    table = TextTable(["diffusion", "sigma", "parameters", "log likelihood", "score"], rows, "<<")
+    reasons = {name: why.partition(". ")[0].rstrip(".") for name, why in comparison.refused.items()}
+    return [table, [SCORE, *(f"Not {name}: {why}." for name, why in reasons.items())]]
 
 
 def _thousandths(value: float) -> str:
