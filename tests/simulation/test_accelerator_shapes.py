@@ -30,9 +30,32 @@ def answers():
     return np.concatenate([np.ravel(part) for part in parts])
 
 
+def as_on_a_gpu(job, folder):
+    subprocess.run([sys.executable, __file__, job.__name__, folder / "found.npy"], check=True)
+    return np.load(folder / "found.npy")
+
+
 def test_they_give_the_same_answers(tmp_path):
-    subprocess.run([sys.executable, __file__, tmp_path / "answers.npy"], check=True)
-    np.testing.assert_allclose(np.load(tmp_path / "answers.npy"), answers(), rtol=1e-7, atol=1e-6)
+    np.testing.assert_allclose(as_on_a_gpu(answers, tmp_path), answers(), rtol=1e-7, atol=1e-6)
+
+
+def inferences():
+    """The filter's maximum, enumerated inclusions, and an evidence by prior draws and its error."""
+    design = sb.Design(5, covariates=dict.fromkeys("abc", sb.CovariateSDE()))
+    truth = sb.Truth("linear", [1, -1], {"a": 0.5}, random={"level": 0.5})
+    panel = sb.simulate(design, truth, 200, seed=1)
+    fit = sb.fit(panel, sb.Model("linear", random="level", transition="exact"))
+    ranking = sb.select(panel[:40], ["a", "b", "c"], strategy="enumeration")
+    drawn = sb.evidence(panel[:5], sb.Model("linear"), method="prior", draws=2**18)
+    return [fit.log_likelihood, *ranking.inclusion.values(), drawn.log_evidence, drawn.error]
+
+
+@pytest.mark.slow
+def test_so_do_the_filter_the_subsets_and_prior_draws(tmp_path):
+    *found, drawn, error = as_on_a_gpu(inferences, tmp_path)
+    *expected, other, other_error = inferences()
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+    assert abs(drawn - other) < 4 * np.hypot(error, other_error) < 0.1  # batches change the draws
 
 
 @pytest.fixture
@@ -85,4 +108,4 @@ def test_a_sweep_names_its_device_and_kernel_even_when_resumed(tmp_path):
 
 if __name__ == "__main__":
     runtime.platform, runtime._UNKNOWN_MEMORY = lambda: "gpu", 2**27
-    np.save(sys.argv[1], answers())
+    np.save(sys.argv[2], globals()[sys.argv[1]]())
