@@ -3,7 +3,9 @@
 That call is then compiled for an H100, and not run.
 """
 
+import collections
 import contextlib
+import dataclasses
 import functools
 import math
 import os
@@ -28,6 +30,7 @@ from sdebf_jax.inference import reduction
 from sdebf_jax.inference.estimators import methods, quadrature
 from sdebf_jax.inference.spaces import screening
 from sdebf_jax.kernels.spans import Kernel
+from sdebf_jax.mixed import evaluation
 from sdebf_jax.studies import devices, kernel_choice, planning, recording, stream
 
 H100 = """
@@ -43,17 +46,23 @@ gpu_device_info {
   shared_memory_per_core: 233472
 }"""
 CUDA = Path(sysconfig.get_path("purelib"), "nvidia", "cu13")
+NAME = r"%[\w.-]+"  # of a value or a computation in a compiled module
 JAX_SHARE = 0.75  # of a card's memory
-TURNS = STEPS // 2  # taken for any loop within a stream's block whose count is not compiled in
 
 
+@dataclasses.dataclass
 class Compiled(Exception):
     """Ends a job at its kernel's call."""
+
+    code: Any
+    path_steps: int = 0  # in that call; of the filter, for each draw and node
+    turns: tuple[int, ...] = ()  # of the loops whose counts are not compiled in, outermost first
+    members: int = 0  # individuals in a thread of the fused kernel
 
 
 class Cost(NamedTuple):
     launches: int
-    moved: int  # bytes: each launch counts its whole operands and results once
+    moved: int  # bytes: each launch counts its operands and results once, or the slices it takes
 
 
 @functools.cache
@@ -85,14 +94,15 @@ def cost(text: str, name: str = "ENTRY", unknown: tuple[int, ...] = ()) -> Cost:
 
     A loop whose count is not compiled in takes `unknown[depth]` turns, or else one.
     """
-    lines = re.findall(rf"^{re.escape(name)} .*?^}}", text, re.S | re.M)[0]
-    found = re.findall(r"(%\S+) = (.*?) ([a-z-]+)\((.*?)\)(.*)", lines)
+    found = _operations(text, name)
     sizes = {result: _bytes(shapes) for result, shapes, *_ in found}
     launches = moved = 0
     for result, _, kind, operands, rest in found:
         if kind in ("fusion", "custom-call", "copy"):
             launches += 1
-            moved += sizes[result] + sum(sizes[a] for a in re.findall(r"%[\w.-]+", operands))
+            moved += sizes[result] + sum(sizes[a] for a in re.findall(NAME, operands))
+            if fused := re.search(f"calls=({NAME})", rest):
+                moved -= _untouched(text, fused[1])
         turns = 1
         if kind == "while":
             known = re.search(r'known_trip_count":{"n":"(\d+)', rest)
@@ -101,6 +111,33 @@ def cost(text: str, name: str = "ENTRY", unknown: tuple[int, ...] = ()) -> Cost:
             each = cost(text, inner[1], unknown[1:])
             launches, moved = launches + turns * each.launches, moved + turns * each.moved
     return Cost(launches, moved)
+
+
+def _operations(text: str, name: str) -> list[tuple[str, ...]]:
+    """The result, shapes, kind, operands and attributes of each, in one computation."""
+    lines = re.findall(rf"^{re.escape(name)} .*?^}}", text, re.S | re.M)[0]
+    return re.findall(r"(%\S+) = (.*?) ([a-z-]+)\((.*?)\)(.*)", lines)
+
+
+def _untouched(text: str, fusion: str) -> int:
+    """The bytes of a fusion's operands that lie outside the slices it reads, or writes in place."""
+    sizes: dict[str, int] = {}
+    operand_of: dict[str, str] = {}  # the fusion's operands, and views of them
+    touched: collections.Counter[str] = collections.Counter()
+    written = 0  # of the results, beyond the slices that change
+    for result, shapes, kind, operands, _ in _operations(text, fusion):
+        sizes[result], inputs = _bytes(shapes), re.findall(NAME, operands)
+        if kind == "parameter" or (kind == "bitcast" and inputs[0] in operand_of):
+            operand_of[result] = operand_of[inputs[0]] if inputs else result
+            continue
+        for value in operand_of.keys() & inputs:
+            read = sizes[value]
+            if value == inputs[0] and kind == "dynamic-update-slice":
+                read, written = 0, written + sizes[value] - sizes[inputs[1]]
+            elif value == inputs[0] and kind == "dynamic-slice":
+                read = sizes[result]
+            touched[operand_of[value]] += read
+    return written + sum(max(sizes[value] - read, 0) for value, read in touched.items())
 
 
 def _bytes(shapes: str) -> int:
@@ -121,7 +158,9 @@ def loop_instructions(ptx: Path) -> int:
     return max(i - labels[jump[1]] for i, jump in jumps if jump)
 
 
-def streamed(kernel: Kernel, design: sb.Design, *drifts: str, n: int = 10**7) -> None:
+def streamed(
+    kernel: Kernel, design: sb.Design, *drifts: str, n: int = 10**7, stops: tuple[int, ...] = ()
+) -> None:
     """One block of a stream, for each path-step."""
 
     def choose(task: Any, plan_for: Callable[..., Any], _: Any) -> None:
@@ -132,11 +171,12 @@ def streamed(kernel: Kernel, design: sb.Design, *drifts: str, n: int = 10**7) ->
         function, task, settings, _ = local_call.call_args.args
         share = jax.tree.map(lambda a: a[None], planning.idle_share(plan).spans)
         compiled = compile_for_card(devices._sharded(function, mesh, settings), task, share)
-        raise Compiled(compiled, plan.members * plan.groups * STEPS, plan.members)
+        turns = (1, len(stops), STEPS // 2 // len(stops)) if stops else (1, STEPS // 2)
+        raise Compiled(compiled, plan.members * plan.groups * STEPS, turns, plan.members)
 
     placed = [sb.drifts.get(name).place(np.linspace(-1, 1, 9)) for name in drifts]
     with mock.patch.object(kernel_choice, "choose", choose):
-        stream.total(design, TRUTH, placed, stream.segments([0], [n]), seed=0)
+        stream.total(design, TRUTH, placed, stream.segments([0], [n]), seed=0, stops=stops)
 
 
 @contextlib.contextmanager
@@ -145,20 +185,47 @@ def stopping_at(module: Any, name: str) -> Iterator[None]:
     kernel = getattr(module, name)
 
     def stop(*arguments: Any) -> None:
-        raise Compiled(compile_for_card(kernel, *arguments), 0, 0)
+        raise Compiled(compile_for_card(kernel, *arguments))
 
     with mock.patch.object(module, name, stop):
         yield
 
 
-def inferred(module: Any, name: str, p: int, rows: int = 2000, **options: Any) -> None:
-    """A kernel of `select`, with p covariates."""
-    rng, names = np.random.default_rng(0), [f"z{j}" for j in range(p)]
-    table = {key: rng.normal(size=rows) for key in ("x", *names)}
-    table |= {"id": np.arange(rows) // 100, "time": np.arange(rows) % 100}
-    panel = sb.read_panel(table)
+def noise_panel(p: int, n: int, readings: int = 100) -> sb.Panel:
+    """Of n individuals, with p covariates."""
+    rng, (who, time) = np.random.default_rng(0), np.divmod(np.arange(n * readings), readings)
+    table = {key: rng.normal(size=len(who)) for key in ("x", *(f"z{j}" for j in range(p)))}
+    return sb.read_panel(table | {"id": who, "time": time})
+
+
+def inferred(module: Any, name: str, p: int, n: int = 20, **options: Any) -> None:
+    """A kernel of a plain `select`."""
+    panel = noise_panel(p, n)
     with stopping_at(module, name):
-        sb.select(panel, drifts="linear", multipliers=names, plain=True, **options)
+        sb.select(panel, drifts="linear", multipliers=list(panel.covariates), plain=True, **options)
+
+
+@runtime.float64()
+def filtered(
+    drift: str, random: str, n: int = 256, readings: int = 100, expand: bool = False
+) -> None:
+    """The filter with 3 covariates: one batch of draws, or else the score and the information."""
+    panel = noise_panel(3, n, readings)
+    model = sb.Model(drift, list(panel.covariates), random=random, diffusion="constant")
+    family = sb.prepare(panel, model).scorer_of(model).family
+    evaluator = evaluation.Evaluator(family, evaluation.Effort())
+    teams, likelihood = evaluator.teams, evaluator.likelihood
+    steps = int(teams.bounds[1])
+    if expand:
+        thetas = teams.seated(np.zeros((n, family.form.size)))
+        code = compile_for_card(evaluation._expand, likelihood, thetas)
+        raise Compiled(code, teams.work, (teams.count, steps))
+    thetas = np.zeros((evaluator.batch, len(family)))
+    code = compile_for_card(evaluation._by_individual, likelihood, thetas)
+    if not family.spreads:
+        raise Compiled(code, len(thetas) * teams.work, (teams.count, steps))
+    pairs = int(likelihood.nodes.count)
+    raise Compiled(code, len(thetas) * teams.work * 2 * pairs, (teams.count, pairs, steps))
 
 
 def kept() -> None:
@@ -173,17 +240,24 @@ KERNELS: dict[str, Callable[[], None]] = {
     "fused, shared covariates": lambda: streamed(Kernel.FUSED, SHARED, "linear"),
     "fused, own covariates": lambda: streamed(Kernel.FUSED, OWN, "linear"),
     "fused, three drifts": lambda: streamed(Kernel.FUSED, SHARED, "constant", "linear", "poly:3"),
+    "fused, two horizons": lambda: streamed(Kernel.FUSED, SHARED, "linear", stops=(100, STEPS)),
     "plain, shared covariates": lambda: streamed(Kernel.PLAIN, SHARED, "linear"),
     "plain, own covariates": lambda: streamed(Kernel.PLAIN, OWN, "linear"),
+    "plain, two horizons": lambda: streamed(Kernel.PLAIN, SHARED, "linear", stops=(100, STEPS)),
     "plain, own, spans of 10": lambda: streamed(Kernel.PLAIN, OWN, "linear", n=10),
     "plain, 10 own covariates": lambda: streamed(Kernel.PLAIN, MANY, "linear"),
     "plain, a curved drift": lambda: streamed(Kernel.PLAIN, SHARED, "tanh(b0 + b1*x)"),
     "plain, measurement error": lambda: streamed(Kernel.PLAIN, NOISY, "linear"),
     "simulate": kept,
-    "sums of a panel": lambda: inferred(reduction, "sum_block", 20, rows=2_000_000),
+    "sums of a panel": lambda: inferred(reduction, "sum_block", 20, n=20_000),
     "quadrature": lambda: inferred(quadrature, "_integrate", 3),
     "prior draws": lambda: inferred(methods, "_weight_sums", 3, method="prior"),
     "subsets of 12 terms": lambda: inferred(screening, "_enumerate", 12, strategy="enumeration"),
+    "filter, own levels": lambda: filtered("linear", "level"),
+    "filter, all effects": lambda: filtered("linear", "auto"),
+    "filter, a curved drift": lambda: filtered("poly:3", "auto"),
+    "filter, many short paths": lambda: filtered("linear", "auto", n=2**17, readings=8),
+    "filter's information": lambda: filtered("linear", "auto", expand=True),
 }
 
 
@@ -203,16 +277,16 @@ def main(gigabytes: str, *chosen: str) -> None:
             try:
                 job()
             except Compiled as stop:
-                compiled, path_steps, members = stop.args
+                found = stop
             else:
                 sys.exit(f"{name}: the job did not reach its kernel.")
             instructions = sum(map(loop_instructions, Path(folder).glob("*.ptx")))
-        launches, moved = cost(compiled.as_text(), unknown=(1, TURNS) if path_steps else ())
-        use = compiled.memory_analysis()
+        launches, moved = cost(found.code.as_text(), unknown=found.turns)
+        use = found.code.memory_analysis()
         peak = use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes
-        each = f"{moved / path_steps:,.1f} bytes" if path_steps else ""
+        each = f"{moved / found.path_steps:,.1f} bytes" if found.path_steps else ""
         if instructions:
-            each += f", {instructions / (2 * members):.0f} instructions"
+            each += f", {instructions / (2 * found.members):.0f} instructions"
         print(
             f"{name:<28}{launches:>8,}{moved / 1e9:>10.2f}{peak / 1e9:>12.2f}  {each}", flush=True
         )
