@@ -22,9 +22,9 @@ check() {
 }
 check fused tests/simulation/test_fused.py -m "" -k "those_of or half or several"
 check fall-back tests/simulation/test_fused.py -m "" -k "faulty or plain_kernel"
-SDEBF_NO_FUSED=1 check plain tests/simulation/test_stream.py -k "kept_paths or exploded"
+SDEBF_NO_FUSED=1 check plain tests/simulation/test_stream.py -m "" -k "kept_paths or exploded"
 check paths tests/simulation/test_{noise,simulate}.py
-check sweep tests/studies/test_sweep.py -k "new_grid or exploded"
+check sweep tests/studies/test_sweep.py -m "" -k "new_grid or exploded"
 check evidence tests/evidence/test_{quadrature,reference}.py
 for job in $(jobs -p); do wait "$job" || status=1; done
 tail -n 1 "$out"/test-*.log

@@ -4,11 +4,12 @@ import jax
 import numpy as np
 import pytest
 
+import sdebf_jax as sb
 from sdebf_jax.model.design import Design, Truth
 from sdebf_jax.model.model import Model
+from sdebf_jax.runtime import on_cpu
 from sdebf_jax.strict_json import strict_json
 from sdebf_jax.studies.simulate import simulate
-from sdebf_jax.studies.study_file import read_study
 from sdebf_jax.studies.sweep import sweep
 
 DESIGN = Design(steps=4, horizon=2.0, sigma=[1.0, 2.0], covariates={"z": [[-1.0], [0.5], [2.0]]})
@@ -91,6 +92,8 @@ def test_table_json_text_and_figure(result, tmp_path):
 
 
 def test_a_new_grid_compiles_nothing_and_chunks_change_nothing(result, caplog):
+    if not on_cpu():  # the plain kernel has a code for each size of group, and `result` had 1,000
+        sweep(DESIGN, TRUTH, MODELS, [2], replicates=3, seed=2)
     with jax.log_compiles():
         other = sweep(DESIGN, TRUTH, MODELS, [*range(4, 24), 3e2], replicates=9, seed=2, chunk=70)
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
@@ -147,7 +150,7 @@ def test_refusals(change, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["corollary13", "corollary6", "theorem12", "theorem5"])
 def test_examples_converge(name):
-    found = read_study(name).run()
+    found = sb.read_study(name).run()  # loaded on use, so that scripts/gpu.sh needs no pydantic
     for model in found.models:
         assert near(model.rates.discrepancy, 0, 0.01) and model.reliable.all()
         if model.delta:
