@@ -4,11 +4,12 @@ import math
 import re
 import textwrap
 
+from sdebf_jax.analysis.fit_result import Fit
+from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis
 from sdebf_jax.checks.sensitivity import Sensitivity
 from sdebf_jax.checks.stability import Stability
-from sdebf_jax.checks.verdict import raised
-from sdebf_jax.report.tables import Lead, Section, TextTable
+from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import counted, printable
 
 WIDTH = 100
@@ -24,15 +25,15 @@ def verdict_text(diagnosis: Diagnosis) -> str:
     return "\n".join([str(diagnosis.verdict), *_findings(diagnosis)])
 
 
-def lead_text(lead: Lead) -> str:
-    """The answer comes before any cautions, so that it is on the first screen. A failure leads."""
-    first, *others = lead.equation.split("\n")
+def lead_text(result: Ranking | Fit) -> str:
+    """The verdict and the answer in words. A failure's reasons come first, a caution's last."""
+    first, *others = result.equation.split("\n")
     answer = [
-        [_wrapped(sentence, 0) for sentence in lead.summary],
+        [_wrapped(sentence, 0) for sentence in result.summary],
         [_by_terms(first, 2), *(_by_terms(line, 4) for line in others)],
-        [_wrapped(lead.allowances, 0)],
+        [_wrapped(result.allowances["text"], 0)],
     ]
-    verdict, findings = lead.diagnosis.verdict, _findings(lead.diagnosis)
+    verdict, findings = result.diagnosis.verdict, _findings(result.diagnosis)
     if verdict.level == "fail" or not findings:
         blocks = [[str(verdict), *findings], *answer]
     else:
@@ -41,10 +42,7 @@ def lead_text(lead: Lead) -> str:
 
 
 def _findings(diagnosis: Diagnosis) -> list[str]:
-    return [
-        _wrapped(f"{check.level} [{check.code}]: {check.message}", 2)
-        for check in raised(diagnosis.checks)
-    ]
+    return [_wrapped(f"{one.level} [{one.code}]: {one.message}", 2) for one in diagnosis.raised]
 
 
 def _by_terms(line: str, indent: int) -> str:
@@ -70,37 +68,27 @@ def _wrapped(text: str, indent: int) -> str:
 
 
 def stability_sections(stability: Stability) -> list[Section]:
-    return [[stability_summary(stability)], stability_table(stability)]
-
-
-def stability_summary(stability: Stability) -> str:
-    return (
+    summary = (
         f"The best of {counted(stability.models, 'leading model')} stays first in "
         f"{stability.best:.0%} (+- {stability.error:.0%}) of {stability.replicates} resamples "
         f"of the {stability.unit}."
     )
-
-
-def stability_table(stability: Stability) -> TextTable:
     rows = []
     for kind, name, probability, chosen, low, high in stability.rows:
         shown = "-" if math.isnan(probability) else f"{probability:.3f}"
         rows.append([kind, name, shown, f"{chosen:.0%}", f"{low:.2f} to {high:.2f}"])
-    return TextTable(["", "", "probability", "chosen", "middle 90% of resamples"], rows, "<<")
+    headers = ["", "", "probability", "chosen", "middle 90% of resamples"]
+    return [[summary], TextTable(headers, rows, "<<")]
 
 
 def sensitivity_sections(sensitivity: Sensitivity) -> list[Section]:
+    """Probabilities under each factor on the prior's scale. A star marks the best model."""
     verdict = "is the same throughout" if sensitivity.stable else "changes"
     heading = f"With the prior's scale multiplied, the best model (*) {verdict}."
-    return [[heading], sensitivity_table(sensitivity)]
-
-
-def sensitivity_table(sensitivity: Sensitivity) -> TextTable:
-    """Probabilities under each factor on the prior's scale. A star marks the best model."""
     rows = []
     for kind, name, values in sensitivity.rows():
         stars = ["*" if (kind, name) == ("model", best) else "" for best in sensitivity.best]
         shown = ["unlisted" if math.isnan(value) else f"{value:.3f}" for value in values]
         rows.append([kind, name, *(star + text for star, text in zip(stars, shown, strict=True))])
     factors = [f"x {factor:g}" for factor in sensitivity.factors]
-    return TextTable(["probability of", "", *factors], rows, "<<")
+    return [[heading], TextTable(["probability of", "", *factors], rows, "<<")]

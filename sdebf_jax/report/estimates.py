@@ -12,7 +12,7 @@ from sdebf_jax.fitting.prediction import Prediction
 from sdebf_jax.inference.estimates import Estimate
 from sdebf_jax.inference.prepared import Comparable
 from sdebf_jax.model.drifts import Drift
-from sdebf_jax.report.tables import Lead, Section, TextTable
+from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import counted
 
 BAND_ROWS = 11
@@ -45,10 +45,6 @@ QUANTITIES = {
     "sd:": "sd of individuals' effects, as a share of the drift",
 }
 OWN_SHIFTS = "sd of individuals' effects, in {state} per {time}"
-
-
-def lead(result: Ranking | Fit) -> Lead:
-    return Lead(result.diagnosis, result.summary, result.equation, result.allowances["text"])
 
 
 def heading(result: Ranking | Fit) -> str:
@@ -97,7 +93,7 @@ def fit_sections(fit: Fit) -> list[Section]:
     )
     notes = [fit.normalisation, EFFECTS] if fit.effects else [fit.normalisation]
     estimates: Section = quantity_table(fit, fit.model.drift) if fit.quantities else []
-    return [lead(fit), [heading(fit), maximum], estimates, _fit_table(fit), notes]
+    return [fit, [heading(fit), maximum], estimates, _fit_table(fit), notes]
 
 
 def _fit_table(fit: Fit) -> TextTable:
@@ -117,16 +113,12 @@ def _error(value: float) -> str:
 
 
 def posterior_sections(posterior: Posterior) -> list[Section]:
+    """Each quantity's median and 95% interval, and for several models its chance of being 0."""
     legend = [
         meaning
         for prefix, meaning in MEANINGS.items()
         if any(name.startswith(prefix) for name in posterior.draws)
     ]
-    return [[_posterior_heading(posterior)], posterior_table(posterior), legend]
-
-
-def posterior_table(posterior: Posterior) -> TextTable:
-    """Each quantity's median and 95% interval. Only an average of models can make one zero."""
     headers = ["quantity", "median", "2.5%", "97.5%", "MC error", "P(> 0)", "P(= 0)"]
     rows = []
     for row in posterior.intervals(0.95):
@@ -135,7 +127,8 @@ def posterior_table(posterior: Posterior) -> TextTable:
             [row.name, *values, f"{row.error:.1g}", f"{row.positive:.3f}", f"{row.zero:.3f}"]
         )
     width = len(headers) if len(posterior.models) > 1 else -1
-    return TextTable(headers[:width], [row[:width] for row in rows], "<")
+    table = TextTable(headers[:width], [row[:width] for row in rows], "<")
+    return [[_posterior_heading(posterior)], table, legend]
 
 
 def _posterior_heading(posterior: Posterior) -> str:

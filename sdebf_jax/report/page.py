@@ -4,7 +4,7 @@ import base64
 import functools
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,13 @@ import jinja2
 import sdebf_jax
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.checks.diagnosis import Diagnosis
-from sdebf_jax.checks.verdict import raised
 from sdebf_jax.notices import Notice
 from sdebf_jax.output_files import replacing
 from sdebf_jax.report import checks, estimates
 from sdebf_jax.report import ranking as tables
 from sdebf_jax.report.recipe import recipe
 from sdebf_jax.report.seal import check_page, sealed
-from sdebf_jax.report.tables import Lead, Section, TextTable
+from sdebf_jax.report.tables import Section, TextTable
 from sdebf_jax.wording import printable
 
 ALWAYS_DRAWN = ("ranking", "inclusion", "paths", "fitted", "residuals", "residuals_in_time")
@@ -37,38 +36,30 @@ def write(ranking: Ranking, path: Path, command: str | None, force: bool) -> Pat
 
 def render(ranking: Ranking, command: str | None) -> str:
     """The whole page. A part that does not apply to this ranking gives its reason instead."""
-    more, picture = ranking.follow_ups, functools.partial(_picture, ranking)
     comparison = ranking.prepared.noise.comparison
-    optional: dict[str, Callable[[], dict[str, Any]]] = {
-        "drift": lambda: {
-            "plot": picture("drift"),
-            "table": estimates.posterior_table(more.posterior),
-            "notices": [n for n in more.posterior.warnings if n not in ranking.warnings],
-        },
-        "individuals": lambda: {
-            "plot": picture("individuals"),
-            "table": tables.individual_table(ranking),
-        },
-        "accumulation": lambda: {"plot": picture("accumulation")},
-        "stability": lambda: {
-            "plot": picture("stability"),
-            "table": checks.stability_table(more.stability),
-            "summary": checks.stability_summary(more.stability),
-            "notices": more.stability.warnings,
-        },
-        "sensitivity": lambda: {
-            "plot": picture("sensitivity"),
-            "table": checks.sensitivity_table(more.sensitivity),
-            "notices": more.sensitivity.warnings,
-        },
-    }
+
+    def optional(plot: str, follow_up: str = "", sections: Any = None) -> dict[str, Any]:
+        """A plot, with the sections and the new warnings of one of `ranking.follow_ups`."""
+        try:
+            part: dict[str, Any] = {"plot": _picture(ranking, plot), "sections": [], "notices": []}
+            if follow_up:
+                result = getattr(ranking.follow_ups, follow_up)
+                part["sections"] = sections(result)
+                part["notices"] = [one for one in result.warnings if one not in ranking.warnings]
+        except ValueError as error:
+            return {"missing": str(error)}
+        return part
+
     return _template("report.html").render(
-        **{name: _attempt(part) for name, part in optional.items()},
-        verdict=ranking.verdict,
-        findings=raised(ranking.checks),
+        drift=optional("drift", "posterior", estimates.posterior_sections),
+        accumulation=optional("accumulation"),
+        stability=optional("stability", "stability", checks.stability_sections),
+        sensitivity=optional("sensitivity", "sensitivity", checks.sensitivity_sections),
+        individuals=ranking.own_effects and optional("individuals"),
+        departures=tables.individual_table(ranking),
+        ranking=ranking,
         notices=[n for n in ranking.notices if n not in ranking.diagnosis.warnings],
         data=estimates.heading(ranking),
-        lead=estimates.lead(ranking),
         best=tables.best_table(ranking),
         coverage=tables.coverage(ranking),
         models=tables.model_table(ranking),
@@ -76,11 +67,9 @@ def render(ranking: Ranking, command: str | None) -> str:
         terms=tables.term_table(ranking),
         effects=" ".join(tables.effects_note(ranking)),
         state=ranking.prepared.increments.panel.state_name,
-        plots={name: picture(name) for name in ALWAYS_DRAWN},
-        differ=bool(ranking.own_effects),
+        plots={name: _picture(ranking, name) for name in ALWAYS_DRAWN},
         checks=checks.check_table(ranking.diagnosis),
-        comparison=comparison and tables.comparison_table(comparison),
-        refusals=comparison and map(printable, tables.comparison_notes(comparison)),
+        comparison=comparison and tables.comparison_sections(comparison),
         command=command or recipe(ranking),
         version=sdebf_jax.__version__,
     )
@@ -90,20 +79,13 @@ def notebook(sections: Sequence[Section], warnings: Sequence[Notice]) -> str:
     """The sections, and beneath them the warnings that they do not state."""
     stated: list[str] = []
     for section in sections:
-        section = section.diagnosis if isinstance(section, Lead) else section
-        if isinstance(section, Diagnosis):
-            stated += [notice.message for notice in section.warnings]
-        elif not isinstance(section, TextTable):
+        if isinstance(section, list):
             stated += section
+        elif not isinstance(section, TextTable):
+            diagnosis = section if isinstance(section, Diagnosis) else section.diagnosis
+            stated += [check.message for check in diagnosis.raised]
     notices = [notice for notice in warnings if notice.message not in stated]
-    return _template("sections.html").render(sections=sections, notices=notices, raised=raised)
-
-
-def _attempt(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    try:
-        return {"missing": None, **part()}
-    except ValueError as error:
-        return {"missing": str(error)}
+    return _template("notebook.html").render(sections=sections, notices=notices)
 
 
 def _picture(ranking: Ranking, name: str) -> dict[str, str]:

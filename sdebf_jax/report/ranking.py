@@ -5,7 +5,7 @@ import textwrap
 from sdebf_jax.analysis.ranking import Ranking
 from sdebf_jax.inference.fitted_diffusion import DiffusionComparison
 from sdebf_jax.inference.spaces.space import Term
-from sdebf_jax.report.estimates import heading, lead, quantity_table
+from sdebf_jax.report.estimates import heading, quantity_table
 from sdebf_jax.report.tables import Section, TextTable, flagged
 from sdebf_jax.wording import counted
 
@@ -22,7 +22,7 @@ ODDS = [
 
 
 def ranking_sections(ranking: Ranking) -> list[Section]:
-    sections: list[Section] = [lead(ranking), [heading(ranking), coverage(ranking)]]
+    sections: list[Section] = [ranking, [heading(ranking), coverage(ranking)]]
     if ranking.quantities:
         sections.append(best_table(ranking))
     if (terms := term_table(ranking)).rows:
@@ -123,14 +123,11 @@ def coverage(ranking: Ranking) -> str:
 
 
 def comparison_sections(comparison: DiffusionComparison) -> list[Section]:
-    return [comparison_table(comparison), comparison_notes(comparison)]
-
-
-def comparison_table(comparison: DiffusionComparison) -> TextTable:
+    """The scores, what they are, and the first sentence of why each other family was not fitted."""
     best = comparison.candidates[0].score
     if comparison.filtered:
         rows = [[row.diffusion.name, f"{row.score - best:.2f}"] for row in comparison.candidates]
-        return TextTable(["diffusion", "log odds"], rows, "<")
+        return [TextTable(["diffusion", "log odds"], rows, "<"), ODDS]
     rows = [
         [
             row.diffusion.name,
@@ -141,15 +138,9 @@ def comparison_table(comparison: DiffusionComparison) -> TextTable:
         ]
         for row in comparison.candidates
     ]
-    return TextTable(["diffusion", "sigma", "parameters", "log likelihood", "score"], rows, "<<")
-
-
-def comparison_notes(comparison: DiffusionComparison) -> list[str]:
-    """What the score is, and the first sentence of why each other family was not fitted."""
-    if comparison.filtered:
-        return ODDS
-    reasons = {name: why.partition(". ")[0] for name, why in comparison.refused.items()}
-    return [SCORE, *(f"Not {name}: {why.removesuffix('.')}." for name, why in reasons.items())]
+    table = TextTable(["diffusion", "sigma", "parameters", "log likelihood", "score"], rows, "<<")
+    reasons = {name: why.partition(". ")[0].rstrip(".") for name, why in comparison.refused.items()}
+    return [table, [SCORE, *(f"Not {name}: {why}." for name, why in reasons.items())]]
 
 
 def _thousandths(value: float) -> str:
