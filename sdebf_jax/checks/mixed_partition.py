@@ -130,7 +130,7 @@ class MixedPartition:
 
         def scored(drift: Drift, subsets: Subsets) -> np.ndarray:
             parts, laws = self._quadratics(drift)
-            free = parts.mode.family.free(subsets)
+            free = np.atleast_2d(parts.mode.family.free(subsets))
             return np.array([parts.log_evidence(row, free, laws) for row in weights])
 
         null = scored(drifts.zero(), Subsets.of(np.zeros(len(prepared.increments.names))))

@@ -152,7 +152,7 @@ class Population(NamedTuple):
 def _meanings(population: Population, terms: Subsets, with_beta: bool) -> dict[str, np.ndarray]:
     """One drift's effects, coefficients and quantities, by their names in `Posterior.draws`."""
     family = population.family
-    model = family, family.free(terms)[0], population.thetas
+    model = family, family.free(terms), population.thetas
     found = {
         name if name.startswith("shift:") else f"effect:{name}": values
         for name, values in quantities.effects(*model).items()

@@ -20,8 +20,10 @@ EFFECTIVE = 0.3  # the share of a component's draws that tempering leaves effect
 PRECISIONS = 0.4, 4.0  # the least and the most of a fitted one, beside the last
 OUTLYING = 3.0  # times the usual squared distance, beyond which a draw is left out
 FARTHEST = 4.0  # standard deviations that a centre may move
-LEAST_SHARE = 0.1
-SPLIT, GAIN, EM = 512, 1.1, False
+LEAST_SHARE = 0.1  # of a component
+TO_WIDEN, GAIN = 512, 1.1  # the draws for each component, and the gain in efficiency, for one more
+SCOUTED = 2  # components that scouts may add
+FAINT, MISSED = 6.0, 1.5  # nats: below the peak, where a scout is ignored, and of weight too much
 
 
 class Heights(NamedTuple):
@@ -35,41 +37,53 @@ class Heights(NamedTuple):
         return Heights(*map(np.concatenate, zip(self, other, strict=True)))
 
 
+def scouted(mixture: Mixture, points: np.ndarray, heights: np.ndarray) -> Mixture:
+    """With components at those `points` (count, d) where it misses some of the mass.
+
+    `heights` are the log densities there. The first point lies amid the mass.
+    """
+    for _ in range(SCOUTED):
+        missed = heights - mixture.guarded().log_density(points)
+        missed = np.where(heights > heights[0] - FAINT, missed - missed[0], 0)
+        if missed.max() > MISSED:
+            mixture = _widened(mixture, points[missed.argmax()])
+    return mixture
+
+
 def improved(mixture: Mixture, drawn: Heights) -> tuple[Mixture, float]:
-    """Refitted, with another component if that helps, and the effective share of its draws."""
+    """The best of a few refitted mixtures, and the effective share that its draws would have."""
     drawn = Heights(*(field[np.isfinite(drawn.log_weights)] for field in drawn))
-    if len(drawn.points) <= mixture.dimension:
-        return mixture, 1e-3
-    offers = [refitted(mixture, drawn)]
-    if len(drawn.points) >= SPLIT * len(mixture.share):
-        offers.append(refitted(widened(offers[0], drawn), drawn))
-        if EM:
-            w = softmax(drawn.log_weights); w = np.minimum(w, np.sort(w)[-math.isqrt(len(w)) // 8])
-            for one in list(offers):
-                offers.append(one.refitted(drawn.points, w))
-    shares = [_efficiency(one, drawn) / GAIN ** len(one.share) for one in offers]
-    best = offers[int(np.argmax(shares))]
-    return best, _efficiency(best, drawn)
+    if (count := len(drawn.points)) <= mixture.dimension:
+        return mixture, 1 / (1 + count)
+    offers = [_regressed(mixture, drawn)]
+    if count >= TO_WIDEN * len(mixture.share):
+        missed = drawn.log_density - offers[0].guarded().log_density(drawn.points)
+        worst = drawn.points[np.argsort(-missed)[: math.isqrt(count) // 4]]
+        offers.append(_regressed(_widened(offers[0], worst.mean(axis=0)), drawn))
+        # So many draws also give moments. Clipping keeps a lucky one from capturing them.
+        weights = softmax(drawn.log_weights)
+        weights = np.minimum(weights, np.sort(weights)[-math.isqrt(count) // 8]) + 1e-100
+        offers += [one.refitted(drawn.points, weights) for one in offers]
+    shares = np.array([_efficiency(one, drawn) for one in offers])
+    best = np.argmax(shares / GAIN ** np.array([len(one.share) for one in offers]))
+    return offers[best], shares[best]
 
 
 def _efficiency(mixture: Mixture, drawn: Heights) -> float:
-    """The effective share that its own draws would have."""
     ratios = drawn.log_density - mixture.guarded().log_density(drawn.points)
     total = logsumexp(drawn.log_weights)
     return float(np.exp(2 * total - logsumexp(drawn.log_weights + ratios)) / len(ratios))
 
 
-def widened(mixture: Mixture, drawn: Heights) -> Mixture:
-    """With one more component, about the draws that it covers worst."""
-    missed = drawn.log_density - mixture.guarded().log_density(drawn.points)
-    worst = np.argsort(-missed)[: math.isqrt(len(missed)) // 4]
+def _widened(mixture: Mixture, centre: np.ndarray) -> Mixture:
+    """With one more component there, shaped like the heaviest."""
     index = np.append(np.arange(len(mixture.share)), mixture.share.argmax())
     share = np.append(mixture.share * (1 - LEAST_SHARE), LEAST_SHARE)
-    centre = np.vstack([mixture.centre, drawn.points[worst].mean(axis=0)])
-    return Mixture(share, centre, mixture.root[index], mixture.freedom[index], None)
+    centres = np.vstack([mixture.centre, centre])
+    return Mixture(share, centres, mixture.root[index], mixture.freedom[index], None)
 
 
-def refitted(mixture: Mixture, drawn: Heights) -> Mixture:
+def _regressed(mixture: Mixture, drawn: Heights) -> Mixture:
     """Each component is fitted to its own share of the density."""
     owned = mixture.log_owned(drawn.points)
     centre, root = mixture.centre.copy(), mixture.root.copy()

@@ -11,7 +11,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import interpolate, special
 
 from sdebf_jax.mixed import mode as modes
 from sdebf_jax.mixed.laws import Logistic
@@ -21,6 +21,8 @@ SWEEPS, DAMPING = 12, 0.7
 GRID = (np.arange(160) + 0.5) / 160
 GRID_REACH = 8.0  # standard deviations
 KNOTS = np.linspace(-3.5, 3.5, 29)  # normal scores at which a standard deviation's law is matched
+FLAT = 0.01  # the share of that law which is uniform from zero, so that it reaches a ridge's end
+RIDGE_LEFT = 0.3, 0.05  # the shares of a variance that are left, at two points along its ridge
 FLATTEST = 1e-3  # a site's least precision, as a share of the posterior's
 
 
@@ -134,13 +136,35 @@ class Approximation:
         theta = np.tile(self.mode.point.theta, (len(normals), 1))
         theta[:, free & self.laws.squared] = np.exp(2 * log_sd.clip(-300, 300))
         u = self.coordinates(theta)[:, free][:, outer]
-        widening = u @ self._dependence.T / 2
+        # The start's mean is blurred by its variance and the error's together.
+        rest, blurring = self.mode.family.at.nuisance, theta.copy()
+        blurring[:, rest.start_variance] += theta[:, rest.error] - self.mode.point.theta[rest.error]
+        widening = self.coordinates(blurring.clip(0))[:, free][:, outer] @ self._dependence.T / 2
         spread = (normals[:, ~outer] * np.exp(widening)) @ root.T
         theta[:, free & ~self.laws.squared] += (
             mean[~outer] + (u - mean[outer]) @ regression + spread
         )
         volume = sum(np.log(np.diagonal(L)).sum() for L in (copula, root))
         return theta, volume + np.log(slopes).sum(axis=1) + widening.sum(axis=1)
+
+    def ridges(self) -> np.ndarray:
+        """Normals (count, free) at which one variance is small, and the others make up for it.
+
+        The data often fix only a sum of variances, as of the start's and the error's. That ridge
+        is straight in the variances, so in u it bends far away from the normal law.
+        """
+        squared, outer = self.mode.free & self.laws.squared, self.laws.squared[self.mode.free]
+        v, stretch = self.mode.point.theta[squared], (self.mode.point.theta + self.blur)[squared]
+        covariance = self.normal[1][np.ix_(outer, outer)] * np.outer(stretch, stretch)
+        falls = covariance * (v / np.diagonal(covariance))[:, None]  # as each row's v goes to zero
+        points = np.vstack([np.maximum(v - (1 - left) * falls, left * v) for left in RIDGE_LEFT])
+        scores = [
+            interpolate.make_interp_spline(marginal, KNOTS, k=1)(np.log(column) / 2)
+            for marginal, column in zip(self.marginals[squared], points.T, strict=True)
+        ]
+        normals = np.zeros((len(points), len(outer)))
+        normals[:, outer] = np.linalg.solve(self._factors[0], np.reshape(scores, points.T.shape)).T
+        return normals
 
     @functools.cached_property
     def _dependence(self) -> np.ndarray:
@@ -216,8 +240,8 @@ def approximate(mode: Mode, laws: Logistic, share: float = 1.0) -> Approximation
     sites.constant[free] = mass - (slope**2 / precision + np.log(2 * math.pi / precision)) / 2
     marginals = np.zeros((len(theta), len(KNOTS)))
     for j, index in zip(np.flatnonzero(own.squared), np.flatnonzero(free & squared), strict=True):
-        below = np.append(0, np.cumsum(weights[j]))
-        edges = np.linspace(low[j], high[j], len(GRID) + 1)
+        edges = np.append(0, np.linspace(low[j], high[j], len(GRID) + 1))
+        below = (1 - FLAT) * np.append([0, 0], np.cumsum(weights[j])) + FLAT * edges / high[j]
         marginals[index] = np.log(np.interp(special.ndtr(KNOTS), below, edges))
     return Approximation(mode, laws, blur, gradient, information, sites, marginals)
 

@@ -111,7 +111,7 @@ class Described:
 
     def estimated(self, meanings: Meanings) -> dict[str, tuple[np.ndarray, float]]:
         """The posterior draws of some functions of theta, each with its estimate."""
-        free = self.family.free(self.data.subset(self.model))[0]
+        free = self.family.free(self.data.subset(self.model))
         draws = meanings(self.family, free, self.draws)
         if self.maximised:
             values = meanings(self.family, free, self.mode.point.theta[None])

@@ -102,24 +102,25 @@ class Family:
         return Subsets(multipliers & ~same & self.multiplied, shifts)
 
     def free(self, subsets: Subsets) -> np.ndarray:
-        """(models, D) bool: the entries that each model frees.
+        """(..., D) bool: the entries that each model frees.
 
         Shifts are zero at the covariates' means. They also have a constant wherever the data can
         tell it from b's own, so that the covariates' origins do not matter.
         """
-        multipliers, shifts = np.atleast_2d(*subsets)
-        free = np.tile(self.always, (len(shifts), 1))
-        free[:, self.at.xi[1:]], free[:, self.at.shifts[1:]] = multipliers & self.multiplied, shifts
+        multipliers, shifts = subsets
+        free = np.tile(self.always, (*shifts.shape[:-1], 1))
+        free[..., self.at.xi[1:]] = multipliers & self.multiplied
+        free[..., self.at.shifts[1:]] = shifts
         if self.placed.constant and not self.setting.stated:
-            multiplied_only = (multipliers & ~shifts).any(axis=1)
+            multiplied_only = (multipliers & ~shifts).any(axis=-1)
             told = self.drift.size == 0 or multiplied_only & (self.drift.size > 1)
-            free[:, self.at.shifts[0]] = shifts.any(axis=1) & told
+            free[..., self.at.shifts[0]] = shifts.any(axis=-1) & told
         return free
 
     @functools.cached_property
     def ever(self) -> np.ndarray:
         """(D,) bool: the entries that any model frees."""
-        ever = self.free(self.setting.roles)[0]
+        ever = self.free(self.setting.roles)
         ever[self.at.shifts[0]] = self.setting.roles.shifts.any()
         return ever
 

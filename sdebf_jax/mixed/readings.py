@@ -17,6 +17,7 @@ FREE_PADDING = 256  # steps in all, up to which padding costs less than compilin
 CPU_WIDTHS, GPU_WIDTHS = (64, 16, 4, 1), (4096, 256, 16, 1)
 FEWEST_WIDE_TEAMS = 32  # below which the widest teams gain too little to be compiled
 FEWEST_STEPS, FEWEST_TEAMS = 2**14, 8  # that there is room for, so that small panels share code
+FEWEST_CELLS = 2**20  # steps times individuals
 START_SLOPES, CLEAR_SLOPE = 4, 2.5  # columns, and standard errors
 FORGOTTEN = 0.8  # 1 less the correlation of two readings that hardly depend on each other
 EXPLAINED = 1e-6  # first readings that vary less than this share of the states' sd are known
@@ -201,7 +202,7 @@ class Readings:
         team, lane = np.divmod(np.repeat(seats, lengths), width)
         place = bounds[team] + index - np.repeat(starts, lengths)
         # Sizes are rounded up so that few shapes are compiled. The loops never reach the excess.
-        steps = np.zeros((_rounded(bounds[-1]), 5 + len(self.g), width))
+        steps = np.zeros((_rounded(bounds[-1], width), 5 + len(self.g), width))
         steps[: bounds[-1], 1] = np.median(time)
         fields = [np.where(part < 0, 0, dt), time, sigma, y, ending, *self.g[:, source]]
         for field, values in enumerate(fields):
@@ -217,9 +218,9 @@ class Readings:
         return next(width for width in widths if width * ordered[::width].sum() <= most)
 
 
-def _rounded(steps: int) -> int:
-    """The next power of 2, and at least `FEWEST_STEPS`."""
-    return max(2 ** math.ceil(math.log2(steps)), FEWEST_STEPS)
+def _rounded(steps: int, width: int) -> int:
+    """The next power of 2, and at least `FEWEST_STEPS` unless teams are as wide as a GPU's."""
+    return max(2 ** math.ceil(math.log2(steps)), min(FEWEST_STEPS, FEWEST_CELLS // width))
 
 
 def _contrasts(indicators: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -119,7 +119,7 @@ class Scorer:
     def peaks(self) -> list[Peak]:
         """Those of the largest model that matter, the highest first."""
         family, laws = self.family, self.laws
-        free, evaluator = family.free(family.largest)[0], Evaluator(family, Effort())
+        free, evaluator = family.free(family.largest), Evaluator(family, Effort())
         modes = [self._from(start, evaluator, free) for start in starts(family, laws, self.seed)]
         found = [approximate(mode, laws) for mode in modes if mode is not None]
         if not found:
@@ -147,7 +147,7 @@ class Scorer:
 
     def screened(self, subsets: Subsets) -> np.ndarray:
         """(models,): their log evidences under the approximations, and the default prior."""
-        free = self.family.free(subsets)
+        free = np.atleast_2d(self.family.free(subsets))
         return np.logaddexp.reduce([peak.largest.log_evidence(free) for peak in self.peaks])
 
     def glanced(self, subsets: Subsets) -> np.ndarray:
@@ -159,14 +159,14 @@ class Scorer:
 
     def mode(self, subset: Subsets) -> Mode:
         """One model's posterior mode, on the highest peak."""
-        free, near = self.family.free(subset)[0], self.peaks[0].nearest
+        free, near = self.family.free(subset), self.peaks[0].nearest
         if (key := free.tobytes()) not in self._modes:
             self._modes[key] = self._refitted(near, free).mode
         return self._modes[key]
 
     def score(self, subset: Subsets, aim: Aim, method: methods.Method | None = None) -> Scored:
         """One model, by importance sampling about its approximation unless `method` is another."""
-        free, stated = self.family.free(subset)[0], None
+        free, stated = self.family.free(subset), None
         if isinstance(self.prior, priors.Each):
             stated = Stated.of(self.family, subset, self.prior)
         if isinstance(method, methods.Auto | methods.Importance):
@@ -192,7 +192,7 @@ class Scorer:
         They miss a formula's other peaks. And their multipliers are shares of the drift at the
         covariates' means, which have no bound where that may be zero.
         """
-        if not (self.family.drift.linear and stated.has_density(self.family.free(subset)[0])):
+        if not (self.family.drift.linear and stated.has_density(self.family.free(subset))):
             return False
         if not (subset.multipliers.any() and self.family.multiplied):
             return True
@@ -241,7 +241,9 @@ class Scorer:
             own = dataclasses.replace(own, mode=matched(own.mode))
         density, evaluator = self._density(peak, own, stated, rng), own.mode.evaluator
         limits = aim.error, aim.most(evaluator), aim.least
-        drawn, proposal = sampling.sample(density, peak.proposal.on(free), rng, *limits)
+        drawn, proposal = sampling.sample(
+            density, peak.proposal.on(free), own.ridges(), rng, *limits
+        )
         found = Scored(drawn.evidence, own.transport(drawn.points)[0], drawn.weights, aim)
         found, correction = self._corrected(found, evaluator, peak, rng)
         if closely:

@@ -86,7 +86,7 @@ def some_theta(family, spreads=0.0):
     theta[[rest.variance, rest.error, rest.level_variance]] = 0.6, 0.05, 0.3
     theta[[rest.link, rest.start_variance]] = 0.25, 1.2
     theta[rest.sigma_effects], theta[rest.spreads] = [0.2, -0.3][: len(rest.sigma_effects)], spreads
-    return np.where(family.free(family.largest)[0] | (theta == 0), theta, family.held)
+    return np.where(family.free(family.largest) | (theta == 0), theta, family.held)
 
 
 @pytest.fixture(scope="module")
