@@ -37,6 +37,7 @@ class Heights(NamedTuple):
         return Heights(*map(np.concatenate, zip(self, other, strict=True)))
 
 
+@np.errstate(invalid="ignore")
 def scouted(mixture: Mixture, points: np.ndarray, heights: np.ndarray) -> Mixture:
     """With components at those `points` (count, d) where it misses some of the mass.
 

@@ -20,6 +20,7 @@ STALLED = 10  # times less than the tolerance: a gain that ends the search all t
 DIFFERENCE = 1e-5  # the step of a derivative, in conditional standard errors
 FRACTIONS = 2.0 ** np.arange(1, -7, -0.5)  # of a scoring step, which the line search tries
 REACH = 2.0  # prior scales, by which an individual's effects may move in one round
+IN_PLACE = 0.05  # of that reach
 TO_BOUND = 0.9  # of the way to zero, that a variance may go in one step
 NEWTON_STEPS = 40
 WARMING, WARMING_PASSES = 8e4, 2  # filter steps of one draw, and passes over the whole panel
@@ -184,15 +185,20 @@ def find_mode(
 
 @np.errstate(all="ignore")
 def warm_start(evaluator: Evaluator, start: Point, free: np.ndarray, laws: Logistic) -> Point:
-    """For a large panel, the mode of a part of it, with everybody's own effects fitted there."""
+    """A better start, for a panel that is large or that a few individuals outweigh.
+
+    A large one takes the mode of a part of it. In both, everybody's own effects are then fitted,
+    or else their misfit would decide the first step.
+    """
     share = max(WARMING / evaluator.work, 1 / evaluator.teams.count)
     mode = find_mode(evaluator.sampled(share), start, free, laws) if share < 1 / 3 else None
-    if mode is None:
-        return start
-    theta, eta = mode.point
-    for _ in range(WARMING_PASSES if eta.size else 0):
+    (theta, eta), reach = mode.point if mode else start, _reach(evaluator.family)
+    passes = MAX_ROUNDS if evaluator.family.readings.outweighed else WARMING_PASSES * bool(mode)
+    for _ in range(passes if eta.size else 0):
         move = np.nan_to_num(pool(evaluator, Point(theta, eta)).eta - eta, posinf=0, neginf=0)
-        eta = eta + _within(move, _reach(mode.family))
+        eta = eta + _within(move, reach)
+        if (np.abs(move) < IN_PLACE * reach).all():
+            break
     return Point(theta, eta)
 
 

@@ -19,6 +19,7 @@ FEWEST_WIDE_TEAMS = 32  # below which the widest teams gain too little to be com
 FEWEST_STEPS, FEWEST_TEAMS = 2**14, 8  # that there is room for, so that small panels share code
 FEWEST_CELLS = 2**20  # steps times individuals
 START_SLOPES, CLEAR_SLOPE = 4, 2.5  # columns, and standard errors
+WANDERING = 3.0  # times the median individual's sd, beyond which one counts less in `Units`
 FORGOTTEN = 0.8  # 1 less the correlation of two readings that hardly depend on each other
 EXPLAINED = 1e-6  # first readings that vary less than this share of the states' sd are known
 
@@ -133,29 +134,49 @@ class Readings:
         return bool(rest.std() <= EXPLAINED * self.units.spread)
 
     @functools.cached_property
+    def within(self) -> np.ndarray:
+        """(n,): the variance of each individual's readings about their own mean."""
+        counts, states = np.diff(self.firsts, append=len(self.rows)), self.states
+        firsts = self.firsts + np.arange(len(self))
+        means = np.add.reduceat(states, firsts) / (counts + 1)
+        return np.add.reduceat((states - np.repeat(means, counts + 1)) ** 2, firsts) / counts
+
+    @functools.cached_property
+    def ordinary(self) -> np.ndarray:
+        """(n,): 1, or less for an individual who moves so far that it would outweigh the rest."""
+        moving = self.within[self.within > 0]
+        most = WANDERING**2 * np.quantile(moving, 0.5, method="lower")
+        return most / np.maximum(self.within, most)
+
+    @property
+    def outweighed(self) -> bool:
+        """Whether such individuals have most of the variance."""
+        return bool(np.average(self.ordinary, weights=self.within) < 1 / 2)
+
+    @functools.cached_property
     def units(self) -> Units:
         block, panel, states = self.block, self.increments.panel, self.states
         if not block.dx.any():
             raise ValueError("The state never changes, so there is nothing to analyse.")
         counts = np.diff(self.firsts, append=len(self.rows))
-        means = np.add.reduceat(states, self.firsts + np.arange(len(self))) / (counts + 1)
-        within = math.sqrt(np.sum((states - np.repeat(means, counts + 1)) ** 2) / counts.sum())
+        within = math.sqrt(np.average(self.within * self.ordinary**2, weights=counts))
 
         def moves(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """The change of state, and of time, over the increments `first` to `last`."""
             left, right = self.rows[first], self.rows[last] + 1
-            return panel.state[right] - panel.state[left], panel.time[right] - panel.time[left]
+            dx = (panel.state[right] - panel.state[left]) * self.ordinary[self.owner[first]]
+            return dx, panel.time[right] - panel.time[left]
 
         # Over several steps, measurement error adds little to the variance that a drift must undo.
         every, lasts = np.arange(len(self.rows)), self.firsts + counts - 1
         reach = np.sqrt(counts // 4).astype(int)
         dx, dt = moves(every, np.minimum(every + reach[self.owner], lasts[self.owner]))
         if np.mean(dx**2) > 2 * FORGOTTEN * within**2:  # so long a stretch hides a fast rate
-            dx, dt = block.dx, block.dt
+            dx, dt = moves(every, every)
         pull = (dx @ dx) / dt.sum() / (2 * within)
         dx, dt = moves(self.firsts, lasts)
         speed = math.sqrt((dx @ dx) / (dt @ dt))
-        squares = block.dx @ block.dx
+        squares = np.sum(moves(every, every)[0] ** 2)
         found = Units(
             spread=float(states.std()),
             within=within,

@@ -21,21 +21,26 @@ def starts(family: Family, laws: Logistic, seed: int) -> list[Point]:
     theta = np.where(family.always & laws.squared, (laws.scale / 2) ** 2, family.held)
     if family.always[index := family.at.nuisance.variance]:
         theta[index] = laws.scale[index] ** 2
-    found = []
-    for beta in _peaks(family, laws.take(family.at.beta), seed):
+    # One individual who runs away can turn the pooled drift round, so try without it too.
+    ordinary, found = family.readings.ordinary, []
+    counted = [np.ones(len(ordinary)), *[ordinary] * family.readings.outweighed]
+    for beta in np.vstack(
+        [_peaks(family, laws.take(family.at.beta), one, seed) for one in counted]
+    ):
         theta[family.at.beta] = beta
         found.append(Point(theta.copy(), np.zeros((len(family.readings), len(family.spreads)))))
     return found
 
 
 @np.errstate(all="ignore")
-def _peaks(family: Family, laws: Logistic, seed: int) -> np.ndarray:
-    """(peaks, k), under normal laws with the prior's variances."""
+def _peaks(family: Family, laws: Logistic, counted: np.ndarray, seed: int) -> np.ndarray:
+    """(peaks, k), under normal laws with the prior's variances. `counted` (n,) scales residuals."""
     readings, placed, k = family.readings, family.placed, len(laws.scale)
     chosen = np.linspace(0, len(readings.rows) - 1, INCREMENTS).astype(int)
     x, dx, dt = (values[chosen] for values in readings.block[:3])
     time = readings.increments.panel.time[readings.rows[chosen]] + dt / 2
     weights = np.sqrt(dt * min(len(readings.rows) / INCREMENTS, 1)) / family.setting.units.sigma
+    weights *= counted[readings.owner[chosen]]
     prior = np.diag(3 / (np.pi * laws.scale) ** 2)
 
     def quadratics(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
