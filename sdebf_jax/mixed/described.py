@@ -22,6 +22,7 @@ from sdebf_jax.runtime import float64
 DRAWS = 4000  # resampled, for quantiles
 FEWEST_WEIGHTED = 1024  # draws behind them, where the data are small enough for that
 PLAUSIBLE = 0.05  # a posterior probability
+LEAST = 0.25  # of the draws with next to no own levels: those that stand for none at all
 FAINT = 1e-5  # the power of the prior that keeps a maximum of the likelihood finite
 NATS = 1e-5  # that one more round may promise at a maximum
 
@@ -78,14 +79,15 @@ class Described:
 
     @functools.cached_property
     def quantities(self) -> dict[str, Estimate]:
-        """Each interval also spans the one given own levels, and the one given next to none.
+        """Each interval also spans those given own levels, next to none, and none.
 
-        Short paths leave that open, and the rate depends on it. So where both are plausible, the
+        Short paths leave that open, and the rate depends on it. So where they are plausible, the
         interval does not rest on the prior's odds between them.
         """
         odds = self.family.default_laws.spike_odds(self.draws)
         alike = np.random.default_rng(self.seed).logistic(size=len(odds)) < odds.sum(axis=1)
-        cases = [case for case in (alike, ~alike) if odds.size and case.mean() >= PLAUSIBLE]
+        least = odds.sum(axis=1) >= np.quantile(odds.sum(axis=1), 1 - LEAST * alike.mean())
+        cases = [case for case in (least, alike, ~alike) if odds.size and case.mean() >= PLAUSIBLE]
         found = {}
         for name, (draws, value) in self.estimated(quantities.quantities).items():
             parts = [draws, *(draws[case] for case in cases)]
