@@ -20,7 +20,7 @@ EFFECTIVE = 0.3  # the share of a component's draws that tempering leaves effect
 PRECISIONS = 0.4, 4.0  # the least and the most of a fitted one, beside the last
 OUTLYING = 3.0  # times the usual squared distance, beyond which a draw is left out
 FARTHEST = 4.0  # standard deviations that a centre may move
-LEAST_SHARE = 0.1  # of a component
+NEW_SHARE, LEAST_SHARE = 0.1, 0.04  # of a component
 TO_WIDEN, GAIN = 512, 1.1  # the draws for each component, and the gain in efficiency, for one more
 SCOUTED = 2  # components that scouts may add
 FAINT, MISSED = 6.0, 1.5  # nats: below the peak, where a scout is ignored, and of weight too much
@@ -44,7 +44,9 @@ def scouted(mixture: Mixture, points: np.ndarray, heights: np.ndarray) -> Mixtur
     `heights` are the log densities there. The first point lies amid the mass.
     """
     for _ in range(SCOUTED):
-        missed = heights - mixture.guarded().log_density(points)
+        # Along a line through its centre, a t's density falls too fast to be compared.
+        normal = dataclasses.replace(mixture, freedom=np.full(len(mixture.share), 1e6))
+        missed = heights - normal.log_density(points)
         missed = np.where(heights > heights[0] - FAINT, missed - missed[0], 0)
         if missed.max() > MISSED:
             mixture = _widened(mixture, points[missed.argmax()])
@@ -79,7 +81,7 @@ def _efficiency(mixture: Mixture, drawn: Heights) -> float:
 def _widened(mixture: Mixture, centre: np.ndarray) -> Mixture:
     """With one more component there, shaped like the heaviest."""
     index = np.append(np.arange(len(mixture.share)), mixture.share.argmax())
-    share = np.append(mixture.share * (1 - LEAST_SHARE), LEAST_SHARE)
+    share = np.append(mixture.share * (1 - NEW_SHARE), NEW_SHARE)
     centres = np.vstack([mixture.centre, centre])
     return Mixture(share, centres, mixture.root[index], mixture.freedom[index], None)
 

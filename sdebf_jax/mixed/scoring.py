@@ -41,7 +41,8 @@ LIMIT = 0.5  # nats: the largest error of a reliable evidence
 MOST_DRAWS = 2**16
 PARTICLES = 2**12  # of SMC, where importance sampling fails under a stated prior
 KEPT = 4096  # posterior draws from another method
-SCATTER = 0.17  # nats over the posterior, that justify a finer likelihood of each multiple in cost
+SCATTER = 0.27  # nats over the posterior, that justify a finer likelihood of each multiple in cost
+UNBEARABLE = 1.3  # nats of that scatter, which justify any cost
 CORRECTION = 0.8  # the error that a correction or a link aims at, as a share of the sampling's
 LINKED = 1.5  # times the aim, or else the pivot's error: the most that a link may add
 NEGLIGIBLE = 12.0  # nats below the highest peak
@@ -190,11 +191,11 @@ class Scorer:
         """Whether the approximations, made under the default prior, cover a stated one's posterior.
 
         They miss a formula's other peaks. And their multipliers are shares of the drift at the
-        covariates' means, which have no bound where that may be zero.
+        covariates' means, which have no bound unless the prior or the data keep that from zero.
         """
         if not (self.family.drift.linear and stated.has_density(self.family.free(subset))):
             return False
-        if not (subset.multipliers.any() and self.family.multiplied):
+        if not (subset.multipliers.any() and self.family.multiplied) or stated.distance() > CLEAR:
             return True
         alone = self.mode(subset._replace(multipliers=np.zeros_like(subset.multipliers)))
         return approximate(alone, self.laws).distance(np.zeros((1, len(self.family))))[0] > CLEAR
@@ -235,10 +236,11 @@ class Scorer:
         if pivot and follows and (linked := self._linked(peak, pivot, free, stated, aim, rng)):
             return linked
         own = self._refitted(peak.nearest if closely else peak.largest, free)
-        while closely and leads and (finer := self._needed(own, aim, rng)):
-            own = self._refitted(own, free, finer)
-        if closely and aim.most(own.mode.evaluator) >= sampling.FIRST:
+        while closely and aim.most(own.mode.evaluator) >= sampling.FEWEST * 2:
             own = dataclasses.replace(own, mode=matched(own.mode))
+            if not (leads and (finer := self._needed(own, aim, rng))):
+                break
+            own = self._refitted(own, free, finer)
         density, evaluator = self._density(peak, own, stated, rng), own.mode.evaluator
         limits = aim.error, aim.most(evaluator), aim.least
         drawn, proposal = sampling.sample(
@@ -289,7 +291,7 @@ class Scorer:
                 scatter = refinement.compare(evaluator, rung, probes, once, rng)[0].scatter
                 # What the finer one would cost in sampling, it must save in its correction.
                 worth = max(SCATTER * finer.work / evaluator.work, 1.7 * aim.most(rung) ** -0.25)
-                if min(worth, 1) < scatter < math.inf:
+                if min(worth, UNBEARABLE) < scatter < math.inf:
                     return finer
         return None
 

@@ -83,6 +83,11 @@ class Stated:
         gives_c = self.laws.laws.mean[0] != 0 and not self.factor.any()  # if the intercept is fixed
         return bool(whole and (sd[1:] > 0).all() and (sd[0] > 0 or gives_c))
 
+    def distance(self) -> float:
+        """The squared distance of c from zero, in its prior's standard deviations."""
+        mean, sd = (field[: len(self.means)] * self.means for field in self.laws.laws[:2])
+        return float(mean.sum() ** 2 / max(sd @ sd, 1e-300))
+
     def log_density(self, thetas: np.ndarray, free: np.ndarray, rng: np.random.Generator) -> Any:
         """(count,): of the free coefficients, whose entries are `self.entries(free)`.
 
