@@ -26,6 +26,7 @@ Claims = dict[str, float]  # the log odds of each conclusion, by what it is the 
 
 MOVE = 0.4  # in a probability: a caution
 SWING = 7.0  # in its log odds: a failure
+DOUBT = 0.1  # in the probability, without which such a swing changes no conclusion
 LEVERAGE = 0.95  # of the information on some combination of the coefficients
 DELETIONS = 2  # of observations, and of individuals, for which the analysis is repeated
 FEWEST_INDIVIDUALS, FEWEST_OBSERVATIONS = 3, 30  # with fewer, each one rightly matters
@@ -90,7 +91,8 @@ def _compared(rows: Rows, before: Claims, after: Claims) -> Check | None:
         if claim in after
         and ((odds > 0) != (after[claim] > 0) or abs(odds - after[claim]) >= SWING)
     ]
-    if not flips or max(flips)[0] < MOVE:
+    flips = [flip for flip in flips if flip[0] >= (MOVE if flip[1] < SWING else DOUBT)]
+    if not flips:
         return None
     move, swing, claim = max(flips)
     finding = (

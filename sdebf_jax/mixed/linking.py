@@ -86,7 +86,7 @@ def _moved(pivot: Pivot, thetas: np.ndarray, ratios: np.ndarray, limits: Stoppin
     for size in limits.sizes(Gains(evaluator), len(thetas)):
         mine, other = (one.first(size) - pivot.tilt[:size] for one in (pivot.gains, theirs))
         logs = np.array([ratios[:size] + other, mine, ratios[:size], np.zeros(size)])
-        error = max(np.linalg.norm(signs @ softmax(logs, axis=1)), mean_error(other - mine))
+        error = max(float(np.linalg.norm(signs @ softmax(logs, axis=1))), mean_error(other - mine))
         if not error > limits.goal:
             break
     return Correction(signs @ [log_sum(row) for row in logs], np.nan_to_num(error, nan=np.inf))

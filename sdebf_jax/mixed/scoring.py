@@ -236,7 +236,7 @@ class Scorer:
         if pivot and follows and (linked := self._linked(peak, pivot, free, stated, aim, rng)):
             return linked
         own = self._refitted(peak.nearest if closely else peak.largest, free)
-        while closely and aim.most(own.mode.evaluator) >= sampling.FEWEST * 2:
+        while closely and aim.most(own.mode.evaluator) >= sampling.FIRST:
             own = dataclasses.replace(own, mode=matched(own.mode))
             if not (leads and (finer := self._needed(own, aim, rng))):
                 break

@@ -24,6 +24,15 @@ def test_equal_first_readings_are_taken_as_given(mixed_panel):
     assert np.isfinite(ranking.models[0].log_evidence) and ranking.models[0].error < 1
 
 
+def test_one_individual_who_runs_away_does_not_turn_the_rate_round(simulate_panel):
+    """The others have a rate of 1. The pooled slope has the other sign, and a peak of its own."""
+    panel = simulate_panel(4, dose_effect=0, level_sd=0)
+    states, times = panel.state.reshape(30, 12).copy(), panel.time.reshape(30, 12)
+    states[0] += np.exp(0.8 * times[0])
+    rate = ranked(like(panel, states)).quantities["rate"]
+    assert 0.5 < rate.low < 1 < rate.high < 1.6
+
+
 def test_a_state_that_never_changes_is_refused(mixed_panel):
     with pytest.raises(ValueError, match="never changes"):
         ranked(like(mixed_panel, np.tile(np.arange(30.0)[:, None], 12) - 3))

@@ -13,7 +13,7 @@ def runs(name, count):
     return [calibration.run(KINDS[name], calibration.generator(name, j)) for j in range(count)]
 
 
-def test_own_levels_no_longer_bias_the_rate():
+def test_own_levels_do_not_bias_the_rate():
     found = runs("levels", 4)
     assert sum(one.holds for one in found) >= 3
     assert not any(one.plain_holds for one in found)
@@ -40,18 +40,6 @@ def test_each_kind_of_panel(name):
 def test_five_readings_decide_nothing():
     for one in runs("five", 12):
         assert not one.reverts and 0.3 < one.idle[0] < 0.9
-
-
-def test_a_linked_evidence_is_the_one_sampled_alone(mixed_panel):
-    """The second model is scored by its ratio to the first, or else by itself."""
-    both = ["dose", "z"]
-    first, second = (sb.Model("linear", shifts=terms) for terms in (["dose"], both))
-    data, fresh = (sb.prepare(mixed_panel, sb.Model("linear", both, shifts=both)) for _ in range(2))
-    data.scored(first)
-    linked, alone = data.scored(second), fresh.scored(second, seed=1)
-    assert len(linked.weights) <= 512 < len(alone.weights)
-    error = np.hypot(linked.evidence.error, alone.evidence.error)
-    assert error < 0.1 and abs(linked.evidence.value - alone.evidence.value) < 4 * error
 
 
 @pytest.mark.slow

@@ -8,8 +8,9 @@ import pytest
 from scipy.special import logsumexp
 
 import sdebf_jax as sb
+from sdebf_jax.mixed.anchoring import matched
 from sdebf_jax.mixed.evaluation import Effort, Evaluator
-from sdebf_jax.mixed.mode import Point, pool
+from sdebf_jax.mixed.mode import Mode, Point, pool
 from sdebf_jax.runtime import float64
 
 SHAPE = (30, 12)
@@ -138,6 +139,11 @@ def test_the_nodes_integrate_the_rate_sigma_and_responses(family, mixed_panel):
     for _ in range(5):
         pooled = pool(evaluator, Point(theta, eta))
         evaluator, eta = evaluator.anchored(pooled.anchors), pooled.eta
+    mode = Mode(evaluator, Point(theta, eta), *[None] * 6)
+    fisher, fitted = (
+        one.evaluator.by_individual(theta[None])[0, :8] for one in (mode, matched(mode))
+    )
+    assert np.linalg.norm(fitted - expected) < 0.8 * np.linalg.norm(fisher - expected)
     errors = []
     while evaluator:
         errors.append(np.abs(evaluator.by_individual(theta[None])[0, :8] - expected).max())
