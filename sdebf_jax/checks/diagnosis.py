@@ -29,6 +29,7 @@ NUMERICAL: dict[str, Level] = {
     "unreliable": "fail",
     "not_converged": "caution",
     "imprecise": "caution",
+    "long_steps": "caution",
 }
 CHECKS = {
     "autocorrelation": time_checks.autocorrelation,

@@ -68,7 +68,7 @@ def advance(
     """
     x, m, xx, xm, mm = belief
 
-    drift, J, *higher = _derivatives(f, x, 3 if curved else 1)
+    drift, J, *higher = derivatives(f, x, 3 if curved else 1)
     drift = drift + c * m
     if curved:  # f and J are averaged over the belief, as it will be in the middle of the step
         ahead = dt / 2 / (1 + jnp.abs(J) * dt) if exact else 0
@@ -106,13 +106,13 @@ def restart(belief: Belief, y: jax.Array, error: jax.Array, where: jax.Array) ->
     return Belief(x, m, xx, xm, mm)
 
 
-def _derivatives(
+def derivatives(
     f: Callable[[jax.Array], jax.Array], x: jax.Array, order: int
 ) -> tuple[jax.Array, ...]:
     """f(x), f'(x) and so on."""
     if not order:
         return (f(x),)
-    lower, slopes = jax.jvp(lambda x: _derivatives(f, x, order - 1), (x,), (jnp.ones_like(x),))
+    lower, slopes = jax.jvp(lambda x: derivatives(f, x, order - 1), (x,), (jnp.ones_like(x),))
     return (*lower, slopes[-1])
 
 

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.special import logit
 
 from sdebf_jax.data.increments import Increments, Transform
 from sdebf_jax.inference.estimators import methods
@@ -17,6 +18,7 @@ from sdebf_jax.inference.prepared import Comparable, redundancy
 from sdebf_jax.inference.probabilities import Probabilities, Settings, Tolerances, combined, spaces
 from sdebf_jax.inference.summary import Subsets
 from sdebf_jax.kernels.interfaces import LogEvidence
+from sdebf_jax.mixed import skewness
 from sdebf_jax.mixed.family import Family
 from sdebf_jax.mixed.responses import thinned
 from sdebf_jax.mixed.scoring import CLOSELY, Aim, Scored, Scorer
@@ -34,6 +36,7 @@ from sdebf_jax.runtime import float64
 POWERS = {"constant": 0.0, "sqrt": 0.5, "proportional": 1.0}
 SIMPLER = 2.0  # nats by which a diffusion must beat the constant one
 NULL_ERROR = 0.015  # nats, which every evidence inherits
+COSTLY = 1.0  # nats of a curved drift's evidence
 FEW_READINGS = 30
 TOLERANCES = Tolerances(matters=0.1, enumeration=0.1, search=0.1, harmless=0.1)
 
@@ -139,7 +142,9 @@ class Filtered(Comparable):
         null = functools.partial(self.null, settings.method, settings.seed)
         with stage("Scoring", 1, None, progress) as advance:
             surveys = survey(scorers, every, null, settings, advance)
-        return combined(self, settings, every, surveys, TOLERANCES)
+        found = combined(self, settings, every, surveys, TOLERANCES)
+        more = [_long_steps(one, found.drift_probability[one.family.drift.name]) for one in scorers]
+        return dataclasses.replace(found, notices=(*found.notices, *filter(None, more)))
 
     @functools.cached_property
     @float64()
@@ -196,6 +201,19 @@ class Filtered(Comparable):
             score += SIMPLER * (not power)
             rows.append(FamilyScore(family, fitted, near.mode.value - loss, 1, float(score)))
         return DiffusionComparison(tuple(sorted(rows, key=lambda row: -row.score)), {}, True)
+
+
+def _long_steps(scorer: Scorer, probability: float) -> Notice | None:
+    """If a curved drift has lost to another by less than the filter may have cost it."""
+    cost = skewness.lost(scorer.peaks[0].nearest.mode)
+    if not (cost > COSTLY and 0 < probability < 1 / 2 and logit(probability) + cost > 0):
+        return None
+    message = (
+        f"The steps are long for so curved a drift as {scorer.family.drift.name!r}. The filter may "
+        f"understate its log evidence by about {cost:.0f}, which is enough for it to win. Do not "
+        "conclude that the drift is straight; readings that are closer together would tell."
+    )
+    return Notice("long_steps", message)
 
 
 def _diffusion(scorer: Scorer) -> FittedDiffusion:

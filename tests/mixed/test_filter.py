@@ -8,6 +8,7 @@ import pytest
 from scipy.special import logsumexp
 
 import sdebf_jax as sb
+from sdebf_jax.mixed import skewness
 from sdebf_jax.mixed.anchoring import matched
 from sdebf_jax.mixed.evaluation import Effort, Evaluator
 from sdebf_jax.mixed.mode import Mode, Point, pool
@@ -217,3 +218,5 @@ def test_a_curved_drift_is_near_a_particle_filter(b1, b3, dt, most):
     found = Evaluator(family, Effort(halvings=5))(theta[None])[0]
     expected = sum(particle_filter(row, drift, dt, tau, rng) for row in y)
     assert abs(found - expected) < 0.5 + 330 * most  # 0.5 is for the particles' own noise
+    foreseen = skewness.lost(Mode(Evaluator(family, Effort()), Point(theta, None), *[None] * 6))
+    assert foreseen / 4 - 0.5 < expected - found < 4 * foreseen + 0.5

@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 import sdebf_jax as sb
 from sdebf_jax.inference.probabilities import Ranked, _notices
 from sdebf_jax.inference.spaces.space import Space, Term, log_model_prior
+from sdebf_jax.mixed import filtered, skewness
 from sdebf_jax.mixed.filtered import TOLERANCES
 from sdebf_jax.mixed.screening import screen
 
@@ -28,6 +29,17 @@ def test_a_pool_stands_for_its_space(count, tolerance):
     total = np.sum(np.log((1 + np.exp(factors)) / 2))
     assert abs(np.logaddexp.reduce(pool.log_mass) - total) < 4 * tolerance
     assert (pool.error > 0) == (count == 30)
+
+
+@pytest.mark.parametrize(
+    ("cost", "probability", "raised"), [(4, 0.05, True), (4, 0.005, False), (4, 0.9, False)]
+)
+def test_a_curved_drift_that_long_steps_may_have_cost_the_lead(
+    mixed_ranking, monkeypatch, cost, probability, raised
+):
+    monkeypatch.setattr(skewness, "lost", lambda mode: cost)
+    scorer = mixed_ranking.prepared.scorer_of(mixed_ranking.best)
+    assert bool(filtered._long_steps(scorer, probability)) == raised
 
 
 def test_too_many_terms_to_enumerate_are_refused():
