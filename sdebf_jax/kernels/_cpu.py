@@ -1,9 +1,9 @@
-"""All that the simulation loop asks of XLA's CPU back end. Nothing here changes a result.
+"""All that we ask of XLA's CPU back end. Nothing here changes a result.
 
-Together these make the loop about three times as fast. On other devices they do nothing.
-The reducers are part of that loop, so a pass over a panel meets `stored` too, and in a table
-`one_function`. The host's batches of quadratures take `compiler_options`, and so do those of the
-Kalman filter, which `kept` makes about twice as fast.
+Together these make the two long loops, the simulation's and the Kalman filter's, about three times
+as fast. On other devices they do nothing. The reducers are part of the first loop, so a pass over a
+panel meets `stored` too, and in a table `one_function`. The host's batches of quadratures take
+`compiler_options`.
 
 `one_function` and `compiler_options` rest on behaviour that XLA does not document, so they also do
 nothing on a version of JAX outside `_TRIED`.

@@ -96,6 +96,7 @@ class Form:
         known_level: Whether `level_variance` is the whole variance of the level, in the units of
             the state, and `link` the atanh of a correlation.
         known_rate: Whether the first of `spreads` is the variance of an affine drift's rate.
+        built_in: Whether b and s are the package's own, as `_cpu.one_function` asks.
     """
 
     sizes: tuple[int, int, int]
@@ -104,6 +105,7 @@ class Form:
     exact: bool
     known_level: bool = False
     known_rate: bool = False
+    built_in: bool = False
 
     def params(self, theta: Any) -> Params:
         """From flat parameters (d + r, ...), which end with the spreads."""
@@ -114,6 +116,12 @@ class Form:
         )
         rest = Nuisance._make([*noise, on_sigma, *own, start, spread, spreads])
         return Params(xi, shifts, beta, rest)
+
+    def moved(self, theta: jax.Array, eta: jax.Array) -> jax.Array:
+        """An individual's parameters (d, ...), from the population's and its effects (r, ...)."""
+        # A gather, since `_cpu.one_function` cannot compile a scatter.
+        source = [self.own.index(j) if j in self.own else len(eta) for j in range(self.size)]
+        return theta + jnp.concatenate([eta, jnp.zeros_like(theta[:1])])[np.array(source)]
 
     @property
     def size(self) -> int:
@@ -211,12 +219,12 @@ class Mixed:
 
         `steps` are its own (steps, 5 + p), with no readings. The first one's y is X(0).
         """
-        own, first = np.array(self.form.own, int), jnp.zeros((), int)
+        own, first = self.form.own, jnp.zeros((), int)
         x0, zero = _at(self.steps, first).y, jnp.zeros((), theta.dtype)
         normals = jax.random.normal(key, (2 + len(own) + len(self.steps),), theta.dtype)
         (e, z), eta, noise = jnp.split(normals, [2, 2 + len(own)])
         rest = self.form.params(theta).nuisance
-        theta = theta[: self.form.size].at[own].add(self.spreads(theta) * eta)
+        theta = self.form.moved(theta[: self.form.size], self.spreads(theta) * eta)
         process, belief = self._start(first, self.steps)(theta)
         # A curved drift's level goes with the first reading, and an affine one's with X(0).
         level = process.nuisance.own_level + rest.link * jnp.sqrt(rest.error) * e
@@ -236,7 +244,7 @@ class Mixed:
         """(r,): the standard deviations of the random effects."""
         params = self.form.params(theta)
         sd = jnp.sqrt(params.nuisance.spreads)
-        return sd.at[0].divide(self._rate(params.beta)) if self.form.known_rate else sd
+        return jnp.append(sd[0] / self._rate(params.beta), sd[1:]) if self.form.known_rate else sd
 
     def _integrated(self, theta: jax.Array, sd: jax.Array, team: jax.Array) -> jax.Array:
         """(W,): one team's log L_i, by the formula at the top, with eta = sd * zeta.
@@ -254,7 +262,7 @@ class Mixed:
 
         def log_ratios(normal: jax.Array, offset: jax.Array) -> jax.Array:
             zeta = mean + offset
-            value = filtered(shared.at[own].add(sd * zeta), self.steps)
+            value = filtered(self.form.moved(shared, sd * zeta), self.steps)
             value += log_volume + jnp.sum(normal**2 - zeta**2, axis=0) / 2
             return jnp.where(jnp.isnan(value), -jnp.inf, value)
 

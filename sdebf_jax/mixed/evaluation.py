@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from sdebf_jax.kernels._cpu import batch_jit
+from sdebf_jax.kernels._cpu import batch_jit, one_function
 from sdebf_jax.kernels.mixed import Anchors, Expansion, Mixed
 from sdebf_jax.mixed import rules
 from sdebf_jax.mixed.family import Family
@@ -118,7 +118,8 @@ class Evaluator:
 
 @batch_jit()
 def _by_individual(likelihood: Mixed, thetas: jax.Array) -> jax.Array:
-    return jax.vmap(likelihood.by_individual)(thetas)
+    compute = jax.vmap(likelihood.by_individual)
+    return one_function(lambda: compute(thetas)) if likelihood.form.built_in else compute(thetas)
 
 
 @batch_jit()

@@ -16,6 +16,7 @@ from sdebf_jax.mixed.setting import Setting
 from sdebf_jax.model import priors
 from sdebf_jax.model.allowances import AUTO
 from sdebf_jax.model.drifts import Drift
+from sdebf_jax.model.whitelist import built_in
 
 # Scales of the logistic laws, whose standard deviations are 1.8 times as large.
 EFFECT = 0.3  # of one sd of a covariate: on phi, on log sigma, and as a share of the drift's size
@@ -65,6 +66,8 @@ class Family:
             setting.exact,
             known_level=self.affine and self._added_level() not in (None, 0),
             known_rate=self.affine and setting.own.get("rate") is not None,
+            built_in=built_in(drift.function(self.readings.states))
+            and not setting.diffusion.of_state,
         )
         self.at = self.form.params(np.arange(bare.size + len(self.spreads)))
         self.held, self.always, self.default_laws = self._parameters()

@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import logsumexp
@@ -220,3 +221,19 @@ def test_a_curved_drift_is_near_a_particle_filter(b1, b3, dt, most):
     assert abs(found - expected) < 0.5 + 330 * most  # 0.5 is for the particles' own noise
     foreseen = skewness.lost(Mode(Evaluator(family, Effort()), Point(theta, None), *[None] * 6))
     assert foreseen / 4 - 0.5 < expected - found < 4 * foreseen + 0.5
+
+
+@float64()
+def test_a_users_own_drift_is_not_compiled_as_one_function(mixed_panel, monkeypatch):
+    """XLA would abort the interpreter on some of them. The formula's filter is compiled so."""
+
+    def log_likelihood(drift):
+        family = family_of(mixed_panel, sb.Model(drift, diffusion=1, transition="exact"))
+        theta = family.held.copy()
+        theta[family.at.beta] = -0.5
+        return Evaluator(family, Effort())(theta[None])
+
+    expected = log_likelihood("b0*tanh(x)")
+    monkeypatch.setattr("sdebf_jax.mixed.evaluation.one_function", pytest.fail)
+    own = sb.drifts.function(lambda x, beta: beta[0] * jnp.tanh(x), 1)
+    assert log_likelihood(own) == pytest.approx(expected)
