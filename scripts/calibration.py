@@ -18,8 +18,7 @@ from scripts.untidy_panels import EFFECTS, KINDS, Kind, Process
 from sdebf_jax.mixed.described import Described
 
 FOUND = 0.95  # an inclusion probability
-# For each evidence, and for an interval. The default takes several times as many, and as long.
-DRAWS, INTERVAL_DRAWS = 256, 1024
+DRAWS = 256  # for each evidence; the default takes ten times as many. Intervals have the default.
 # The stated prior from which models are drawn.
 EFFECT_SD, RATE, RATE_SD, CONSTANT_SD = 0.3, 1.0, 0.25, 0.5
 BINS = (0, 0.15, 0.3, 0.6, 0.95, 1)
@@ -48,9 +47,7 @@ def run(kind: Kind, rng: np.random.Generator) -> Run:
     likely += [f"shift:{name}" for name in kind.real]
     shifts = [term.removeprefix("shift:") for term in likely if term.startswith("shift:")]
     model = sb.Model(drift, [term for term in likely if term in names], shifts=shifts)
-    estimate = Described(ranking.prepared, model, sb.methods.Auto(INTERVAL_DRAWS)).quantities[
-        quantity
-    ]
+    estimate = Described(ranking.prepared, model).quantities[quantity]
     try:
         plain = sb.select(panel, names, plain=True)
         theirs = plain.quantities.get(quantity)

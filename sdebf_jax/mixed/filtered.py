@@ -125,8 +125,7 @@ class Filtered(Comparable):
     @float64()
     def null(self, method: methods.Method | None = None, seed: int = 0) -> LogEvidence:
         """The evidence of zero drift, with the same allowances."""
-        draws = min(getattr(method, "draws", CLOSELY.draws), CLOSELY.draws)
-        aim = CLOSELY._replace(error=NULL_ERROR, draws=draws)
+        aim = CLOSELY._replace(error=NULL_ERROR).within(getattr(method, "draws", CLOSELY.draws))
         none = Subsets.of(np.zeros(len(self.increments.names)))
         return self.scorer(drifts.zero(), priors.default(), seed).score(none, aim).evidence
 

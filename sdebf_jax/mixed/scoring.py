@@ -58,6 +58,10 @@ class Aim(NamedTuple):
     draws: int = MOST_DRAWS  # the most
     least: int = sampling.FEWEST
 
+    def within(self, draws: int) -> "Aim":
+        """With no more draws than these, and so perhaps a more modest error."""
+        return self._replace(error=max(self.error, draws**-0.5), draws=min(self.draws, draws))
+
     def most(self, evaluator: Evaluator) -> int:
         """The draws that it allows."""
         return min(max(int(self.work / evaluator.work), self.least), max(self.draws, self.least))
@@ -171,7 +175,7 @@ class Scorer:
         if isinstance(self.prior, priors.Each):
             stated = Stated.of(self.family, subset, self.prior)
         if isinstance(method, methods.Auto | methods.Importance):
-            aim, method = aim._replace(draws=min(aim.draws, method.draws)), None
+            aim, method = aim.within(method.draws), None
         if method is None and stated is not None and not self._suits(stated, subset):
             method = methods.Importance(MOST_DRAWS, 4 * aim.error)
         known = self._scored.get(name := (free.tobytes(), method))

@@ -230,7 +230,7 @@ def test_a_users_own_drift_is_not_compiled_as_one_function(mixed_panel, monkeypa
     def log_likelihood(drift):
         family = family_of(mixed_panel, sb.Model(drift, diffusion=1, transition="exact"))
         theta = family.held.copy()
-        theta[family.at.beta] = -0.5
+        theta[family.at.beta] = family.placed.mixing @ [-0.5]
         return Evaluator(family, Effort())(theta[None])
 
     expected = log_likelihood("b0*tanh(x)")

@@ -95,6 +95,13 @@ def test_a_linked_evidence_is_the_one_sampled_alone(mixed_panel, monkeypatch, mo
     assert abs(linked.evidence.value - alone.evidence.value) < 4 * error
 
 
+def test_a_rough_evidence_is_not_kept_for_a_close_one(mixed_panel):
+    model = sb.Model("linear", ["dose", "z"], shifts=["dose", "z"])
+    data = sb.prepare(mixed_panel, model)
+    assert sb.evidence(data, model, draws=128).error > 0.07
+    assert sb.evidence(data, model).error < 0.05
+
+
 def test_models_that_get_only_a_glance_are_within_their_errors(
     mixed_panel, mixed_ranking, monkeypatch
 ):
