@@ -79,7 +79,7 @@ def default_command(scale: Scale) -> Contest:
     """One first run and one with compiled kernels cached, which have a row each."""
 
     def agree(result: dict, _: object) -> bool:
-        return result["inclusion"]["night"] > PROBABLE
+        return result["inclusion"]["humidity"] > PROBABLE
 
     peers = {
         "The imports": Peer(lambda: imports, agree, 1 / 8, 2),
