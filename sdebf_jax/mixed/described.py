@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -22,7 +23,8 @@ from sdebf_jax.runtime import float64
 DRAWS = 4000  # resampled, for quantiles
 FEWEST_WEIGHTED = 1024  # draws behind them, where the data are small enough for that
 PLAUSIBLE = 0.05  # a posterior probability
-LEAST = 0.25  # of the draws with next to no own levels: those that stand for none at all
+EXTREME = 0.25  # the share of some draws that stands for no own levels, or for very unlike rates
+FEWEST_EFFECTIVE = 10  # draws, for any interval
 FAINT = 1e-5  # the power of the prior that keeps a maximum of the likelihood finite
 NATS = 1e-5  # that one more round may promise at a maximum
 
@@ -79,23 +81,32 @@ class Described:
 
     @functools.cached_property
     def quantities(self) -> dict[str, Estimate]:
-        """Each interval also spans those given own levels, next to none, and none.
-
-        Short paths leave that open, and the rate depends on it. So where they are plausible, the
-        interval does not rest on the prior's odds between them.
-        """
-        odds = self.family.default_laws.spike_odds(self.draws)
-        alike = np.random.default_rng(self.seed).logistic(size=len(odds)) < odds.sum(axis=1)
-        least = odds.sum(axis=1) >= np.quantile(odds.sum(axis=1), 1 - LEAST * alike.mean())
-        cases = [case for case in (least, alike, ~alike) if odds.size and case.mean() >= PLAUSIBLE]
-        found = {}
+        """Each interval also spans those of the `_cases`. With too few draws there is none."""
+        found, cases = {}, self._cases()
         for name, (draws, value) in self.estimated(quantities.quantities).items():
-            parts = [draws, *(draws[case] for case in cases)]
-            _, low, high = np.transpose(
-                [quantities.summarised(name, part, value) for part in parts]
-            )
-            found[name] = Estimate(value, float(low.min()), float(high.max()))
+            parts = [quantities.summarised(name, draws[case], value) for case in cases]
+            found[name] = Estimate(value, min(p.low for p in parts), max(p.high for p in parts))
+            if self.scored.evidence.ess < FEWEST_EFFECTIVE:
+                found[name] = Estimate(value, math.nan, math.nan)
         return found
+
+    def _cases(self) -> list[np.ndarray]:
+        """Masks (DRAWS,): all the draws, and those of each plausible way that individuals differ.
+
+        Short paths leave open whether they have own levels, and few individuals how much their
+        rates differ. The rate depends on both, and its interval should not rest on their priors.
+        """
+        family, cases = self.family, [np.ones(DRAWS, bool)]
+        if family.default_laws.spiked.any():
+            odds = family.default_laws.spike_odds(self.draws).sum(axis=1)
+            alike = np.random.default_rng(self.seed).logistic(size=DRAWS) < odds
+            cases += [~alike, alike, odds >= np.quantile(odds, 1 - EXTREME * alike.mean())]
+        for spread, variances in zip(
+            family.spreads, self.draws.T[family.at.nuisance.spreads], strict=True
+        ):
+            if spread.name == "rate":
+                cases.append(variances > np.quantile(variances, 1 - EXTREME))
+        return [case for case in cases if case.mean() >= PLAUSIBLE]
 
     @functools.cached_property
     def effects(self) -> list[Effect]:

@@ -1,5 +1,7 @@
 """Data that identify little get wide intervals or a plain statement."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -31,6 +33,13 @@ def test_one_individual_who_runs_away_does_not_turn_the_rate_round(simulate_pane
     states[0] += np.exp(0.8 * times[0])
     rate = ranked(like(panel, states)).quantities["rate"]
     assert 0.5 < rate.low < 1 < rate.high < 1.6
+
+
+def test_a_posterior_that_one_draw_carries_has_no_intervals(mixed_ranking):
+    best = dataclasses.replace(mixed_ranking.described)
+    scored = best.scored
+    vars(best)["scored"] = scored._replace(evidence=scored.evidence._replace(ess=1.0))
+    assert np.isnan(best.quantities["rate"][1:]).all()
 
 
 def test_a_state_that_never_changes_is_refused(mixed_panel):
