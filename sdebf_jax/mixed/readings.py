@@ -136,10 +136,11 @@ class Readings:
     @functools.cached_property
     def within(self) -> np.ndarray:
         """(n,): the variance of each individual's readings about their own mean."""
-        counts, states = np.diff(self.firsts, append=len(self.rows)), self.states
-        firsts = self.firsts + np.arange(len(self))
-        means = np.add.reduceat(states, firsts) / (counts + 1)
-        return np.add.reduceat((states - np.repeat(means, counts + 1)) ** 2, firsts) / counts
+        ends, firsts = self.block.x + self.block.dx, self.block.x[self.firsts]
+        counts = np.bincount(self.owner)
+        means = (firsts + np.bincount(self.owner, ends)) / (counts + 1)
+        squares = np.bincount(self.owner, (ends - means[self.owner]) ** 2)
+        return (squares + (firsts - means) ** 2) / counts
 
     @functools.cached_property
     def ordinary(self) -> np.ndarray:
