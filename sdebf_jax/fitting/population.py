@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 MINOR = 0.1  # the share of an average, below which the draws that ranked a model will do
 LONGEST = 0.05  # a step that is not exact, times the fastest rate
+NOISY = (
+    10  # times (d sigma / dx)^2 counts as a rate, since normal steps miss the skew that it gives
+)
 TIMED_PARTS = 4  # the fewest steps of a timed drift, in one of the data's
 NUDGE = 1e-4  # of the states' sd, for the drift's slope
 TERMS = ("effect:", "xi:", "shift:")  # which are zero in a model that lacks them
@@ -102,7 +105,10 @@ class Population(NamedTuple):
         states = x0 + NUDGE * units.spread * np.arange(2)
         drifts = self.curve(states, columns.repeat(2, axis=1), np.full(2, time))
         slopes = np.nan_to_num(np.abs(np.diff(drifts) / np.diff(states)[0]), posinf=0)
-        step = LONGEST / max(units.rate, float(np.quantile(slopes, 0.9)))
+        rest = family.form.params(self.thetas.T).nuisance
+        effects = columns[1 : 1 + len(rest.sigma_effects), 0] @ rest.sigma_effects
+        growth = rest.variance * np.exp(2 * effects) * (rest.power / family.setting.typical) ** 2
+        step = LONGEST / max(units.rate, *(np.quantile(v, 0.9) for v in (slopes, NOISY * growth)))
         return min(step, usual / TIMED_PARTS) if family.drift.timed else step
 
     def simulator(

@@ -338,6 +338,9 @@ class Scorer:
             results.refuse_failures(drawn.evidence, self.family.drift.name)
             evidence, draws = drawn.evidence, drawn.draws(max(KEPT, aim.least), rng)
             thetas = np.vstack(jax.tree.leaves(draws)).T
+            # Sobol points seem to gain more than they do here, as the tails are hard to reach.
+            plain = math.sqrt(max(drawn.weights @ drawn.weights - 1 / len(drawn.weights), 0))
+            evidence = evidence._replace(error=max(evidence.error, plain))
         else:
             evidence = method(key, likelihood, prior)
             thetas = self._about(peak, free, None, aim, rng).draws(KEPT, rng)

@@ -138,15 +138,16 @@ def test_false_alarm_rate(drift, n, m):
 
 
 @pytest.mark.slow
-def test_weights_give_the_evidence_of_a_resampled_panel(mixed_panel, mixed_ranking):
+def test_weights_give_the_evidence_of_a_resampled_panel(mixed_panel):
+    ranking = sb.select(mixed_panel, COVARIATES, "linear")
     picks = np.sort(np.random.default_rng(0).integers(30, size=30))
     columns = {
         name: c.to_numpy().reshape(30, -1)[picks] for name, c in mixed_panel.to_frame().items()
     }
     covariates = {name: columns[name] for name in COVARIATES}
     resampled = sb.Panel.from_arrays(columns["time"], columns["x"], covariates=covariates)
-    again = {r.model.name: r for r in sb.select(resampled, COVARIATES, "linear", draws=256).models}
-    rows, partition = mixed_ranking.models[:4], mixed_ranking.follow_ups.partition
+    again = {r.model.name: r for r in sb.select(resampled, COVARIATES, "linear").models}
+    rows, partition = ranking.models[:4], ranking.follow_ups.partition
     weights = np.bincount(picks, minlength=30)[np.argsort(mixed_panel.ids)][None].astype(float)
     found = partition.log_evidence(weights, [row.model for row in rows], 0)[0]
     expected = np.array([again[row.model.name].log_evidence for row in rows])
