@@ -204,8 +204,10 @@ class Filtered(Comparable):
 
 def _long_steps(scorer: Scorer, probability: float) -> Notice | None:
     """If a curved drift has lost to another by less than the filter may have cost it."""
+    if not 0 < probability < 1 / 2:
+        return None
     cost = skewness.lost(scorer.peaks[0].nearest.mode)
-    if not (cost > COSTLY and 0 < probability < 1 / 2 and logit(probability) + cost > 0):
+    if not (cost > COSTLY and logit(probability) + cost > 0):
         return None
     message = (
         f"The steps are long for so curved a drift as {scorer.family.drift.name!r}. The filter may "

@@ -20,6 +20,7 @@ FEWEST_STEPS, FEWEST_TEAMS = 2**14, 8  # that there is room for, so that small p
 FEWEST_CELLS = 2**20  # steps times individuals
 START_SLOPES, CLEAR_SLOPE = 4, 2.5  # columns, and standard errors
 WANDERING = 3.0  # times the median individual's sd, beyond which one counts less in `Units`
+SPACED = 1024  # increments that stand for all, where a rough answer will do
 FORGOTTEN = 0.8  # 1 less the correlation of two readings that hardly depend on each other
 EXPLAINED = 1e-6  # first readings that vary less than this share of the states' sd are known
 
@@ -95,6 +96,12 @@ class Readings:
 
     def __len__(self) -> int:
         return len(self.firsts)
+
+    def spaced(self) -> tuple[np.ndarray, ...]:
+        """x, dx, dt, the time at the start and the owner of `SPACED` evenly spaced increments."""
+        chosen = np.linspace(0, len(self.rows) - 1, SPACED).astype(int)
+        x, dx, dt = (values[chosen] for values in self.block[:3])
+        return x, dx, dt, self.increments.panel.time[self.rows[chosen]], self.owner[chosen]
 
     def standardised(self, g: np.ndarray) -> np.ndarray:
         """Any raw columns (p, points), as `g` has them."""

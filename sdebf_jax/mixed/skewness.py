@@ -13,8 +13,6 @@ from scipy.special import exprel
 from sdebf_jax.kernels.filter import derivatives
 from sdebf_jax.mixed.mode import Mode
 
-INCREMENTS = 1024  # that stand for all
-
 
 @np.errstate(all="ignore")
 def lost(mode: Mode) -> float:
@@ -22,9 +20,7 @@ def lost(mode: Mode) -> float:
     family, readings = mode.family, mode.family.readings
     if family.affine or not family.setting.exact:
         return 0.0
-    chosen = np.linspace(0, len(readings.rows) - 1, INCREMENTS).astype(int)
-    x, _, dt = (values[chosen] for values in readings.block[:3])
-    time = readings.increments.panel.time[readings.rows[chosen]]
+    x, _, dt, time, _ = readings.spaced()
     _, _, beta, rest = family.form.params(mode.point.theta)
     at = family.placed.b, family.setting.shape, x, time, beta, rest.power
     slope, curvature, shape = jax.device_get(_local(*at))

@@ -8,7 +8,6 @@ from sdebf_jax.mixed.family import Family
 from sdebf_jax.mixed.laws import Logistic
 from sdebf_jax.mixed.mode import Point, solve
 
-INCREMENTS = 1024  # that are fitted
 CANDIDATES, SEARCHES = 2048, 64  # for a drift that is not linear in its coefficients
 STEPS = 60  # of Levenberg and Marquardt's method
 MOST_STARTS = 6
@@ -36,11 +35,10 @@ def starts(family: Family, laws: Logistic, seed: int) -> list[Point]:
 def _peaks(family: Family, laws: Logistic, counted: np.ndarray, seed: int) -> np.ndarray:
     """(peaks, k), under normal laws with the prior's variances. `counted` (n,) scales residuals."""
     readings, placed, k = family.readings, family.placed, len(laws.scale)
-    chosen = np.linspace(0, len(readings.rows) - 1, INCREMENTS).astype(int)
-    x, dx, dt = (values[chosen] for values in readings.block[:3])
-    time = readings.increments.panel.time[readings.rows[chosen]] + dt / 2
-    weights = np.sqrt(dt * min(len(readings.rows) / INCREMENTS, 1)) / family.setting.units.sigma
-    weights *= counted[readings.owner[chosen]]
+    x, dx, dt, time, owner = readings.spaced()
+    time = time + dt / 2
+    weights = np.sqrt(dt * min(len(readings.rows) / len(dt), 1)) / family.setting.units.sigma
+    weights *= counted[owner]
     prior = np.diag(3 / (np.pi * laws.scale) ** 2)
 
     def quadratics(beta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
